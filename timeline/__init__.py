@@ -1,0 +1,33 @@
+"""The vocabulary that readers, clock alignment and exporters share. Plugins import from here."""
+
+from .arguments import Pointer, Unsigned
+from .arrays import Coded
+from .clocks import BOOTTIME, MONOTONIC, MONOTONIC_RAW, REALTIME, Clock
+from .errors import InputError
+from .events import Kind
+from .evidence import Role
+from .merged import Timeline
+from .recorder import Recorder
+from .tracks import Counter, Device, Group, Process, Thread, Track
+
+__all__ = [
+    "BOOTTIME",
+    "MONOTONIC",
+    "MONOTONIC_RAW",
+    "REALTIME",
+    "Clock",
+    "Coded",
+    "Counter",
+    "Device",
+    "Group",
+    "InputError",
+    "Kind",
+    "Pointer",
+    "Process",
+    "Recorder",
+    "Role",
+    "Thread",
+    "Timeline",
+    "Track",
+    "Unsigned",
+]

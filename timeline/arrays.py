@@ -1,0 +1,145 @@
+"""The few moves between NumPy and Arrow that every column operation needs."""
+
+from collections.abc import Sequence
+from typing import Any, Generic, TypeAlias, TypeVar
+
+import numpy as np
+import pyarrow as pa
+from attrs import frozen
+from numpy.typing import NDArray
+
+Ints: TypeAlias = NDArray[np.integer[Any]]
+Floats: TypeAlias = NDArray[np.float64]
+Mask: TypeAlias = NDArray[np.bool_]
+
+INT64_MIN, INT64_MAX = -(2**63), 2**63 - 1
+
+T_co = TypeVar("T_co", covariant=True)
+
+
+@frozen(eq=False)
+class Coded(Generic[T_co]):
+    """A column given as its distinct values and, for each row, an index into them."""
+
+    values: Sequence[T_co]
+    indices: Ints
+
+
+def to_numpy(array: pa.Array) -> NDArray[Any]:
+    """A view of a fixed-width array. Unlike Arrow's own method, it never imports pandas."""
+    dtype = np.dtype(str(array.type))
+    if not len(array):
+        return np.empty(0, dtype)
+    return np.frombuffer(array.buffers()[1], dtype, len(array), array.offset * dtype.itemsize)
+
+
+def to_arrow(values: NDArray[Any], dtype: Any = None) -> pa.Array:
+    """The reverse of `to_numpy`, and masks too."""
+    values = np.ascontiguousarray(values, dtype)
+    data = np.packbits(values, bitorder="little") if values.dtype == bool else values
+    return pa.Array.from_buffers(pa.from_numpy_dtype(values.dtype), len(values), [None, pa.py_buffer(data)])
+
+
+def to_mask(array: pa.Array) -> Mask:
+    """Where a boolean array is true. Nulls count as false."""
+    return to_numpy(array.fill_null(False).cast(pa.uint8())).view(bool)
+
+
+def offsets_of(lengths: NDArray[Any]) -> Ints:
+    offsets = np.zeros(len(lengths) + 1, np.int64)
+    np.cumsum(lengths, out=offsets[1:])
+    return offsets
+
+
+def ranges(starts: Ints, lengths: Ints) -> Ints:
+    """Every index of the given ranges, one range after the other."""
+    offsets = offsets_of(lengths)
+    indices: Ints = np.repeat(starts - offsets[:-1], lengths) + np.arange(offsets[-1])
+    return indices
+
+
+def run_starts(*columns: NDArray[Any]) -> Mask:
+    """The rows that differ from the one before in any column."""
+    starts = np.zeros(len(columns[0]), bool)
+    starts[:1] = True
+    for column in columns:
+        starts[1:] |= column[1:] != column[:-1]
+    return starts
+
+
+def find(sorted_values: NDArray[Any], wanted: NDArray[Any]) -> tuple[Ints, Mask]:
+    """The position of each wanted value, and whether it is there at all."""
+    if not len(sorted_values):
+        return np.zeros(len(wanted), np.int64), np.zeros(len(wanted), bool)
+    positions = np.searchsorted(sorted_values, wanted).clip(max=len(sorted_values) - 1)
+    return positions, sorted_values[positions] == wanted
+
+
+def lists(offsets: Ints, items: pa.Array) -> pa.ListArray:
+    return pa.ListArray.from_arrays(to_arrow(offsets, np.int32), items)
+
+
+def list_parts(array: pa.ListArray) -> tuple[Ints, pa.Array]:
+    """A list array's offsets, from zero, and the items that they index."""
+    offsets = to_numpy(array.offsets) if len(array) else np.zeros(1, np.int32)
+    return offsets - offsets[0], array.values[int(offsets[0]) : int(offsets[-1])]
+
+
+def coded(indices: Ints, values: pa.Array) -> pa.DictionaryArray:
+    return pa.DictionaryArray.from_arrays(to_arrow(indices, np.int32), values, safe=False)
+
+
+def binaries(values: Sequence[bytes]) -> pa.BinaryArray:
+    offsets = offsets_of(np.fromiter(map(len, values), np.int64, len(values)))
+    return binary_from(offsets, b"".join(values))
+
+
+def binary_from(offsets: Ints, data: Any) -> pa.BinaryArray:
+    if offsets[-1] >= 2**31:
+        raise OverflowError("more than 2 GB of text in one batch")
+    buffers = [None, pa.py_buffer(np.ascontiguousarray(offsets, np.int32)), pa.py_buffer(data)]
+    return pa.Array.from_buffers(pa.binary(), len(offsets) - 1, buffers)
+
+
+def binary_parts(array: pa.Array) -> tuple[Ints, NDArray[np.uint8]]:
+    """A binary or string array's offsets, from zero, and the bytes that they index."""
+    if not len(array):
+        return np.zeros(1, np.int32), np.empty(0, np.uint8)
+    _, offset_buffer, data = array.buffers()
+    offsets = np.frombuffer(offset_buffer, np.int32, len(array) + 1, array.offset * 4)
+    return offsets - offsets[0], np.frombuffer(data or b"", np.uint8)[offsets[0] : offsets[-1]]
+
+
+def empty_binaries(count: int) -> pa.BinaryArray:
+    return binary_from(np.zeros(count + 1, np.int32), b"")
+
+
+def utf8(text: str) -> bytes:
+    """Half a surrogate pair, which JSON and file names can hold, comes out as its escape."""
+    return text.encode(errors="backslashreplace")
+
+
+def strings(values: Sequence[str]) -> pa.StringArray:
+    return binaries([utf8(value) for value in values]).view(pa.string())
+
+
+def join_coded(columns: Sequence[pa.DictionaryArray]) -> pa.DictionaryArray:
+    """The columns end to end, over a dictionary of only the values that they use."""
+    indices, dictionaries, size = [], [], 0
+    for column in columns:
+        codes = to_numpy(column.indices)
+        used = np.zeros(len(column.dictionary), bool)
+        used[codes] = True
+        kept = np.flatnonzero(used)
+        if len(kept) == len(used):
+            dictionaries.append(column.dictionary)
+            indices.append(codes + np.int32(size))
+        else:
+            renumbered = np.empty(len(used), np.int32)
+            renumbered[kept] = np.arange(size, size + len(kept), dtype=np.int32)
+            dictionaries.append(column.dictionary.take(to_arrow(kept)))
+            indices.append(renumbered[codes])
+        size += len(kept)
+    if len(columns) == 1:
+        return coded(indices[0], dictionaries[0])
+    return coded(np.concatenate(indices), pa.concat_arrays(dictionaries))

@@ -1,0 +1,57 @@
+"""Batches parked on disk, so that memory does not grow with the input."""
+
+from collections.abc import Iterator
+from pathlib import Path
+
+import pyarrow as pa
+from attrs import Factory, define
+
+
+@define
+class BatchFile:
+    """A file of batches that can be read in any order, from any process.
+
+    Each batch is an Arrow stream of its own, since each has its own dictionaries. The file is open only
+    during a call, so a thousand of these need no more descriptors than one.
+    """
+
+    path: Path
+    offsets: list[int] = Factory(lambda: [0])
+    first_rows: list[int] = Factory(lambda: [0])
+
+    @property
+    def rows(self) -> int:
+        return self.first_rows[-1]
+
+    def __len__(self) -> int:
+        return len(self.offsets) - 1
+
+    def append(self, batch: pa.RecordBatch) -> None:
+        sink = pa.BufferOutputStream()
+        with pa.ipc.new_stream(sink, batch.schema) as writer:
+            writer.write_batch(batch)
+        data = sink.getvalue()
+        with self.path.open("ab" if len(self) else "wb") as file:
+            file.write(data)
+        self.offsets.append(self.offsets[-1] + len(data))
+        self.first_rows.append(self.rows + batch.num_rows)
+
+    def read(self, index: int) -> pa.RecordBatch:
+        with pa.OSFile(bytes(self.path)) as file:
+            file.seek(self.offsets[index])
+            data = file.read_buffer(self.offsets[index + 1] - self.offsets[index])
+        return pa.ipc.open_stream(data).read_next_batch()
+
+    def __iter__(self) -> Iterator[pa.RecordBatch]:
+        return map(self.read, range(len(self)))
+
+    def numbered(self) -> Iterator[tuple[int, pa.RecordBatch]]:
+        """Each batch after the number of its first row."""
+        return zip(self.first_rows[:-1], self, strict=True)
+
+    def successor(self) -> "BatchFile":
+        """An empty file beside this one, for a rewritten copy."""
+        return BatchFile(self.path.with_name(self.path.name + "+"))
+
+    def delete(self) -> None:
+        self.path.unlink(missing_ok=True)

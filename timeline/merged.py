@@ -1,0 +1,90 @@
+"""What an exporter is given: one timeline, with its tracks and its events in time order."""
+
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from enum import Enum
+
+import pyarrow as pa
+from attrs import Factory, define, frozen
+
+from .arrays import Ints
+from .clocks import Clock
+from .declarations import Ticks
+from .recording import Findings
+
+
+class TrackKind(Enum):
+    PROCESS = "process"
+    THREAD = "thread"
+    DEVICE = "device"
+    GROUP = "group"
+    TRACK = "track"
+    COUNTER = "counter"
+
+
+@define
+class MergedTrack:
+    """A track of the timeline. Its id is its position in the list, where parents come first."""
+
+    kind: TrackKind
+    parent: int | None
+    name: str
+    host: str
+    rank: int | None = None
+    number: int | None = None
+    """The pid or tid as the producer wrote it. Two hosts may both have used it."""
+    order: int = 0
+    """The position among its siblings."""
+    unit: str = ""
+    description: str = ""
+    carried: bytes = b""
+    carried_format: str = ""
+    sources: list[int] = Factory(list)
+    """The sources that have events on it or below it."""
+
+
+@frozen
+class MergedSource:
+    label: str
+    host: str
+    carried_format: str
+    """The format of its events' `carried` bytes; empty if there are none."""
+
+
+@frozen
+class Carried:
+    """Records that only an exporter of their format can write, with their times already placed."""
+
+    format: str
+    source: int
+    payloads: Sequence[bytes]
+
+
+@frozen
+class Relocation:
+    """What a reader needs to put its carried records on the timeline."""
+
+    source: int
+    """The source's position among all; it can keep ids apart."""
+    place: Callable[[Clock, Ticks], Ints]
+    """Timeline nanoseconds for ticks of a clock that the reader named."""
+    timeline_clock: str
+    findings: Findings
+
+
+@frozen
+class Timeline:
+    clock: str
+    """The name of the clock whose nanoseconds the times are."""
+    start: int
+    end: int
+    readings: Mapping[str, int]
+    """What each known host clock read at `start`."""
+    hosts: Sequence[str]
+    """The timeline's own host comes first."""
+    sources: Sequence[MergedSource]
+    tracks: Sequence[MergedTrack]
+    batches: Iterable[pa.RecordBatch]
+    """Of schema `events.PLACED`, by `begin`. Events that begin together are in one batch, outermost first."""
+    carried: Iterable[Carried] = ()
+    jobs: int = 1
+    """How many threads the exporter may use."""

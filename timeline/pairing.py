@@ -1,0 +1,114 @@
+"""Turns begins and ends into slices, wherever in the file each half is.
+
+Within a stack, in time order with file order on ties, a running sum gives every record its depth. A
+begin's end is then the next record at its depth, so no record is visited in Python.
+"""
+
+import numpy as np
+import pyarrow as pa
+from attrs import frozen
+
+from . import arguments, arrays, events
+from .arrays import Ints, Mask
+from .batch_file import BatchFile
+from .events import Kind
+from .recording import Recording
+
+LONE_END_NAME = "(end without begin)"
+
+
+@frozen(eq=False)
+class Stacked:
+    """The records that are on a stack, by rising id."""
+
+    ids: Ints
+    stack: Ints
+    time: Ints
+    step: Ints
+    """+1 for a begin, -1 for an end, 0 for what only needs its depth."""
+    has_fields: Mask
+
+
+def match(records: Stacked) -> tuple[Ints, Ints]:
+    """For each record, the position of its other half or -1, and its depth from 1."""
+    order = np.lexsort((records.time, records.stack))
+    step = records.step[order].astype(np.int64)
+    stack = np.cumsum(arrays.run_starts(records.stack[order]))
+    # Each stack starts far below the one before, so that one running minimum serves them all.
+    after = np.cumsum(step) - stack * 2 * (len(step) + 1)
+    floor = np.minimum.accumulate(after - step)
+    lone = after < floor
+    depth = after - floor + (step <= 0)
+    halves = np.flatnonzero((step != 0) & ~lone)
+    halves = halves[np.lexsort((depth[halves], stack[halves]))]
+    closing = np.flatnonzero(step[halves] < 0)
+    ends, begins = order[halves[closing]], order[halves[closing - 1]]
+    partner = np.full(len(step), -1)
+    partner[begins], partner[ends] = ends, begins
+    depths = np.empty(len(step), np.int64)
+    depths[order] = depth.clip(1, np.iinfo(np.uint16).max)
+    return partner, depths
+
+
+def pair(recording: Recording, records: Stacked) -> None:
+    """Rewrite the recording with slices for halves. An end's arguments and arrows go to its slice."""
+    partner, depths = match(records)
+    old = recording.start_over()
+    for first, batch in old.numbered():
+        here = np.arange(*np.searchsorted(records.ids, [first, first + batch.num_rows]))
+        rows, step, other = records.ids[here] - first, records.step[here], partner[here]
+        kind, end, depth = (events.column(batch, name).copy() for name in ("kind", "end", "depth"))
+        closed, lone = (step > 0) & (other >= 0), (step < 0) & (other < 0)
+        kind[rows[step > 0]] = np.where(closed[step > 0], Kind.SLICE, Kind.UNFINISHED)
+        kind[rows[step < 0]] = np.where(lone[step < 0], Kind.INSTANT, Kind.VOID)
+        end[rows[closed]] = records.time[other[closed]]
+        depth[rows] = depths[here]
+        batch = events.replace(batch, kind=kind, end=end, depth=depth)
+        inherits = closed & records.has_fields[other]
+        if inherits.any():
+            batch = _inherit(batch, rows[inherits], old, records.ids[other[inherits]])
+        if lone.any():
+            batch = _mark_lone(batch, rows[lone])
+            recording.findings.tallies["ends without a begin, shown as instants"] += int(lone.sum())
+        recording.add(batch)
+    old.delete()
+
+    def owners(ids: Ints) -> Ints:
+        at, found = arrays.find(records.ids, ids)
+        return np.where(found & (records.step[at] < 0) & (partner[at] >= 0), records.ids[partner[at]], ids)
+
+    if recording.links.rows:
+        causes, effects = recording.read_links()
+        recording.links = BatchFile(recording.links.path)
+        recording.add_links(owners(causes), owners(effects))
+
+
+def _inherit(batch: pa.RecordBatch, rows: Ints, file: BatchFile, end_ids: Ints) -> pa.RecordBatch:
+    order = np.argsort(end_ids)
+    rows, end_ids = rows[order], end_ids[order]
+    homes = np.searchsorted(file.first_rows, end_ids, side="right") - 1
+    ends = events.concatenate(
+        [
+            events.concatenate([events.take(file.read(home), end_ids[homes == home] - file.first_rows[home])])
+            for home in np.unique(homes).tolist()
+        ]
+    )
+    carried = batch.column("carried")
+    if arrays.binary_parts(ends.column("carried"))[0][-1]:
+        fields = carried.to_pylist()
+        for row, more in zip(rows.tolist(), ends.column("carried").to_pylist(), strict=True):
+            fields[row] += more
+        carried = arrays.binaries(fields)
+    args = arguments.extend(batch.column("args"), rows, ends.column("args"))
+    return events.replace(batch, args=args, carried=carried)
+
+
+def _mark_lone(batch: pa.RecordBatch, rows: Ints) -> pa.RecordBatch:
+    names = batch.column("name")
+    codes = arrays.to_numpy(names.indices).copy()
+    nameless = np.diff(arrays.binary_parts(names.dictionary)[0])[codes[rows]] == 0
+    codes[rows[nameless]] = len(names.dictionary)
+    dictionary = pa.concat_arrays([names.dictionary, arrays.strings([LONE_END_NAME])])
+    marks = arguments.from_rows([{"incomplete": "end without begin"}] * len(rows))
+    args = arguments.extend(batch.column("args"), rows, marks)
+    return events.replace(batch, name=arrays.coded(codes, dictionary), args=args)

@@ -1,0 +1,119 @@
+"""Everything that reading one source produced."""
+
+from collections import Counter
+from pathlib import Path
+from typing import SupportsInt
+
+import numpy as np
+import pyarrow as pa
+from attrs import Factory, define
+
+from . import arrays, events
+from .arrays import INT64_MAX, INT64_MIN, Ints
+from .batch_file import BatchFile
+from .clocks import Clock
+from .events import Kind
+from .evidence import Bounds, Keyed, Samples
+from .tracks import AnyTrack
+
+
+@define
+class ClockUse:
+    """A clock as one source used it."""
+
+    clock: Clock
+    origin: int = 0
+    """The tick that a stored 0 stands for, so that ticks beyond 2^63 fit the columns."""
+    events: int = 0
+    first: int = INT64_MAX
+    last: int = INT64_MIN
+    estimated: bool = False
+    """The reader worked these times out from other records."""
+    error_ns: int | None = 0
+    """How far off the times may be on this clock itself; None if nobody can say."""
+
+
+@define
+class Findings:
+    """What the user must hear about a source."""
+
+    skipped: Counter[str] = Factory(Counter)
+    """Records that could not be used, by reason."""
+    first_skipped: dict[str, str] = Factory(dict)
+    tallies: Counter[str] = Factory(Counter)
+    """Records that needed no event and lose nothing, by kind: metadata, repeats, another program's lines."""
+    lost: int | None = 0
+    damaged: bool = False
+    warnings: list[str] = Factory(list)
+    notes: list[str] = Factory(list)
+
+    def skip(self, reason: str, count: SupportsInt = 1, place: str | None = None) -> None:
+        if int(count):
+            self.skipped[reason] += int(count)
+            if place:
+                self.first_skipped.setdefault(reason, place)
+
+    def warn(self, message: str) -> None:
+        if message not in self.warnings:
+            self.warnings.append(message)
+
+
+@define
+class Recording:
+    """Small enough to keep for every source: events, links and carried bytes stay on disk."""
+
+    events: BatchFile
+    links: BatchFile
+    carried: BatchFile
+    clocks: list[ClockUse] = Factory(list)
+    tracks: list[AnyTrack] = Factory(list)
+    shown: set[tuple[int, int]] = Factory(set)
+    """The (track, clock) pairs that have events."""
+    kinds: Counter[Kind] = Factory(Counter)
+    evidence: list[Samples | Bounds] = Factory(list)
+    keyed: list[Keyed] = Factory(list)
+    findings: Findings = Factory(Findings)
+    host: str | None = None
+    rank: int | None = None
+    boot: int | None = None
+    primary_clock: int | None = None
+    carried_format: str = ""
+
+    @classmethod
+    def at(cls, stem: Path) -> "Recording":
+        rows, links, carried = (BatchFile(stem.with_suffix(s)) for s in (".events", ".links", ".carried"))
+        return cls(rows, links, carried)
+
+    def add(self, batch: pa.RecordBatch) -> None:
+        self.events.append(batch)
+        kind = events.column(batch, "kind")
+        self.kinds.update({Kind(k): n for k, n in enumerate(np.bincount(kind).tolist()) if n})
+        live = slice(None) if kind.max() < Kind.VOID else kind != Kind.VOID
+        clock, track, begin, end = (events.column(batch, n)[live] for n in ("clock", "track", "begin", "end"))
+        present = np.flatnonzero(np.bincount(clock)).tolist()
+        for index in present:
+            rows = clock == index if len(present) > 1 else slice(None)
+            use = self.clocks[index]
+            use.events += len(begin[rows])
+            use.first, use.last = min(use.first, int(begin[rows].min())), max(use.last, int(end[rows].max()))
+            self.shown.update((t, index) for t in np.flatnonzero(np.bincount(track[rows])).tolist())
+
+    def start_over(self) -> BatchFile:
+        """Forget the events so that corrected ones can be added. The caller deletes the old file."""
+        old, self.events = self.events, self.events.successor()
+        self.shown, self.kinds = set(), Counter()
+        for use in self.clocks:
+            use.events, use.first, use.last = 0, INT64_MAX, INT64_MIN
+        return old
+
+    def add_links(self, causes: Ints, effects: Ints) -> None:
+        columns = [arrays.to_arrow(ids, np.int64) for ids in (causes, effects)]
+        self.links.append(pa.RecordBatch.from_arrays(columns, ["cause", "effect"]))
+
+    def read_links(self) -> tuple[Ints, Ints]:
+        batches = list(self.links)
+        causes, effects = (
+            np.concatenate([np.empty(0, np.int64), *(events.column(batch, name) for batch in batches)])
+            for name in ("cause", "effect")
+        )
+        return causes, effects
