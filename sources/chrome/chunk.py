@@ -1,0 +1,137 @@
+"""Decodes a run of whole events into columns. It keeps no state, so runs can go to other cores."""
+
+from operator import attrgetter
+from typing import Any, TypeAlias
+
+import msgspec
+import numpy as np
+import pyarrow as pa
+from attrs import frozen
+from msgspec import Raw
+
+from tracemerge.timeline import Coded, arrays
+from tracemerge.timeline.arrays import Ints, Mask
+
+from .. import raw_json
+from ..raw_json import ABSENT
+
+Id: TypeAlias = int | str
+MICROSECOND_PLACES = 3
+_NO_ARGS: dict[str, Raw] = {}
+
+
+class Event(msgspec.Struct, gc=False):
+    """Producers disagree on every field's type, so each stays raw until its distinct values are known."""
+
+    ph: Raw = ABSENT
+    name: Raw = ABSENT
+    cat: Raw = ABSENT
+    pid: Raw = ABSENT
+    tid: Raw = ABSENT
+    ts: Raw = ABSENT
+    dur: Raw = ABSENT
+    args: dict[str, Raw] | None = None
+    tdur: Raw = ABSENT
+    s: Raw = ABSENT
+    id: Raw = ABSENT
+    id2: Raw = ABSENT
+    scope: Raw = ABSENT
+    bp: Raw = ABSENT
+    bind_id: Raw = ABSENT
+    flow_in: Raw = ABSENT
+    flow_out: Raw = ABSENT
+
+
+decode_event = msgspec.json.Decoder(Event).decode
+decode_events = msgspec.json.Decoder(list[Event]).decode
+DECODE_ERRORS = (msgspec.MsgspecError, UnicodeError, RecursionError)
+_RARE_FIELDS = ("id2", "scope", "bind_id", "flow_in", "flow_out")
+
+
+@frozen(eq=False)
+class Chunk:
+    phase: Coded[str]
+    name: Coded[str]
+    category: Coded[str]
+    thread: Coded[tuple[Id, Id]]
+    begin: Ints
+    timed: Mask
+    duration: Ints
+    has_duration: Mask
+    bad_duration: Mask
+    args: pa.ListArray
+    raw: dict[str, pa.BinaryArray]
+    """The fields that only some phases have."""
+
+    def phases(self, *wanted: str) -> Mask:
+        return among(self.phase, wanted)
+
+    def field(self, name: str, rows: Ints) -> Coded[Any]:
+        if name not in self.raw:
+            return Coded([None], np.zeros(len(rows), np.int32))
+        return raw_json.distinct(self.raw[name].take(arrays.to_arrow(rows)))
+
+    def args_of(self, rows: Ints) -> pa.ListArray:
+        return self.args.take(arrays.to_arrow(rows))
+
+
+def among(column: Coded[Any], wanted: Any) -> Mask:
+    return np.array([value in wanted for value in column.values], bool)[column.indices]
+
+
+def values_at(column: Coded[Any], rows: Ints | slice = slice(None)) -> list[Any]:
+    return [column.values[index] for index in column.indices[rows].tolist()]
+
+
+def try_decode(text: bytes) -> Chunk | None:
+    """None unless the text is just events with commas between them."""
+    try:
+        return decode(text)
+    except DECODE_ERRORS:
+        return None
+
+
+def decode(text: bytes) -> Chunk:
+    events = decode_events(b"[%b]" % text)
+
+    def raw(field: str) -> pa.BinaryArray:
+        return raw_json.column(map(attrgetter(field), events))
+
+    args = [event.args or _NO_ARGS for event in events]
+    if b'"tdur"' in text:
+        args = [own | {"tdur": e.tdur} if len(e.tdur) else own for own, e in zip(args, events, strict=True)]
+    durations = raw("dur")
+    duration, has_duration = raw_json.scaled_integers(durations, MICROSECOND_PLACES)
+    stated = np.diff(arrays.binary_parts(durations)[0]) > 0
+    fields = ["s", "id", "bp", *(name for name in _RARE_FIELDS if b'"%b"' % name.encode() in text)]
+    return Chunk(
+        raw_json.texts(raw("ph")),
+        raw_json.texts(raw("name")),
+        raw_json.texts(raw("cat")),
+        _threads(raw_json.distinct(raw("pid")), raw_json.distinct(raw("tid"))),
+        *raw_json.scaled_integers(raw("ts"), MICROSECOND_PLACES),
+        duration,
+        has_duration,
+        stated & ~has_duration,
+        raw_json.argument_column(args),
+        {name: raw(name) for name in fields},
+    )
+
+
+def opaque_id(value: Any) -> Id:
+    """One producer quotes a number in some events and not in others, so those count as equal."""
+    if isinstance(value, str):
+        return (
+            int(value) if value.isascii() and value.removeprefix("-").isdigit() and len(value) < 21 else value
+        )
+    if isinstance(value, float) and value.is_integer():
+        return int(value)
+    return int(value) if isinstance(value, int) else 0 if value is None else str(value)
+
+
+def _threads(pids: Coded[Any], tids: Coded[Any]) -> Coded[tuple[Id, Id]]:
+    pairs, indices = np.unique(pids.indices.astype(np.int64) << 32 | tids.indices, return_inverse=True)
+    threads = [
+        (opaque_id(pids.values[p >> 32]), opaque_id(tids.values[p & 0xFFFFFFFF])) for p in pairs.tolist()
+    ]
+    return Coded(threads, indices)

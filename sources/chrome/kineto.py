@@ -1,0 +1,153 @@
+"""What PyTorch's profiler adds to the format: devices, launches, memory totals and ranks."""
+
+import re
+from collections import Counter as Tally
+
+import numpy as np
+import pyarrow as pa
+
+from tracemerge.timeline import Clock, Counter, Device, Process, Recorder, Thread, Track, arguments, arrays
+from tracemerge.timeline.arguments import Type
+from tracemerge.timeline.arrays import Ints, Mask
+from tracemerge.timeline.tracks import AnyTrack
+
+from .chunk import Chunk, Id, among
+from .collectives import Collectives
+from .container import Container
+from .layout import Layout, Spot
+
+# A pid does not tell a device from a process, but the category does. Capitals are the spelling of 2021.
+_GPU_CATEGORIES = {"kernel", "gpu_memcpy", "gpu_memset", "gpu_user_annotation", "cuda_sync"}
+_GPU_CATEGORIES |= {"cuda_profiler_range", "Kernel", "Memcpy", "Memset"}
+_MTIA_CATEGORIES = {"mtia_ccp_events"}
+_LAUNCH_CATEGORIES = {"cuda_runtime", "cuda_driver", "mtia_runtime", "xpu_runtime", "Runtime"}
+_TELLING_CATEGORIES = {"cpu_op", "cuda_runtime", "cuda_driver", "gpu_memcpy", "gpu_user_annotation"}
+_TELLING_KEYS = {"deviceProperties", "distributedInfo", "computeProperties"}
+_MEMORY_TOTALS = {"Total Allocated": "Memory allocated", "Total Reserved": "Memory reserved"}
+_CPU, _CUDA, _HIP = 0, 1, 6  # c10::DeviceType
+
+
+class Kineto:
+    def __init__(self, out: Recorder, clock: Clock, layout: Layout) -> None:
+        self._out, self._clock, self._layout = out, clock, layout
+        self._collectives = Collectives()
+        self._launches: list[tuple[Ints, Ints]] = []
+        self._launched: list[tuple[Ints, Ints]] = []
+        self._mtia_pids: set[Id] = set()
+        self._events_by_pid: Tally[Id] = Tally()
+        self._recognised = False
+
+    @staticmethod
+    def on_device(chunk: Chunk) -> Mask:
+        return among(chunk.category, _GPU_CATEGORIES | _MTIA_CATEGORIES)
+
+    def launch_flows(self, chunk: Chunk) -> Mask:
+        """The flow events that `args.correlation` replaces. Unlike them, it covers graph launches."""
+        if not self._launches and not self._launched:
+            return np.zeros(len(chunk.begin), bool)
+        old_spelling = among(chunk.category, ("async",)) & among(chunk.name, ("launch",))
+        return among(chunk.category, ("ac2g", "async_gpu", "async_cpu_to_gpu")) | old_spelling
+
+    def read(self, chunk: Chunk, rows: Ints, ids: Ints, args: pa.ListArray) -> None:
+        """Take note of slices and instants that were just recorded."""
+        self._recognised |= not _TELLING_CATEGORIES.isdisjoint(chunk.category.values)
+        on_device = self.on_device(chunk)[rows]
+        counts = np.bincount(chunk.thread.indices[rows[~on_device]], minlength=len(chunk.thread.values))
+        for (pid, _), count in zip(chunk.thread.values, counts.tolist(), strict=True):
+            self._events_by_pid[pid] += count
+        mtia = np.unique(chunk.thread.indices[among(chunk.category, _MTIA_CATEGORIES)])
+        self._mtia_pids.update(chunk.thread.values[index][0] for index in mtia)
+
+        correlation, correlated = _integers(args, "correlation")
+        launches = among(chunk.category, _LAUNCH_CATEGORIES)[rows]
+        for found, chosen in (
+            (self._launches, launches & correlated),
+            (self._launched, on_device & correlated),
+        ):
+            if chosen.any():
+                found.append((correlation[chosen], ids[chosen]))
+        self._collectives.read(chunk, rows)
+        if "[memory]" in chunk.name.values:
+            self._count_memory(chunk, rows[among(chunk.name, ("[memory]",))[rows]])
+
+    def _count_memory(self, chunk: Chunk, rows: Ints) -> None:
+        args = chunk.args_of(rows)
+        (kinds, _), (indices, _) = _integers(args, "Device Type"), _integers(args, "Device Id")
+        owners = np.stack([kinds, indices, chunk.thread.indices[rows]], axis=1)
+        for key, name in _MEMORY_TOTALS.items():
+            total, stated = _integers(args, key)
+            for kind, index, thread in np.unique(owners[stated], axis=0).tolist():
+                track: Track = Counter(Device("GPU", index), name, unit="bytes", order=1)
+                if kind not in (_CUDA, _HIP):
+                    where = "CPU" if kind == _CPU else f"device {index} of type {kind}"
+                    own = Counter(None, f"{name} ({where})", unit="bytes")
+                    track = self._layout.of_process(chunk.thread.values[thread][0], own)
+                chosen = stated & (owners == (kind, index, thread)).all(axis=1)
+                self._out.columns(
+                    self._clock, track, "", chunk.begin[rows[chosen]], value=total[chosen].astype(float)
+                )
+
+    def finish(self, container: Container) -> dict[Spot, AnyTrack]:
+        """Record launches and rank; returns the tracks that are not plain threads."""
+        if not (self._recognised or self._launched or not _TELLING_KEYS.isdisjoint(container.keys)):
+            return {}
+        self._link_launches()
+        self._collectives.record(self._out, self._clock)
+        rank = container.key("distributedInfo", dict).get("rank")
+        self._out.identify(rank=rank if isinstance(rank, int) and rank >= 0 else None)
+        layout = self._layout
+        # Every process is labelled "CPU", which says nothing once devices have groups of their own.
+        layout.process_labels = {pid: label for pid, label in layout.process_labels.items() if label != "CPU"}
+        models = _device_models(container)
+        for index, model in models.items():
+            self._out.declare(Device("GPU", index, model))
+        pids = [pid for pid, _ in self._events_by_pid.most_common() if isinstance(pid, int) and pid >= 0]
+        main = layout.process(pids[0]) if pids else None
+        special: dict[Spot, AnyTrack] = {}
+        for spot in layout.spots:
+            if spot.scope == "d":
+                special[spot] = self._stream(spot, models)
+            elif main and (spot.scope == "g" or isinstance(spot.pid, str) or spot.pid < 0):
+                special[spot] = Track(main, "Profiler overhead" if spot.pid == -1 else "Profiler")
+            elif isinstance(track := layout.track(spot), Thread) and isinstance(track.process, Process):
+                # The UI adds the tid itself.
+                name = re.sub(r"^thread -?\d+ \((.+)\)$", r"\1", track.name)
+                special[spot] = Thread(track.process, track.tid, name)
+        return special
+
+    def _stream(self, spot: Spot, models: dict[int, str]) -> Track:
+        label = re.fullmatch(r"([A-Z]+) (\d{1,9})", self._layout.process_labels.get(spot.pid, ""))
+        index = int(label[2]) if label else spot.pid if isinstance(spot.pid, int) else None
+        if spot.pid in self._mtia_pids:
+            device = Device("MTIA", index)
+        else:
+            device = Device("GPU", index, "" if index is None else models.get(index, ""))
+        stream = str(spot.tid).removeprefix("stream ").strip()
+        return Track(device, "All streams" if stream in ("-1", str(2**32 - 1)) else f"Stream {stream}")
+
+    def _link_launches(self) -> None:
+        if not self._launches or not self._launched:
+            return
+        keys, launches = map(np.concatenate, zip(*self._launches, strict=True))
+        wanted, launched = map(np.concatenate, zip(*self._launched, strict=True))
+        order = np.argsort(keys, kind="stable")
+        positions, found = arrays.find(keys[order], wanted)
+        self._out.link(launches[order[positions[found]]], launched[found])
+
+
+def _integers(args: pa.ListArray, key: str) -> tuple[Ints, Mask]:
+    rows, entries = arguments.lookup(args, key)
+    values, stated = np.zeros(len(args), np.int64), np.zeros(len(args), bool)
+    values[rows] = arrays.to_numpy(entries.field("number"))
+    stated[rows] = arrays.to_numpy(entries.field("type")) == Type.INT
+    return values, stated
+
+
+def _device_models(container: Container) -> dict[int, str]:
+    devices = [device for device in container.key("deviceProperties", list) if isinstance(device, dict)]
+    indices = [device.get("id", position) for position, device in enumerate(devices)]
+    return {
+        i: str(device.get("name") or "")
+        for i, device in zip(indices, devices, strict=True)
+        if isinstance(i, int)
+    }

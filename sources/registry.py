@@ -1,0 +1,31 @@
+"""The known readers: plugins from the entry-point group `tracemerge.sources`, then our own."""
+
+from functools import cache
+from importlib.util import find_spec
+
+from tracemerge.timeline.plugins import Registry
+
+from .reader import Reader
+
+# The first reader that detects a file gets it, so a format comes before one that it is a special case of.
+_BUILT_IN = (
+    "tracemerge.sources.clock_samples:ClockSamplesReader",
+    "tracemerge.sources.vulkan:VulkanReader",
+    "tracemerge.sources.perfetto:PerfettoReader",
+    "tracemerge.sources.api_dump:ApiDumpReader",
+    "tracemerge.sources.att:AttReader",
+    "tracemerge.sources.rocprofv3:Rocprofv3Reader",
+    "tracemerge.sources.chrome:ChromeReader",
+    "tracemerge.sources.xdna:XdnaReader",
+    "tracemerge.sources.strace:StraceReader",
+    "tracemerge.sources.zluda:ZludaReader",
+    "tracemerge.sources.hip:HipReader",
+    "tracemerge.sources.orc:OrcReader",
+    "tracemerge.sources.table:TableReader",
+)
+
+
+@cache
+def readers() -> Registry[Reader]:
+    present = [target for target in _BUILT_IN if find_spec(target.partition(":")[0])]
+    return Registry.load("tracemerge.sources", present, Reader)

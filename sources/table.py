@@ -1,0 +1,212 @@
+"""Anyone's own timestamps: a table whose columns are mapped in the manifest."""
+
+import math
+import re
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+from attrs import evolve
+
+from tracemerge.timeline import (
+    REALTIME,
+    Clock,
+    Coded,
+    Counter,
+    Device,
+    Group,
+    Kind,
+    Process,
+    Recorder,
+    Thread,
+    Track,
+    arrays,
+)
+from tracemerge.timeline.arrays import Ints, Mask
+from tracemerge.timeline.clocks import NANOSECONDS_PER_SECOND
+from tracemerge.timeline.tracks import AnyTrack
+
+from .input import Input
+from .reader import Option
+from .tabular import Rows, read_rows
+
+_PLACEHOLDER = re.compile(r"\{\{|\}\}|\{([^{}]*)\}")
+_UNIT_PLACES = {"ns": 0, "us": 3, "ms": 6, "s": 9}
+_NUMBERS = ("begin", "end", "duration", "value")
+_TEMPLATES = ("name", "category", "track", "device", "pid", "tid")
+_OWN_CLOCK = Clock(
+    "table", advice="name its `clock` in the manifest, and give that clock a [[sync]] or a [[match]]"
+)
+
+
+class TableReader:
+    """CSV, TSV, JSON Lines, Parquet or Arrow, with its columns mapped in the manifest."""
+
+    name = "table"
+    options: Mapping[str, Option] = {
+        "begin": Option("the column of start times, in ticks of the source's clock"),
+        "end": Option("the column of end times"),
+        "duration": Option("the column of durations, in place of `end`"),
+        "value": Option("the column of counter values, in place of `end`"),
+        "unit": Option("what the times count, if not ticks", choices=tuple(_UNIT_PLACES)),
+        "name": Option('a template for each event\'s name, like "block {block}"'),
+        "category": Option("a template for each event's category"),
+        "track": Option("a template for the track's name"),
+        "device": Option('a template for the device, like "GPU {gpu}"'),
+        "pid": Option("a template for the process id, to draw rows in a host process"),
+        "tid": Option("a template for the thread id, to draw rows on a host thread"),
+    }
+
+    def detect(self, file: Input) -> bool:
+        return "begin" in file.options
+
+    def read(self, file: Input, out: Recorder) -> None:
+        options = file.options
+        if "begin" not in options:
+            raise file.error('a table needs `begin = "COLUMN"` in its [[source]]')
+        if sum(key in options for key in ("end", "duration", "value")) > 1:
+            raise file.error("give only one of `end`, `duration` and `value`")
+        templates = [options[key] for key in _TEMPLATES if key in options]
+        numbers = [options[key] for key in _NUMBERS if key in options]
+        placeholders = [name for template in templates for name in _PLACEHOLDER.findall(template) if name]
+        # A column that is a whole template is shown as it is, and need not be an argument too.
+        consumed = numbers + [name for name in placeholders if f"{{{name}}}" in templates]
+        for rows in read_rows(file, numbers + placeholders, out.skip):
+            others = [name for name in rows.columns if name not in map(rows.spelling, consumed)]
+            _record(file, rows, others, out)
+
+
+def _record(file: Input, rows: Rows, others: list[str], out: Recorder) -> None:
+    options = file.options
+    clock, places = _clock(file, rows)
+    begin, usable = _times(rows, options["begin"], places)
+    _skip(out, "no usable time", rows, ~usable)
+    kind, end, value = np.full(rows.count, Kind.INSTANT), None, None
+    if "value" in options:
+        value, has_value = rows.floats(options["value"])
+        _skip(out, "counter value that is no number", rows, usable & ~has_value)
+        kind[:], usable = Kind.COUNTER, usable & has_value
+    elif column := options.get("end") or options.get("duration"):
+        end, has_end = _times(rows, column, places)
+        end = end if "end" in options else begin + end.astype(begin.dtype)
+        kind[:] = Kind.SLICE
+        if not has_end.all():
+            empty = arrays.to_mask(
+                pc.is_in(rows.numerals(column), arrays.strings(["", "nan", "NaN", "NA", "null"]))
+            )
+            _skip(out, "no usable end", rows, usable & ~has_end & ~empty)
+            kind[empty], usable, end = (
+                Kind.UNFINISHED,
+                usable & (has_end | empty),
+                np.where(has_end, end, begin),
+            )
+    kind[~usable] = Kind.VOID
+    names = _fill(options.get("name") or options.get("value") or file.name, rows)
+    out.columns(
+        clock,
+        _tracks(options, rows, names),
+        names,
+        begin,
+        end,
+        kind=kind,
+        value=value,
+        category=_fill(options.get("category", ""), rows),
+        args={name: rows.argument(name) for name in others},
+    )
+
+
+def _skip(out: Recorder, reason: str, rows: Rows, bad: Mask) -> None:
+    out.skip(reason, np.count_nonzero(bad), f"row {rows.first + int(bad.argmax())}")
+
+
+def _is_date(rows: Rows, column: str) -> bool:
+    if pa.types.is_timestamp(rows.type_of(column)):
+        return True
+    return (
+        _is_text(rows, column)
+        and pc.any(pc.match_substring_regex(rows.numerals(column)[:8], r"^\d{4}-\d\d-")).as_py()
+    )
+
+
+def _is_text(rows: Rows, column: str) -> bool:
+    return bool(rows.type_of(column) in (pa.string(), pa.large_string(), pa.binary()))
+
+
+def _times(rows: Rows, column: str, places: int) -> tuple[Ints, Mask]:
+    if not (_is_text(rows, column) and _is_date(rows, column)):
+        return rows.integers(column, places)
+    # A date without a zone would be a guess, so it counts as unusable.
+    dates = rows.numerals(column)
+    zoned = pc.match_substring_regex(
+        dates, r"^\d{4}-\d\d-\d\d[T ]\d\d:\d\d:\d\d(\.\d{1,9})?(Z|[+-]\d\d:?\d\d)$"
+    )
+    instants = pc.if_else(zoned, dates, None).cast(pa.timestamp("ns", "UTC")).cast(pa.int64())
+    return arrays.to_numpy(instants.fill_null(0)), arrays.to_mask(zoned)
+
+
+def _clock(file: Input, rows: Rows) -> tuple[Clock, int]:
+    """The clock to record on, and the decimal places by which its ticks are finer than the table's."""
+    options = file.options
+    if _is_date(rows, options["begin"]):
+        return evolve(file.clock or REALTIME, hz=NANOSECONDS_PER_SECOND), _UNIT_PLACES[
+            options.get("unit", "ns")
+        ]
+    clock = file.clock or _OWN_CLOCK
+    if "unit" in options:
+        return evolve(clock, hz=NANOSECONDS_PER_SECOND), _UNIT_PLACES[options["unit"]]
+    columns = [options[key] for key in ("begin", "end", "duration") if key in options]
+    inexact = [column for column in columns if not pa.types.is_integer(rows.type_of(column))]
+    if clock.bits or not any(pc.any(pc.match_substring(rows.numerals(c), ".")).as_py() for c in inexact):
+        return clock, 0
+    places = max(0, math.ceil(math.log10(NANOSECONDS_PER_SECOND / clock.hz)))
+    return evolve(clock, hz=clock.hz * 10**places), places
+
+
+def _combine(columns: list[Coded[Any]], count: int) -> Coded[tuple[Any, ...]]:
+    """The distinct rows of some columns."""
+    combined: Coded[tuple[Any, ...]] = Coded([()], np.zeros(count, np.int32))
+    for column in columns:
+        if len(column.values) == 1:
+            combined = Coded([(*row, column.values[0]) for row in combined.values], combined.indices)
+            continue
+        pairs = pc.dictionary_encode(
+            arrays.to_arrow(combined.indices.astype(np.int64) << 32 | column.indices)
+        )
+        rows = [
+            (*combined.values[p >> 32], column.values[p & 0xFFFFFFFF]) for p in pairs.dictionary.to_pylist()
+        ]
+        combined = Coded(rows, arrays.to_numpy(pairs.indices))
+    return combined
+
+
+def _fill(template: str, rows: Rows) -> Coded[str]:
+    """Plain substitution of `{column}`; nothing in a template is evaluated."""
+    names = [name for name in _PLACEHOLDER.findall(template) if name]
+    cells = _combine([rows.distinct(name) for name in names], rows.count)
+    literal = _PLACEHOLDER.sub(lambda match: "%s" if match[1] else match[0][0], template.replace("%", "%%"))
+    return Coded([literal % row for row in cells.values], cells.indices)
+
+
+def _tracks(options: Mapping[str, Any], rows: Rows, names: Coded[str]) -> Coded[AnyTrack]:
+    is_counter = "value" in options
+    columns = [_fill(options.get(key, ""), rows) for key in ("device", "pid", "tid", "track")]
+    places = _combine(columns + [names] * is_counter, rows.count)
+    return Coded([_track(*place) for place in places.values], places.indices)
+
+
+def _track(device: str, pid: str, tid: str, name: str, series: str | None = None) -> AnyTrack:
+    process = Process(int(pid)) if re.fullmatch(r"[0-9]{1,18}", pid) else None
+    parent: AnyTrack = process or Group(pid)
+    if numbered := re.fullmatch(r"(.*?\S) *([0-9]{1,9})", device[:256].strip()):
+        parent = Device(numbered[1], int(numbered[2]), join=True)
+    elif device:
+        parent = Device(device, join=True)
+    elif re.fullmatch(r"[0-9]{1,18}", tid):
+        parent = Thread(process, int(tid))
+    else:
+        name = name or tid
+    if series is not None:
+        return Counter(Track(parent, name) if name and name != series else parent, series)
+    return parent if isinstance(parent, Thread) and not name else Track(parent, name or "Events")

@@ -1,0 +1,57 @@
+"""Runs one reader by itself, and gives what it recorded as plain values."""
+
+import tempfile
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from tracemerge.sources import Input
+from tracemerge.timeline import Clock, Kind, Recorder, arguments
+from tracemerge.timeline.recording import Recording
+
+
+class Event(NamedTuple):
+    kind: Kind
+    name: str
+    begin: int
+    end: int
+    track: Any
+    clock: Clock
+    category: str
+    value: float
+    args: dict
+
+
+class Read(NamedTuple):
+    events: list[Event]
+    links: list[tuple[Event, Event]]
+    recording: Recording
+
+    @property
+    def findings(self):
+        return self.recording.findings
+
+    def named(self, name):
+        return [event for event in self.events if event.name == name]
+
+
+def read(reader, path, *companions, clock=None, **options):
+    with tempfile.TemporaryDirectory() as folder:
+        scratch = Path(folder)
+        others = [Input(Path(other), scratch=scratch) for other in companions]
+        out = Recorder(Recording.at(scratch / "source"))
+        reader.read(Input(Path(path), options=options, clock=clock, companions=others, scratch=scratch), out)
+        recording = out.finish()
+        events = [event for batch in recording.events for event in _events(recording, batch)]
+        links = [(events[a], events[b]) for a, b in zip(*recording.read_links(), strict=True)]
+    return Read([event for event in events if event.kind != Kind.VOID], links, recording)
+
+
+def _events(recording, batch):
+    for row, args in zip(
+        batch.drop_columns("args").to_pylist(), arguments.to_rows(batch["args"]), strict=True
+    ):
+        use, track = recording.clocks[row["clock"]], recording.tracks[row["track"]]
+        times = row["begin"] + use.origin, row["end"] + use.origin
+        yield Event(
+            Kind(row["kind"]), row["name"], *times, track, use.clock, row["category"], row["value"], args
+        )
