@@ -13,12 +13,6 @@ from zlib_ng import gzip_ng, zlib_ng
 
 _PIECE = 2**16
 DAMAGE_ERRORS: tuple[Any, ...] = (EOFError, OSError, zlib_ng.error, lzma.LZMAError, pa.ArrowException)
-    EOFError,
-    OSError,
-    zlib_ng.error,
-    lzma.LZMAError,
-    pa.ArrowException,
-)
 
 
 def _pieces_of(opener: Callable[[BinaryIO], Any]) -> Callable[[BinaryIO], Iterator[bytes]]:
