@@ -1,0 +1,3 @@
+from .exporter import PerfettoExporter
+
+__all__ = ["PerfettoExporter"]

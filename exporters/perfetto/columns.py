@@ -1,0 +1,113 @@
+"""Protobuf's wire format, a column at a time.
+
+A message is its fields end to end. So a column of messages is a few columns of encoded fields, joined row
+by row, and that is a single Arrow `take` from all their distinct values.
+"""
+
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+from attrs import frozen
+from numpy.typing import NDArray
+
+from tracemerge.timeline import arrays
+from tracemerge.timeline.arrays import Ints, Mask
+
+from . import wire
+
+
+@frozen(eq=False)
+class Column:
+    """Some bytes for each row: row `i` holds `table[codes[i]]`."""
+
+    table: pa.BinaryArray
+    codes: Ints
+
+    @classmethod
+    def of(cls, table: pa.BinaryArray) -> "Column":
+        return cls(table, np.arange(len(table), dtype=np.int32))
+
+    def __getitem__(self, rows: Ints) -> "Column":
+        return Column(self.table, self.codes.take(rows))
+
+    def sizes(self) -> Ints:
+        return np.diff(arrays.binary_parts(self.table)[0]).take(self.codes)
+
+    def grouped(self, offsets: Ints) -> "Column":
+        """One row for each range of rows, with their bytes end to end."""
+        starts, data = arrays.binary_parts(
+            pc.take(self.table, arrays.to_arrow(self.codes), boundscheck=False)
+        )
+        return Column.of(arrays.binary_from(starts.take(offsets), data))
+
+    def spread(self, chosen: Mask) -> "Column":
+        """These rows where the mask is set, with empty rows between them."""
+        return self.grouped(arrays.offsets_of(chosen))
+
+
+def join(*columns: Column) -> Column:
+    """Each row's bytes from all the columns."""
+    count = len(columns[0].codes)
+    used = [column for column in columns if len(arrays.binary_parts(column.table)[1])] or [columns[0]]
+    codes, first = np.empty((count, len(used)), np.int32), 0
+    for position, column in enumerate(used):
+        np.add(column.codes, first, out=codes[:, position], casting="unsafe")
+        first += len(column.table)
+    pieces = Column(pa.concat_arrays([column.table for column in used]), codes.ravel())
+    return pieces.grouped(np.arange(0, codes.size + 1, len(used)))
+
+
+def chain(*columns: Column) -> Column:
+    """The rows of one column after those of the other."""
+    firsts = np.cumsum([0, *(len(column.table) for column in columns[:-1])]).tolist()
+    codes = np.concatenate([column.codes + first for column, first in zip(columns, firsts, strict=True)])
+    return Column(pa.concat_arrays([column.table for column in columns]), codes)
+
+
+def distinct(values: Ints) -> tuple[Ints, Ints]:
+    """The distinct values, and each row's index into them."""
+    coded = pc.dictionary_encode(arrays.to_arrow(values))
+    return arrays.to_numpy(coded.dictionary), arrays.to_numpy(coded.indices)
+
+
+def varints(prefix: bytes, values: Ints) -> Column:
+    rest = values.astype(np.uint64)
+    highest = int(rest.max(initial=0))
+    rest = rest.astype(np.min_scalar_type(highest))
+    cells = _cells(prefix, len(rest), len(wire.varint(highest)))
+    sizes = np.full(len(rest), len(prefix) + 1, np.uint8)
+    for position in range(len(prefix), cells.shape[1]):
+        continues = (rest > 0x7F).view(np.uint8)
+        cells[:, position] = rest.astype(np.uint8) | continues * np.uint8(0x80)
+        sizes += continues
+        rest >>= 7
+    # The unused end of each row of cells is a value of the table too, which no code refers to.
+    offsets = np.empty(2 * len(rest) + 1, np.int32)
+    offsets[::2] = np.arange(0, cells.size + 1, cells.shape[1], dtype=np.int32)
+    offsets[1::2] = offsets[:-1:2] + sizes
+    return Column(arrays.binary_from(offsets, cells.ravel()), np.arange(0, 2 * len(rest), 2, dtype=np.int32))
+
+
+def numbers(field: int, values: Ints) -> Column:
+    return varints(wire.tag(field, wire.VARINT), values)
+
+
+def fixed64s(field: int, values: NDArray[Any]) -> Column:
+    """Doubles or 64-bit integers, by their bits."""
+    cells = _cells(wire.tag(field, wire.FIXED64), len(values), 8)
+    cells[:, -8:] = np.ascontiguousarray(values, values.dtype.newbyteorder("<")).view(np.uint8).reshape(-1, 8)
+    return Column.of(arrays.binary_from(np.arange(0, cells.size + 1, cells.shape[1]), cells.ravel()))
+
+
+def messages(field: int, *parts: Column) -> Column:
+    sizes = np.add.reduce([part.sizes() for part in parts])
+    return join(varints(wire.tag(field, wire.DELIMITED), sizes), *parts)
+
+
+def _cells(prefix: bytes, count: int, width: int) -> NDArray[np.uint8]:
+    cells = np.empty((count, len(prefix) + width), np.uint8)
+    for position, byte in enumerate(prefix):
+        cells[:, position] = byte
+    return cells

@@ -1,0 +1,44 @@
+"""Packs framed packets into `compressed_packets`: zlib, because versions before v58 read zstd as empty."""
+
+from collections.abc import Iterable, Iterator
+
+import numpy as np
+from zlib_ng import zlib_ng
+
+from tracemerge.timeline import arrays
+
+from . import wire
+from .columns import Column
+from .schema import Trace, TracePacket
+
+# Perfetto asks for packets under 512 KB. This leaves room for data that deflate makes larger.
+CHUNK_BYTES = 440_000
+LEVEL = 3
+
+
+def chunks(runs: Iterable[Column]) -> Iterator[bytes]:
+    """Whole packets, at most `CHUNK_BYTES` at a time. One that is larger comes alone."""
+    parts: list[memoryview] = []
+    room = CHUNK_BYTES
+    for run in runs:
+        offsets, data = arrays.binary_parts(run.table)
+        first = 0
+        while first < len(run.table):
+            stop = int(np.searchsorted(offsets, np.int32(offsets[first] + room), side="right")) - 1
+            stop = stop if parts else max(stop, first + 1)
+            if stop > first:
+                parts.append(data[offsets[first] : offsets[stop]].data)
+                room, first = max(0, room - len(parts[-1])), stop
+            if first < len(run.table):
+                yield b"".join(parts)
+                parts, room = [], CHUNK_BYTES
+    if parts:
+        yield b"".join(parts)
+
+
+def compress(chunk: bytes) -> bytes:
+    """A framed packet that holds the chunk, or the chunk itself where that packet would be too large."""
+    packed = zlib_ng.compress(chunk, LEVEL)
+    if len(packed) > 500_000:
+        return chunk
+    return wire.message(Trace.PACKET, wire.message(TracePacket.COMPRESSED_PACKETS, packed))

@@ -1,0 +1,110 @@
+"""Track descriptors: one for each track of the timeline, and one for each further lane."""
+
+from collections.abc import Iterator
+
+import numpy as np
+
+from tracemerge.timeline.arrays import Ints
+from tracemerge.timeline.merged import MergedTrack, Timeline, TrackKind
+
+from ..process_ids import process_ids
+from . import columns, wire
+from .schema import CounterDescriptor, ProcessDescriptor, ThreadDescriptor, TracePacket, TrackDescriptor
+
+FORMAT = "perfetto"
+_UNITS = {"ns": 1, "count": 2, "bytes": 3}
+_EXPLICIT_ORDER = 3
+
+
+class Descriptors:
+    """A track's uuid is its position plus one. Further lanes get the numbers after those, as they appear."""
+
+    def __init__(self, timeline: Timeline) -> None:
+        self._tracks = timeline.tracks
+        self._ids = process_ids(timeline)
+        self._parents = {track.parent for track in self._tracks}
+        self._lanes: dict[int, int] = {}
+        self._unsent: list[bytes] = []
+
+    def of_tracks(self) -> Iterator[bytes]:
+        """The `track_descriptor` field of each track."""
+        return (self._track(index, index + 1) for index in range(len(self._tracks)))
+
+    def uuids(self, track: Ints, lane: Ints) -> Ints:
+        uuids = track.astype(np.int64) + 1
+        if len(rows := np.flatnonzero(lane)):
+            keys, codes = columns.distinct(track[rows].astype(np.int64) << 32 | lane[rows])
+            uuids[rows] = np.array([self._lane_uuid(key) for key in keys.tolist()])[codes]
+        return uuids
+
+    def take_new(self) -> list[bytes]:
+        """The fields of the lanes that are new since the last call."""
+        unsent, self._unsent = self._unsent, []
+        return unsent
+
+    def _lane_uuid(self, key: int) -> int:
+        if key not in self._lanes:
+            uuid = self._lanes[key] = len(self._tracks) + len(self._lanes) + 1
+            self._unsent.append(self._lane(key >> 32, uuid))
+        return self._lanes[key]
+
+    def _lane(self, index: int, uuid: int) -> bytes:
+        # The UI draws siblings of one name as one track, unless they are threads, processes or parents.
+        if index not in self._ids and index not in self._parents:
+            return self._track(index, uuid)
+        track = self._tracks[index]
+        return wire.message(
+            TracePacket.TRACK_DESCRIPTOR,
+            wire.number(TrackDescriptor.UUID, uuid),
+            wire.number(TrackDescriptor.PARENT_UUID, index + 1),
+            wire.text(TrackDescriptor.NAME, track.name) if track.name else b"",
+        )
+
+    def _track(self, index: int, uuid: int) -> bytes:
+        track = self._tracks[index]
+        fields = [wire.number(TrackDescriptor.UUID, uuid)]
+        fields += [self._identity(index)] if index in self._ids else _plain(track)
+        if index in self._parents:
+            fields.append(wire.number(TrackDescriptor.CHILD_ORDERING, _EXPLICIT_ORDER))
+        if description := self._description(index):
+            fields.append(wire.text(TrackDescriptor.DESCRIPTION, description))
+        if track.carried_format == FORMAT:
+            fields.append(track.carried)
+        return wire.message(TracePacket.TRACK_DESCRIPTOR, *fields)
+
+    def _identity(self, index: int) -> bytes:
+        track = self._tracks[index]
+        if track.kind is TrackKind.THREAD and track.parent is not None:
+            return wire.message(
+                TrackDescriptor.THREAD,
+                wire.number(ThreadDescriptor.PID, self._ids[track.parent]),
+                wire.number(ThreadDescriptor.TID, self._ids[index]),
+                wire.text(ThreadDescriptor.THREAD_NAME, track.name) if track.name else b"",
+            )
+        return wire.message(
+            TrackDescriptor.PROCESS,
+            wire.number(ProcessDescriptor.PID, self._ids[index]),
+            wire.text(ProcessDescriptor.PROCESS_NAME, track.name) if track.name else b"",
+        )
+
+    def _description(self, index: int) -> str:
+        track = self._tracks[index]
+        if track.number is None or self._ids.get(index) == track.number:
+            return track.description
+        return f"{track.description}\nRecorded as {track.kind.value} {track.number}.".lstrip()
+
+
+def _plain(track: MergedTrack) -> Iterator[bytes]:
+    if track.name:
+        yield wire.text(TrackDescriptor.NAME, track.name)
+    if track.parent is not None:
+        yield wire.number(TrackDescriptor.PARENT_UUID, track.parent + 1)
+    yield wire.number(TrackDescriptor.SIBLING_ORDER_RANK, track.order)
+    if track.kind is TrackKind.COUNTER:
+        yield wire.message(TrackDescriptor.COUNTER, _unit(track.unit))
+
+
+def _unit(unit: str) -> bytes:
+    if unit in _UNITS:
+        return wire.number(CounterDescriptor.UNIT, _UNITS[unit])
+    return wire.text(CounterDescriptor.UNIT_NAME, unit) if unit else b""

@@ -1,0 +1,43 @@
+"""One protobuf trace: our mark and the clocks, then the carried packets, then the tracks and their events."""
+
+from collections import Counter
+from collections.abc import Iterator, Mapping
+from itertools import chain
+from typing import BinaryIO
+
+from tracemerge.timeline import Timeline, arrays
+
+from ..threads import in_order
+from . import clocks, columns, compression
+from .columns import Column
+from .descriptors import FORMAT
+from .schema import Trace
+from .sequence import EventSequence, packet
+
+
+class PerfettoExporter:
+    """Perfetto's protobuf trace, for ui.perfetto.dev and its trace processor."""
+
+    name = FORMAT
+    suffixes = (".pftrace", ".perfetto-trace", ".perfetto", ".pb")
+
+    def write(self, timeline: Timeline, file: BinaryIO, suffix: str) -> Mapping[str, int]:
+        left_out: Counter[str] = Counter()
+        file.write(packet(clocks.attributes(timeline)) + packet(clocks.host_snapshot(timeline)))
+        sequence = EventSequence(timeline)
+        chunks = compression.chunks(chain(_carried_packets(timeline, left_out), sequence.packets()))
+        for compressed in in_order(compression.compress, chunks, timeline.jobs):
+            file.write(compressed)
+        left_out["events' fields of another format"] = sequence.foreign_events
+        left_out["tracks' fields of another format"] = sum(
+            bool(track.carried) and track.carried_format != FORMAT for track in timeline.tracks
+        )
+        return dict(+left_out)
+
+
+def _carried_packets(timeline: Timeline, left_out: Counter[str]) -> Iterator[Column]:
+    for carried in timeline.carried:
+        if carried.format != FORMAT:
+            left_out[f"{carried.format} records"] += len(carried.payloads)
+        elif carried.payloads:
+            yield columns.messages(Trace.PACKET, Column.of(arrays.binaries(carried.payloads)))

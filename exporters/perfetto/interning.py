@@ -1,0 +1,51 @@
+"""Writes each text once, and numbers it for the events to refer to."""
+
+from collections.abc import Iterator
+
+import numpy as np
+import pyarrow as pa
+
+from tracemerge.timeline import arrays
+from tracemerge.timeline.arrays import Ints
+
+from . import columns
+from .columns import Column
+from .schema import InternedData, InternedString, TracePacket
+
+MAX_TABLE_BYTES = 32 * 2**20
+_BYTES_PER_ENTRY = 128  # what Python needs beside the text
+_PACKET_BYTES = 64 * 1024
+
+
+class Interning:
+    """The tables of one sequence, until its state is cleared."""
+
+    def __init__(self) -> None:
+        self._tables: dict[InternedData, dict[bytes, int]] = {table: {} for table in InternedData}
+        self._unsent: list[Column] = []
+        self._size = 0
+
+    @property
+    def is_full(self) -> bool:
+        return self._size > MAX_TABLE_BYTES
+
+    def iids(self, table: InternedData, texts: pa.Array) -> Ints:
+        known, values = self._tables[table], texts.view(pa.binary()).to_pylist()
+        if new := [value for value in dict.fromkeys(values) if value not in known]:
+            first = len(known) + 1
+            known.update(zip(new, range(first, first + len(new)), strict=True))
+            self._size += sum(map(len, new)) + _BYTES_PER_ENTRY * len(new)
+            iids = columns.numbers(InternedString.IID, np.arange(first, first + len(new)))
+            strings = columns.messages(InternedString.STR, Column.of(arrays.binaries(new)))
+            self._unsent.append(columns.messages(table, iids, strings))
+        return np.fromiter(map(known.__getitem__, values), np.int64, len(values))
+
+    def take_new(self) -> Iterator[Column]:
+        """The `interned_data` fields, one for each packet, of the texts that are new since the last call."""
+        unsent, self._unsent = self._unsent, []
+        if unsent:
+            entries = columns.chain(*unsent)
+            starts = np.flatnonzero(arrays.run_starts(np.cumsum(entries.sizes()) // _PACKET_BYTES))
+            yield columns.messages(
+                TracePacket.INTERNED_DATA, entries.grouped(np.append(starts, len(entries.codes)))
+            )

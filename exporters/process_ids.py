@@ -1,0 +1,47 @@
+"""Gives each process and thread a number that a viewer will neither reject nor mistake for another's."""
+
+from collections import defaultdict
+from collections.abc import Mapping, Sequence
+from itertools import chain, count
+
+from tracemerge.timeline.merged import MergedTrack, Timeline, TrackKind
+
+# Above any Linux pid, and round, so that 4100 can still be read in 10004100.
+_STRIDE = 10_000_000
+_LIMIT = 2**31
+
+
+def is_thread(track: MergedTrack, tracks: Sequence[MergedTrack]) -> bool:
+    """Viewers know threads only within a process."""
+    in_process = track.parent is not None and tracks[track.parent].kind is TrackKind.PROCESS
+    return track.kind is TrackKind.THREAD and in_process
+
+
+def process_ids(timeline: Timeline) -> dict[int, int]:
+    """The pid or tid of each process and thread track. The producer's own is kept wherever it can be."""
+    tracks = timeline.tracks
+    processes = [index for index, track in enumerate(tracks) if track.kind is TrackKind.PROCESS]
+    processes.sort(key=lambda index: tracks[index].host not in timeline.hosts[:1])
+    ids = distinct_ids({index: tracks[index].number for index in processes})
+    threads: dict[int, dict[int, int | None]] = defaultdict(dict)
+    for index, track in enumerate(tracks):
+        if track.parent is not None and is_thread(track, tracks):
+            is_main = track.number is not None and track.number == tracks[track.parent].number
+            threads[track.parent][index] = ids[track.parent] if is_main else track.number
+    for wanted in threads.values():
+        ids |= distinct_ids(wanted)
+    return ids
+
+
+def distinct_ids(wanted: Mapping[int, int | None]) -> dict[int, int]:
+    """For each track the id that it wants, or a spare one if that is taken or is no positive 32-bit number."""
+    owners: dict[int, int] = {}
+    for track, number in wanted.items():
+        if number is not None and 0 < number < _LIMIT:
+            owners.setdefault(number, track)
+    served, spare = set(owners.values()), count(_STRIDE)
+    for track, number in wanted.items():
+        if track not in served:
+            alike = range(_STRIDE + number, _LIMIT, _STRIDE) if number and 0 < number < _STRIDE else ()
+            owners[next(free for free in chain(alike, spare) if free not in owners)] = track
+    return {track: number for number, track in owners.items()}
