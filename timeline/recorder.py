@@ -161,13 +161,20 @@ class Recorder(EventWriter):
         count: int | None,
         *,
         args: Args | None = None,
+        until: Clock | None = None,
     ) -> int:
-        """Like `lose`, and draw where it happened: as a span, or with no `end` as an instant."""
+        """Like `lose`, and draw where it happened: as a span, or with no `end` as an instant.
+
+        In place of `end`, `until` names a later clock. The span then reaches to its first event.
+        """
         self.lose(count)
         args = {"events lost": "unknown" if count is None else count, **(args or {})}
-        if end is None:
-            return self.instant(clock, track, name, begin, category=LOSS_CATEGORY, args=args)
-        return self.slice(clock, track, name, begin, end, category=LOSS_CATEGORY, args=args)
+        if end is not None:
+            return self.slice(clock, track, name, begin, end, category=LOSS_CATEGORY, args=args)
+        event = self.instant(clock, track, name, begin, category=LOSS_CATEGORY, args=args)
+        if until is not None:
+            self._recording.bridges[event] = self._declared.clock(until)
+        return event
 
     # Bytes that we do not model
 
@@ -181,6 +188,12 @@ class Recorder(EventWriter):
             self._recording.carried.append(
                 pa.RecordBatch.from_arrays([arrays.binaries(payloads)], ["payload"])
             )
+
+    def cover(self, clock: Clock, first: int, last: int) -> None:
+        """Say that carried records reach from one tick to another, so that the timeline includes them."""
+        index = self._declared.clock(clock)
+        (ticks,), _ = self._usable((index, [first, last]))
+        self._recording.clocks[index].covered.extend(ticks.tolist())
 
     # Work
 

@@ -31,6 +31,16 @@ class ClockUse:
     """The reader worked these times out from other records."""
     error_ns: int | None = 0
     """How far off the times may be on this clock itself; None if nobody can say."""
+    covered: list[int] = Factory(list)
+    """Ticks that carried records reach to."""
+    host: str | None = None
+    """Set where a shared clock is another host's than the source's."""
+
+    @property
+    def span(self) -> tuple[int, int] | None:
+        """The first and last stored tick of all that is on this clock."""
+        ticks = [*self.covered, self.first, self.last] if self.events else self.covered
+        return (min(ticks), max(ticks)) if ticks else None
 
 
 @define
@@ -72,6 +82,8 @@ class Recording:
     kinds: Counter[Kind] = Factory(Counter)
     evidence: list[Samples | Bounds] = Factory(list)
     keyed: list[Keyed] = Factory(list)
+    bridges: dict[int, int] = Factory(dict)
+    """Events that last until the first event of another clock: that clock, by event id."""
     findings: Findings = Factory(Findings)
     host: str | None = None
     rank: int | None = None

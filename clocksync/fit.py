@@ -1,0 +1,151 @@
+"""From the evidence about one pair of clocks to the offset between them, and its error."""
+
+import math
+from itertools import pairwise
+
+import numpy as np
+from attrs import evolve, frozen
+
+from tracemerge.timeline.durations import format_duration
+
+from . import estimate, outliers, steps
+from .band import Band, Slopes, forced_slopes
+from .curve import Curve, Points
+
+# Timestamps have a noise of their own. Bounds that miss each other by no more than this are loosened.
+_SLACKS = (0.0, 250.0, 2000.0)
+_SLOWEST = -0.999  # time never stands still
+_ODD_BEND = 100e-6
+
+
+class Contradiction(Exception):
+    """The evidence cannot be true, even without a few of its parts."""
+
+
+@frozen(eq=False)
+class Evidence:
+    """What is known of the offset: the other clock's reading minus this one's, against this one's."""
+
+    upper: Points
+    lower: Points
+    hints: Points
+    tolerance: float
+    wander: float
+    sampled: bool = False
+    """Each hint is the middle of a bracket, and its spread is half the bracket's width."""
+    expected: float | None = None
+    """The offset if both clocks are right. It stands unless the evidence speaks against it."""
+
+    def between(self, start: float, stop: float) -> "Evidence":
+        upper, lower, hints = (points.between(start, stop) for points in (self.upper, self.lower, self.hints))
+        return evolve(self, upper=upper, lower=lower, hints=hints)
+
+
+@frozen(eq=False)
+class Fit:
+    offset: Curve
+    error: Curve | None
+    """None if the evidence leaves a side open."""
+    set_aside: int = 0
+    remarks: tuple[str, ...] = ()
+
+
+def fit(evidence: Evidence) -> Fit:
+    """Raises `Contradiction`."""
+    slope = steps.other_rate(evidence.hints, evidence.tolerance) if evidence.sampled else None
+    nominal = slope or 0.0
+    reach = evidence.tolerance * (1 + nominal)
+    allowed = Slopes(max(nominal - reach, _SLOWEST * (1 + nominal) + nominal), nominal + reach)
+    evidence = evolve(evidence, wander=evidence.wander * (1 + nominal))
+    gaps = steps.find_steps(evidence.hints, allowed) if evidence.sampled else []
+    cuts = [-math.inf, *((last + first) / 2 for last, first in gaps), math.inf]
+    fitted, *later = (_fit_steady(evidence.between(*ends), allowed, nominal) for ends in pairwise(cuts))
+    for part, gap in zip(later, gaps, strict=True):
+        fitted = _across_step(fitted, part, *gap)
+    if slope is not None:
+        remark = (
+            f"the samples show {1 / (1 + slope):.6g} times the stated rate, and were followed; check `hz`"
+        )
+        return evolve(fitted, remarks=(remark, *fitted.remarks))
+    return fitted
+
+
+def _fit_steady(evidence: Evidence, allowed: Slopes, nominal: float) -> Fit:
+    count = max(len(evidence.upper), len(evidence.lower))
+    most = max(count // 4, int(count >= 3))
+    upper, lower, slack = _consistent(evidence, allowed, most)
+    set_aside = len(evidence.upper) + len(evidence.lower) - len(upper) - len(lower)
+    bad_upper, bad_lower = outliers.spikes(upper, lower, allowed, evidence.wander, most - set_aside)
+    set_aside += int(bad_upper.sum() + bad_lower.sum())
+    rise, fall = (forced.slope for forced in forced_slopes(upper, lower, allowed))
+    doubt = rise - fall
+    if bad_upper.any() or bad_lower.any():
+        # At either end a spike looks like a true bend, so the error must allow for both.
+        at_an_end = any(bad[0] or bad[-1] for bad in (bad_upper, bad_lower))
+        upper, lower = upper[~bad_upper], lower[~bad_lower]
+        rise, fall = (forced.slope for forced in forced_slopes(upper, lower, allowed))
+        doubt = doubt if at_an_end else rise - fall
+    wander = max(evidence.wander, 2 * doubt)
+    band = Band.of(upper, lower, Slopes(allowed.clip(rise - wander), allowed.clip(fall + wander)))
+
+    precision = (allowed.most - allowed.least) / 20
+    base_slope = (rise + fall) / 2 if fall - rise < precision else Slopes(rise, fall).clip(nominal)
+    hints = evidence.hints
+    if evidence.sampled:
+        hints = hints[np.abs(band.clamp(hints.x, hints.y) - hints.y) <= hints.spread + slack]
+    if hints:
+        curve, scatter = estimate.from_hints(hints, Slopes(*sorted((rise, fall))).clip(nominal), precision)
+    elif upper and lower:
+        curve, scatter = estimate.between_bounds(upper, lower, rise, fall, base_slope)
+    elif upper:
+        curve, scatter = estimate.under_bounds(upper, allowed, nominal).curve, math.inf
+    else:
+        curve, scatter = -estimate.under_bounds(-lower, -allowed, -nominal).curve, math.inf
+    curve = band.confine(curve)
+    if evidence.expected is not None and band.slopes.clip(0.0) == 0.0:
+        unmoved, times = Curve.line(0.0, evidence.expected), hints.x if hints else curve.x
+        if np.abs(curve(times) - evidence.expected).max() <= scatter and band.holds(unmoved):
+            curve = unmoved
+
+    remarks = []
+    if set_aside:
+        remarks.append(f"{set_aside:,} of {count:,} pairs of times contradict the rest, and were set aside")
+    if rise - fall > max(_ODD_BEND, evidence.wander):
+        remarks.append(
+            f"the rate has to change by {(rise - fall) * 1e6:.0f} ppm, so some evidence may be wrong"
+        )
+    return Fit(curve, band.error_of(curve, slack), set_aside, tuple(remarks))
+
+
+def _consistent(evidence: Evidence, allowed: Slopes, most: int) -> tuple[Points, Points, float]:
+    """The bounds that can all be true, and by how much they were loosened."""
+    for slack in _SLACKS:
+        upper, lower = evidence.upper.raised(slack), evidence.lower.raised(-slack)
+        bad_upper, bad_lower = outliers.impossible(upper, lower, allowed)
+        wrong = int(bad_upper.sum() + bad_lower.sum())
+        if wrong <= most:
+            return upper[~bad_upper], lower[~bad_lower], slack
+    count = max(len(upper), len(lower))
+    raise Contradiction(f"{min(wrong, count):,} of {count:,} pairs of times contradict the others")
+
+
+def _across_step(before: Fit, after: Fit, last: float, first: float) -> Fit:
+    """Nobody knows when in the gap the clock leapt. The old offset holds for as long as it can."""
+    leap = float(after.offset(first) - before.offset(last))
+    held = max(last, first + min(leap, 0.0) - 1)
+
+    def joined(old: Curve, new: Curve, gap: dict[float, float]) -> Curve:
+        knots = {last: float(old(last)), first: float(new(first))} | gap
+        early, late = old.x < last, new.x > first
+        x = np.concatenate([old.x[early], sorted(knots), new.x[late]])
+        y = np.concatenate([old.y[early], [knots[time] for time in sorted(knots)], new.y[late]])
+        return Curve(x, y, old.slope_before, new.slope_after)
+
+    error = None
+    if before.error and after.error:
+        worst = abs(leap) + float(before.error(first) + after.error(last))
+        inside = np.nextafter([last, first], [first, last]).tolist()
+        error = joined(before.error, after.error, dict.fromkeys(inside, worst))
+    remark = f"one of the clocks leapt by {format_duration(abs(leap))} between two samples"
+    offset = joined(before.offset, after.offset, {held: float(before.offset(last))})
+    return Fit(offset, error, before.set_aside + after.set_aside, (*before.remarks, remark, *after.remarks))

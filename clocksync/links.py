@@ -1,0 +1,176 @@
+"""Gathers the evidence by pair of clocks, as bounds and hints in nanoseconds."""
+
+from collections import defaultdict
+from collections.abc import Iterator
+from typing import NamedTuple
+
+import numpy as np
+from attrs import Factory, define
+
+from tracemerge.timeline import arrays
+from tracemerge.timeline.arrays import Floats, Ints
+from tracemerge.timeline.clocks import REALTIME, STEERED_TOGETHER, Clock
+from tracemerge.timeline.evidence import Hints, Role, Samples
+
+from .curve import Points
+from .fit import Evidence
+from .joins import Join
+from .mapping import Readings
+from .participant import Node, Participant
+
+
+class Side(NamedTuple):
+    """A clock, and the source that read it."""
+
+    source: Participant
+    clock: int
+
+    @property
+    def node(self) -> Node:
+        return self.source.node(self.clock)
+
+    @property
+    def declared(self) -> Clock:
+        return self.source.recording.clocks[self.clock].clock
+
+
+class _Pairs(NamedTuple):
+    node: Node
+    times: Readings
+    other_times: Readings
+    play: Floats | float
+
+
+@define(eq=False)
+class Link:
+    """All evidence of one kind between two clocks."""
+
+    sides: dict[Node, Side]
+    sampled: bool
+    across_sources: bool = False
+    joins: list[Join] = Factory(list)
+    witnesses: dict[Participant, None] = Factory(dict)
+    _bounds: list[_Pairs] = Factory(list)
+    _hints: list[_Pairs] = Factory(list)
+
+    def other(self, node: Node) -> Node:
+        return next(other for other in self.sides if other != node)
+
+    def bound(self, earlier: Side, times: Readings, later: Side, later_times: Readings) -> None:
+        # Either time may have been rounded to its clock's step.
+        step = max(side.source.resolution(side.clock) for side in (earlier, later))
+        self._bounds.append(_Pairs(earlier.node, times, later_times, step))
+
+    def hint(self, side: Side, times: Readings, other: Side, other_times: Readings, spread: Floats) -> None:
+        step = max(each.source.resolution(each.clock) for each in (side, other))
+        self._hints.append(_Pairs(side.node, times, other_times, spread + step))
+
+    def seen_from(self, node: Node) -> tuple[Evidence, int, int]:
+        """The evidence for mapping `node` onto the other clock, and the origins that it counts from."""
+        first = max(self._bounds + self._hints, key=lambda pairs: len(pairs.times))
+        origins = (first.times.base, first.other_times.base)[:: 1 if first.node == node else -1]
+
+        def points(group: list[_Pairs], sign: int) -> Points:
+            columns = [np.empty((3, 0))]
+            for pairs in group:
+                own, other = (pairs.times, pairs.other_times)[:: 1 if pairs.node == node else -1]
+                x, play = own.since(origins[0]), np.broadcast_to(pairs.play, len(own))
+                columns.append(np.stack([x, other.since(origins[1]) - x + sign * play, play * (not sign)]))
+            return Points.of(*np.concatenate(columns, axis=1))
+
+        clocks = [side.declared for side in self.sides.values()]
+        names, hosts = {other.name for other in self.sides}, {other.host for other in self.sides}
+        are_shared = all(clock.shared for clock in clocks)
+        can_drift = not (are_shared and len(hosts) == 1 and names <= STEERED_TOGETHER)
+        evidence = Evidence(
+            upper=points([pairs for pairs in self._bounds if pairs.node == node], 1),
+            lower=points([pairs for pairs in self._bounds if pairs.node != node], -1),
+            hints=points(self._hints, 0),
+            tolerance=max(clock.tolerance for clock in clocks) * can_drift,
+            wander=max(clock.wander for clock in clocks) * can_drift,
+            sampled=self.sampled,
+            expected=float(origins[0] - origins[1])
+            if names == {REALTIME.name} and not self.sampled
+            else None,
+        )
+        return evidence, *origins
+
+
+class Links:
+    def __init__(self) -> None:
+        self._links: defaultdict[Node, dict[tuple[Node, bool], Link]] = defaultdict(dict)
+
+    def at(self, node: Node) -> Iterator[Link]:
+        return iter(self._links[node].values())
+
+    def between(self, side: Side, other: Side, *, sampled: bool = False) -> Link | None:
+        """None if there is nothing to learn: the clocks are one, or one of them tells no time."""
+        if side.node == other.node or side.declared.order_only or other.declared.order_only:
+            return None
+        new = Link({side.node: side, other.node: other}, sampled)
+        link = self._links[side.node].setdefault((other.node, sampled), new)
+        self._links[other.node][side.node, sampled] = link
+        link.witnesses[side.source] = None
+        link.across_sources |= side.source is not other.source
+        return link
+
+    def add_own(self, source: Participant, infer: bool) -> None:
+        """What a source says by itself. Bounds between its private clocks are no inference."""
+        for stated in source.recording.evidence:
+            if not len(stated.ticks):
+                continue
+            side, times = Side(source, stated.clock), source.readings(stated.clock, stated.ticks)
+            if isinstance(stated, Samples):
+                self._add_samples(side, times, stated)
+                continue
+            other = Side(source, stated.other)
+            if (infer or not (side.declared.shared or other.declared.shared)) and (
+                link := self.between(side, other)
+            ):
+                other_times = source.readings(stated.other, stated.other_ticks)
+                if isinstance(stated, Hints):
+                    link.hint(side, times, other, other_times, np.zeros(len(times)))
+                else:
+                    link.bound(side, times, other, other_times)
+
+    def _add_samples(self, side: Side, times: Readings, samples: Samples) -> None:
+        reference = Side(side.source, samples.reference)
+        if link := self.between(side, reference, sampled=True):
+            before, after = (
+                side.source.readings(samples.reference, t) for t in (samples.before, samples.after)
+            )
+            half_width = (after.since(before.base) - before.since(before.base)) / 2
+            link.bound(reference, before, side, times)
+            link.bound(side, times, reference, after)
+            middle = Readings(before.base, before.whole, before.rest + half_width)
+            link.hint(side, times, reference, middle, np.abs(half_width))
+
+    def add_join(self, join: Join) -> None:
+        lead, follower = (Side(spans.source, spans.keyed.clock) for spans in (join.lead, join.follower))
+        if not (link := self.between(follower, lead)):
+            return
+        link.joins.append(join)
+        outer, inner = join.lead.keyed, join.follower.keyed
+        rows = (
+            _plausible_rows(join, lead, follower) if inner.role == Role.INNER else np.argsort(join.lead_rows)
+        )
+        # Of all the spans with one lead, only the first and the last say anything.
+        starts = np.flatnonzero(arrays.run_starts(join.lead_rows[rows]))
+        first = follower.source.times(follower.clock, np.minimum.reduceat(inner.begin[rows], starts))
+        link.bound(lead, lead.source.times(lead.clock, outer.begin[rows[starts]]), follower, first)
+        if inner.role == Role.INNER:
+            last = follower.source.times(follower.clock, np.maximum.reduceat(inner.end[rows], starts))
+            link.bound(follower, last, lead, lead.source.times(lead.clock, outer.end[rows[starts]]))
+
+
+def _plausible_rows(join: Join, lead: Side, follower: Side) -> Ints:
+    """The rows by lead, without inner spans that lie too far from their fellows to share an outer one."""
+    outer, inner = join.lead.keyed, join.follower.keyed
+    rows = np.lexsort((inner.begin, join.lead_rows))
+    starts = np.flatnonzero(arrays.run_starts(join.lead_rows[rows]))
+    sizes = np.diff(starts, append=len(rows))
+    distance = np.abs(inner.begin[rows] - np.repeat(inner.begin[rows[starts + sizes // 2]], sizes))
+    room = (outer.end - outer.begin + lead.declared.resolution)[rows] / float(lead.declared.hz)
+    stray = (distance / float(follower.declared.hz) > 2 * room) & np.repeat(sizes >= 3, sizes)
+    # Many strays are no accident. They stay, and the fit refuses the match.
+    return rows[~stray] if 4 * stray.sum() <= len(rows) else rows

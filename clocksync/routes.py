@@ -1,0 +1,111 @@
+"""Finds each clock's way to the timeline: the path of least error, over the best kind of evidence there is."""
+
+import heapq
+from collections.abc import Collection, Iterable
+from enum import IntEnum
+from itertools import count
+
+import numpy as np
+from attrs import frozen
+
+from tracemerge.timeline.clocks import REALTIME
+
+from .fit import Contradiction, Evidence, Fit, fit
+from .links import Link, Links
+from .mapping import Placement, Step
+from .participant import Node
+
+
+class _Tier(IntEnum):
+    """A lower kind is used only when no better one reaches any further clock."""
+
+    BOUNDED = 0
+    UNBOUNDED = 1
+    ASSUMED = 2
+
+
+@frozen(eq=False)
+class Hop:
+    """The fit that takes a clock to the next one."""
+
+    link: Link
+    evidence: Evidence
+    fit: Fit
+
+
+@frozen(eq=False)
+class Route:
+    node: Node
+    placement: Placement
+    steps: tuple[Step, ...] = ()
+    via: "Route | None" = None
+    hop: Hop | None = None
+    cost: float = 0.0
+
+    def extended(self, node: Node, placement: Placement, step: Step, hop: Hop | None, cost: float) -> "Route":
+        worst = Placement.worst(self.placement, placement)
+        return Route(node, worst, (step, *self.steps), self, hop, self.cost + cost)
+
+
+class Router:
+    """Dijkstra's search. A pair of clocks is fitted once, when the search first wants to cross it."""
+
+    def __init__(
+        self,
+        links: Links,
+        nodes: Iterable[Node],
+        spans: dict[Node, tuple[int, int]],
+        pinned: Collection[Node],
+    ) -> None:
+        """`spans` are the nanoseconds that events take up. Other sources cannot move a `pinned` clock."""
+        self._links, self._spans, self._pinned = links, spans, pinned
+        self._wall_clocks = [node for node in nodes if node.name == REALTIME.name and node.owner < 0]
+        self.routes: dict[Node, Route] = {}
+        self.refusals: dict[Node, str] = {}
+
+    def spread(self, root: Route) -> list[Node]:
+        """Route all that can be reached from here, and return those clocks."""
+        order = count()
+        frontier, reached = [(_Tier.BOUNDED, 0.0, next(order), root)], []
+        while frontier:
+            *_, route = heapq.heappop(frontier)
+            if route.node in self.routes:
+                continue
+            self.routes[route.node] = route
+            reached.append(route.node)
+            for tier, further in self._onward(route):
+                heapq.heappush(frontier, (tier, further.cost, next(order), further))
+        return reached
+
+    def _onward(self, route: Route) -> Iterable[tuple[_Tier, Route]]:
+        for link in self._links.at(route.node):
+            node = link.other(route.node)
+            if node in self.routes or (link.across_sources and node in self._pinned):
+                continue
+            try:
+                yield self._cross(route, link, node)
+            except Contradiction as contradiction:
+                self._refuse(link, node, route.node, contradiction)
+        if route.node in self._wall_clocks:
+            others, self._wall_clocks = self._wall_clocks, []
+            for node in others:
+                yield _Tier.ASSUMED, route.extended(node, Placement.ASSUMED, Step.shift(0), None, 0.0)
+
+    def _cross(self, route: Route, link: Link, node: Node) -> tuple[_Tier, Route]:
+        evidence, origin, next_origin = link.seen_from(node)
+        fitted = fit(evidence)
+        cost = 0.0
+        if fitted.error:
+            span = [float(time - origin) for time in self._spans.get(node, ())] or fitted.error.x[[0, -1]]
+            cost = float(np.mean(fitted.error(np.linspace(span[0], span[1], 64))))
+        step = Step(origin, next_origin, fitted.offset, fitted.error)
+        placement = Placement.SAMPLED if link.sampled else Placement.INFERRED
+        further = route.extended(node, placement, step, Hop(link, evidence, fitted), cost)
+        return _Tier.BOUNDED if fitted.error else _Tier.UNBOUNDED, further
+
+    def _refuse(self, link: Link, node: Node, other: Node, contradiction: Contradiction) -> None:
+        what = "samples" if link.sampled else "matched events"
+        partner = link.sides[other].source.label if link.across_sources else f"clock {other.name!r}"
+        self.refusals[node] = f"the {what} that tie it to {partner} were refused: {contradiction}"
+        for join in link.joins:
+            join.refused = True
