@@ -69,6 +69,12 @@ class Relocation:
     """Timeline nanoseconds for ticks of a clock that the reader named."""
     timeline_clock: str
     findings: Findings
+    clock_offsets: Mapping[str, int] = Factory(dict)
+    """How far each clock of `Timeline.readings` is ahead of the timeline."""
+    host_number: Callable[[str], int] = lambda machine: 0
+    """The position in `Timeline.hosts` of a `Process.machine` of this source, or of its own host for ""."""
+    alone: bool = False
+    """There is no other source, so records that speak for the whole trace are still true."""
 
 
 @frozen
