@@ -17,6 +17,8 @@ _BUILT_IN = (
     "tracemerge.sources.rocprofv3:Rocprofv3Reader",
     "tracemerge.sources.chrome:ChromeReader",
     "tracemerge.sources.xdna:XdnaReader",
+    "tracemerge.sources.xdna:DeviceProfileReader",
+    "tracemerge.sources.xdna:RecordTimerReader",
     "tracemerge.sources.strace:StraceReader",
     "tracemerge.sources.zluda:ZludaReader",
     "tracemerge.sources.hip:HipReader",

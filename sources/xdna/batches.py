@@ -1,0 +1,167 @@
+"""Batches as hrx-rs returns them, one JSON object to a line, with clock samples and host brackets."""
+
+from collections import defaultdict
+from collections.abc import Iterator
+from operator import attrgetter
+
+import numpy as np
+from attrs import evolve
+
+from tracemerge.timeline import MONOTONIC_RAW, Coded, Recorder
+from tracemerge.timeline.arrays import Ints, Mask
+from tracemerge.timeline.clocks import NANOSECONDS_PER_SECOND
+
+from ..input import Input
+from .chunk import BRACKET, CHUNK_ENTRIES, Break, Cause, Chunk, add_cause, distinct
+from .framing import STRIX_ENTRY_BYTES
+from .gpu_clock import GpuSamples
+from .records import FORM_VERSION, Event, Record, records_of
+from .schema import Schema
+from .versions import Versions
+
+_GAP, _RESTART, _DISCARDED = 1, 2, 4
+_LARGEST = 2**64 - 1
+
+
+class Batches:
+    def __init__(self, file: Input, out: Recorder, versions: Versions) -> None:
+        self._file, self._out, self._versions = file, out, versions
+        self._schema: Schema | None = None
+        self._hz, self._host_clock = NANOSECONDS_PER_SECOND, MONOTONIC_RAW
+        self._samples = GpuSamples(out)
+        # Where the next batch should begin, and where it should if the last was a repeat.
+        self._position: int | None = 0
+        self._furthest = 0
+        self._previous: Record | None = None
+        self._after_unreadable = False
+        self._events: list[Event] = []
+        self._breaks: defaultdict[int, Break] = defaultdict(dict)
+        self._brackets: list[tuple[int, int, int, int]] = []
+
+    def chunks(self) -> Iterator[Chunk]:
+        usable = False
+        for line, record in records_of(self._file, self._out):
+            if record is None:
+                self._after_unreadable = True
+                continue
+            kind = record.kind()
+            if kind == "info" or (record.flags & _RESTART and self._events):
+                yield self._flush()
+            if self._take(kind, record):
+                usable = True
+            else:
+                known = kind in ("batch", "bracket", "clock_sample")
+                reason = f"{kind} with a wrong field" if known else "record of an unknown type"
+                self._out.skip(reason, place=f"line {line:,}")
+            if len(self._events) + len(self._brackets) >= CHUNK_ENTRIES:
+                yield self._flush()
+        if not usable:
+            raise self._file.error(
+                "holds no info, batch or clock_sample record; is each on a line of its own?"
+            )
+        yield self._flush()
+        self._samples.finish(self._host_clock)
+
+    def _take(self, kind: str, record: Record) -> bool:
+        host = record.host or []
+        in_order = host == sorted(host) and max(host, default=0) <= _LARGEST
+        if kind == "batch" and (record.events is not None or record.next_position is not None):
+            self._batch(record)
+        elif kind == "bracket" and record.sequence is not None and len(host) == 2 and in_order:
+            self._brackets.append((len(self._events), record.sequence, host[0], host[1]))
+        elif kind == "clock_sample" and len(host) == 3 and in_order:
+            return self._samples.add(record)
+        elif kind == "info":
+            self._info(record)
+        else:
+            return False
+        return True
+
+    def _info(self, record: Record) -> None:
+        if record.version != FORM_VERSION:
+            raise self._file.error(
+                f"is in version {record.version} of the JSON Lines form; {FORM_VERSION} is known"
+            )
+        # Format 0 only says that the recorder was off when it was asked.
+        if record.format:
+            self._schema = self._versions.schema_for(record.format)
+        if record.clock and record.clock.frequency_hz not in (0, self._hz):
+            self._hz = record.clock.frequency_hz
+            if self._previous:
+                self._break(Cause.CLOCK_STEP, 0)
+        if record.host_clock and record.host_clock.frequency_hz:
+            self._host_clock = evolve(MONOTONIC_RAW, hz=record.host_clock.frequency_hz)
+
+    def _batch(self, batch: Record) -> None:
+        events = batch.events or []
+        if batch.next_position is not None and batch == self._previous and not events:
+            return
+        lost = None if batch.lost_bytes >= _LARGEST else _entries(batch.lost_bytes)
+        if batch.flags & _RESTART:
+            self._break(Cause.RESTART, None)
+            self._position, self._furthest = batch.next_position, 0
+        else:
+            self._check_position(
+                batch,
+                None if lost is None or batch.broken_events is None else len(events) + batch.broken_events,
+            )
+            if batch.flags or batch.lost_bytes:
+                self._break(Cause.DISCARDED if batch.flags & _DISCARDED else Cause.GAP, lost or None)
+        if batch.flags & ~(_GAP | _RESTART | _DISCARDED):
+            self._out.warn("a batch has an unknown flag, which is taken as a gap")
+        if (
+            events
+            and events[0].sequence < 0
+            and (batch.broken_events or (self._after_unreadable and batch.next_position is None))
+        ):
+            self._break(Cause.UNREADABLE, None)
+        self._events += events
+        self._previous, self._after_unreadable = batch, False
+
+    def _check_position(self, batch: Record, count: int | None) -> None:
+        """Positions count every native byte, so they expose batches that the file lacks."""
+        expected, self._position = self._position, batch.next_position
+        if expected is None or batch.next_position is None or count is None:
+            return
+        start = batch.next_position - batch.lost_bytes - count * STRIX_ENTRY_BYTES
+        if start < expected:
+            self._furthest = max(self._furthest, expected)
+            if self._previous:
+                self._break(Cause.REWOUND, None)
+        elif start > expected and start != self._furthest:
+            self._break(Cause.MISSING_BATCH, _entries(start - expected))
+
+    def _break(self, cause: Cause, lost: int | None) -> None:
+        add_cause(self._breaks[len(self._events)], cause, lost)
+
+    def _flush(self) -> Chunk:
+        events, breaks, brackets = self._events, self._breaks, np.array(self._brackets, BRACKET)
+        self._events, self._breaks, self._brackets = [], defaultdict(dict), []
+        (time, time_fits), (bits, bits_fit) = _column(events, "timestamp"), _column(events, "arguments")
+        ids, words = distinct(_column(events, "event_id")[0]), distinct(bits)
+        combined = distinct(words.indices.astype(np.int64) * len(ids.values) + ids.indices)
+        if events and not self._schema:
+            self._schema = self._versions.schema_for(None)
+        decode = (self._schema or Schema(None)).decode
+        pairs = (divmod(value, len(ids.values)) for value in combined.values)
+        meanings = [decode(ids.values[event], words.values[word]) for word, event in pairs]
+        sequence = np.fromiter(map(attrgetter("sequence"), events), np.int64, len(events))
+        chunk = Chunk(
+            time, sequence, Coded(meanings, combined.indices), breaks, brackets, self._hz, self._host_clock
+        )
+        too_large = ~(time_fits & bits_fit)
+        self._out.skip("broken event", np.count_nonzero(too_large))
+        return chunk.without(too_large, keep_breaks=True) if too_large.any() else chunk
+
+
+def _entries(native_bytes: int) -> int:
+    return -(-native_bytes // STRIX_ENTRY_BYTES)
+
+
+def _column(events: list[Event], name: str) -> tuple[Ints, Mask]:
+    """One field of every event, and where it fits 64 bits."""
+    try:
+        return np.fromiter(map(attrgetter(name), events), np.uint64, len(events)), np.ones(len(events), bool)
+    except OverflowError:
+        values = np.array([getattr(event, name) for event in events], object)
+        return np.where(values <= _LARGEST, values, 0).astype(np.uint64), values <= _LARGEST

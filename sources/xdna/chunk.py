@@ -1,0 +1,123 @@
+"""What every form of the trace is read into: columns of entries, and the breaks between them."""
+
+from collections import defaultdict
+from collections.abc import Callable
+from enum import Enum
+from typing import Any, TypeAlias
+
+import numpy as np
+import pyarrow.compute as pc
+from attrs import Factory, define, evolve
+
+from tracemerge.timeline import MONOTONIC_RAW, Clock, Coded, arrays
+from tracemerge.timeline.arrays import Ints, Mask
+from tracemerge.timeline.clocks import NANOSECONDS_PER_SECOND
+
+from .meaning import Meaning
+
+CHUNK_ENTRIES = 65_536
+NO_SEQUENCE = -1
+SEQUENCE_PERIOD = 65_535
+BRACKET = np.dtype([("row", np.int64), ("sequence", np.int64), ("before", np.uint64), ("after", np.uint64)])
+
+
+class Cause(Enum):
+    """Why the entries on either side of a break cannot be paired. The value names the span that shows it."""
+
+    GAP = "gap"
+    DISCARDED = "discarded"
+    RESTART = "restart"
+    MISSING_BATCH = "missing batch"
+    SEQUENCE_JUMP = "sequence jump"
+    UNREADABLE = "unreadable record"
+    RESUME = "resume"
+    CLOCK_STEP = "clock step"
+    # Reading began anew. If it then repeats what came before, or nothing follows, these two are no breaks.
+    INTERRUPTED = "interrupted dump"
+    REWOUND = "restart (position went back)"
+
+
+Break: TypeAlias = dict[Cause, int | None]
+"""The events lost between two entries, by cause; None for an unknown number."""
+
+
+def add_cause(at: Break, cause: Cause, lost: int | None) -> None:
+    before = at.get(cause, 0)
+    at[cause] = None if lost is None or before is None else before + lost
+
+
+@define(eq=False)
+class Chunk:
+    time: Ints
+    """Unsigned 64-bit ticks."""
+    sequence: Ints
+    meaning: Coded[Meaning]
+    breaks: defaultdict[int, Break] = Factory(lambda: defaultdict(dict))
+    """Those that the file states, by the row that follows them, which may be one past the last."""
+    brackets: Any = Factory(lambda: np.empty(0, BRACKET))
+    """Host times around commands; `row` is the number of entries that came before each."""
+    hz: int = NANOSECONDS_PER_SECOND
+    host_clock: Clock = MONOTONIC_RAW
+
+    def __len__(self) -> int:
+        return len(self.time)
+
+    def column(self, of: Callable[[Meaning], int]) -> Ints:
+        """A number for each entry, worked out once per meaning."""
+        return np.array([of(meaning) for meaning in self.meaning.values], np.int64)[self.meaning.indices]
+
+    def fingerprints(self) -> Ints:
+        """Equal for entries that are the same. They hold only within one process."""
+        what = self.column(lambda meaning: hash((meaning.name, meaning.half, str(meaning.args))))
+        prints: Ints = self.time * np.uint64(0x9E3779B97F4A7C15) + (what + (self.sequence << 40)).view(
+            np.uint64
+        )
+        return prints
+
+    def without(self, dropped: Mask, keep_breaks: bool) -> "Chunk":
+        """With `keep_breaks`, the break before a dropped entry passes to the next one."""
+        kept, new_row = ~dropped, arrays.offsets_of(~dropped)
+        breaks: defaultdict[int, Break] = defaultdict(dict)
+        for row, causes in self.breaks.items():
+            for cause, lost in causes.items() if keep_breaks or kept[row] else ():
+                add_cause(breaks[int(new_row[row])], cause, lost)
+        brackets = self.brackets.copy()
+        brackets["row"] = new_row[brackets["row"]]
+        meaning = Coded(self.meaning.values, self.meaning.indices[kept])
+        time, sequence = self.time[kept], self.sequence[kept]
+        return evolve(self, time=time, sequence=sequence, meaning=meaning, breaks=breaks, brackets=brackets)
+
+
+def no_entries() -> Chunk:
+    return Chunk(np.empty(0, np.uint64), np.empty(0, np.int64), Coded([], np.empty(0, np.int32)))
+
+
+def distinct(values: Ints) -> Coded[int]:
+    coded = pc.dictionary_encode(arrays.to_arrow(values))
+    return Coded(coded.dictionary.to_pylist(), arrays.to_numpy(coded.indices))
+
+
+def missing_between(before: Any, after: Any) -> Any:
+    """The fewest entries that can lie between two sequence numbers, or two columns of them.
+
+    Strix counts from 1 to 65535. Whether other firmware leaves out 0 as well is not known, so a 0 may
+    follow 65535.
+    """
+    counted = (before != NO_SEQUENCE) & (after != NO_SEQUENCE) & ((before != SEQUENCE_PERIOD) | (after != 0))
+    return (after - before - 1) % SEQUENCE_PERIOD * counted
+
+
+@define
+class Last:
+    """The entry before a chunk, to compare the chunk's first one with."""
+
+    time: int | None = None
+    sequence: int = NO_SEQUENCE
+
+    def steps(self, chunk: Chunk) -> tuple[Mask, Ints]:
+        """For each entry: whether time went back to reach it, and how many are missing before it."""
+        back = chunk.time < np.concatenate([np.array([self.time or 0], np.uint64), chunk.time[:-1]])
+        return back, missing_between(np.concatenate([[self.sequence], chunk.sequence[:-1]]), chunk.sequence)
+
+    def advance(self, chunk: Chunk) -> None:
+        self.time, self.sequence = int(chunk.time[-1]), int(chunk.sequence[-1])

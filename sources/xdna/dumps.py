@@ -1,0 +1,94 @@
+"""Reads the files of one firmware trace, and finds which dumps are readings of the same ring."""
+
+from collections.abc import Iterator, Sequence
+from itertools import chain
+from pathlib import Path
+from tempfile import TemporaryDirectory
+
+import numpy as np
+
+from tracemerge.timeline import Clock, InputError, Recorder
+from tracemerge.timeline.arrays import Ints
+from tracemerge.timeline.recording import Recording
+
+from ..input import Input
+from . import decoder
+from .batches import Batches
+from .chunk import Chunk
+from .detection import Form, form_of, is_schema
+from .raw import RawDump
+from .repeats import REMEMBERED_ENTRIES, without_repeats
+from .text import TextDump
+from .versions import Versions
+
+_PARSERS: dict[Form, type[Batches | RawDump | TextDump]] = {
+    Form.BATCHES: Batches,
+    Form.RAW: RawDump,
+    Form.TEXT: TextDump,
+}
+_CLOCK = Clock(
+    "npu",
+    advice="record the host's clock around some commands as `bracket` records, or add a [[match]]",
+)
+# A dump's first few entries stand for it; the very first may be torn in the other reading.
+_PROBED_ENTRIES = 4
+
+
+def read(file: Input, out: Recorder) -> None:
+    versions = Versions(file, out)
+    files = [file, *(other for other in file.companions if not is_schema(other))]
+    chunks = chain.from_iterable(_chunks(each, out, versions) for each in files)
+    decoder.record(without_repeats(chunks, out), file, out, _CLOCK)
+
+
+def _chunks(file: Input, out: Recorder, versions: Versions) -> Iterator[Chunk]:
+    return _PARSERS[form_of(file) or _likeliest_form(file)](file, out, versions).chunks()
+
+
+def _likeliest_form(file: Input) -> Form:
+    """For a file that the user calls a firmware trace, though its first bytes do not show it."""
+    text = file.text_head.lstrip()
+    if text.startswith((b"{", b"[")) or b'"event_id"' in text:
+        return Form.BATCHES
+    return Form.RAW if b"\0" in text else Form.TEXT
+
+
+def overlapping(dumps: Sequence[Input]) -> list[list[Input]]:
+    """The dumps in groups, each ordered so that every dump begins inside an earlier one."""
+    with TemporaryDirectory(dir=dumps[0].scratch) as folder:
+        # What there is to say about the files is said when they are read.
+        unheard = Recorder(Recording.at(Path(folder) / "unheard"))
+        probes = [
+            next(_fingerprints(dump, unheard), np.empty(0, np.uint64))[:_PROBED_ENTRIES] for dump in dumps
+        ]
+        owners = np.repeat(np.arange(len(dumps)), list(map(len, probes)))
+        wanted = np.concatenate(probes)
+        successors = []
+        for dump in dumps:
+            recent: Ints = np.empty(0, np.uint64)
+            for prints in _fingerprints(dump, unheard):
+                recent = np.concatenate([recent, prints])[-REMEMBERED_ENTRIES:]
+            successors.append(np.unique(owners[np.isin(wanted, recent)]).tolist())
+    return [[dumps[index] for index in group] for group in _chains(successors)]
+
+
+def _fingerprints(dump: Input, unheard: Recorder) -> Iterator[Ints]:
+    try:
+        yield from (c.fingerprints() for c in _chunks(dump, unheard, Versions(dump, unheard)) if len(c))
+    except InputError:
+        return
+
+
+def _chains(successors: list[list[int]]) -> list[list[int]]:
+    """`successors` lists for each dump those that begin inside it."""
+    inside = np.bincount([*chain.from_iterable(successors)], minlength=len(successors))
+    taken: set[int] = set()
+    groups = []
+    for root in np.argsort(inside, kind="stable").tolist():
+        if root not in taken:
+            taken.add(root)
+            groups.append(group := [root])
+            for member in group:
+                group += [later for later in successors[member] if later not in taken]
+                taken.update(group)
+    return sorted(groups, key=min)

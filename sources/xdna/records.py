@@ -1,0 +1,121 @@
+"""The records of the JSON Lines form, with hrx-rs's field names, and what can be saved of a broken one."""
+
+from collections.abc import Iterator
+from typing import Annotated, Any
+
+import msgspec
+
+from tracemerge.timeline import Recorder
+
+from .. import json_repair
+from ..input import Input
+from .chunk import NO_SEQUENCE
+from .lines import blocks_of
+
+FORM_VERSION = 1
+DECODE_ERRORS = (msgspec.MsgspecError, UnicodeError, RecursionError)
+
+# msgspec cannot state an upper limit beyond 2^63; `Batches` checks that one.
+Unsigned = Annotated[int, msgspec.Meta(ge=0)]
+_Unsigned32 = Annotated[int, msgspec.Meta(ge=0, lt=2**32)]
+
+
+class Event(msgspec.Struct, gc=False):
+    timestamp: Unsigned
+    event_id: _Unsigned32
+    arguments: Unsigned = 0
+    sequence: _Unsigned32 = NO_SEQUENCE
+
+
+class ClockInfo(msgspec.Struct, gc=False):
+    frequency_hz: Unsigned = 0
+    counter_bits: Annotated[int, msgspec.Meta(ge=0, le=64)] = 0
+
+
+class Record(msgspec.Struct, gc=False):
+    """All kinds in one, because objects that mirror hrx-rs's structs have no `type` to choose by."""
+
+    type: str = ""
+    # info
+    version: int = FORM_VERSION
+    format: _Unsigned32 | None = None
+    clock: ClockInfo | None = None
+    host_clock: ClockInfo | None = None
+    # batch
+    next_position: Unsigned | None = None
+    lost_bytes: Unsigned = 0
+    flags: _Unsigned32 = 0
+    events: list[Event] | None = None
+    # clock_sample and bracket
+    timestamp: Unsigned | None = None
+    host: list[Unsigned] | None = None
+    system: tuple[Unsigned, Unsigned] = (0, 0)
+    device: tuple[int, int] | None = None
+    sequence: _Unsigned32 | None = None
+    # What was left out of `events` as broken; None if the batch is cut and its length unknown.
+    broken_events: int | None = msgspec.field(default=0, name=" broken")
+
+    def kind(self) -> str:
+        if self.events is not None:
+            return self.type or "batch"
+        if self.host is not None:
+            return self.type or ("clock_sample" if self.sequence is None else "bracket")
+        return self.type or ("" if self.format is None else "info")
+
+
+_decoder = msgspec.json.Decoder(Record)
+
+
+def records_of(file: Input, out: Recorder) -> Iterator[tuple[int, Record | None]]:
+    """Each record after its line number; None for a line that cannot be read, which is counted."""
+    for first, block in blocks_of(file):
+        for number, line in enumerate(block.splitlines(keepends=True), first):
+            try:
+                yield number, _decoder.decode(line)
+            except DECODE_ERRORS:
+                if line.strip(b" \t\r\n\0\x1a"):
+                    yield number, _salvage(line, f"line {number:,}", out)
+
+
+def _salvage(line: bytes, place: str, out: Recorder) -> Record | None:
+    fields, cut = _object(line), False
+    if fields is None and not line.endswith((b"\n", b"\r")):
+        out.cut(f"the file ends inside a record, at {place}")
+        out.skip("record cut short", place=place)
+        fields, cut = _object(closed_after_last_item(line)), True
+        # Without its flags, a batch may hide a break.
+        if fields is None or "flags" not in fields:
+            return None
+    try:
+        listed = (fields or {}).get("events")
+        record = msgspec.convert(
+            fields | {"events": []} if fields and listed else fields, Record, strict=False
+        )
+    except DECODE_ERRORS:
+        out.skip("broken JSON" if fields is None else "record with a wrong field", place=place)
+        return None
+    if listed:
+        listed = listed if isinstance(listed, list) else [listed]
+        record.events = [event for event in map(_event, listed) if event]
+        out.skip("broken event", len(listed) - len(record.events), place)
+        record.broken_events = None if cut else len(listed) - len(record.events)
+    return record
+
+
+def _object(line: bytes) -> dict[str, Any] | None:
+    try:
+        return msgspec.json.decode(line, type=dict[str, Any])
+    except DECODE_ERRORS:
+        return json_repair.mend(line.strip().removesuffix(b","))
+
+
+def _event(fields: Any) -> Event | None:
+    try:
+        return msgspec.convert(fields, Event, strict=False)
+    except DECODE_ERRORS:
+        return None
+
+
+def closed_after_last_item(text: bytes) -> bytes:
+    """An object that was cut inside its array of objects, ended after the last whole one."""
+    return text[: text.rfind(b"}") + 1] + b"]}"
