@@ -1,0 +1,109 @@
+"""Finds AMD's decoder library and gets a file's records from it, through `decoder_process`."""
+
+import contextlib
+import os
+import signal
+import subprocess
+import sys
+from collections.abc import Callable, Iterator
+from ctypes.util import find_library
+from importlib.util import find_spec
+from pathlib import Path
+from typing import IO
+
+from ..input import Input
+from . import decoder_process as wire
+
+VARIABLE = "ROCPROF_TRACE_DECODER_LIB"
+_NAME = "rocprof-trace-decoder"
+_PACKAGES = ("_rocm_sdk_core", "_rocm_sdk_devel", "_rocm_profiler")
+_WHERE_TO_GET = (
+    f"ROCm 7.13 and later include it; or get it from https://github.com/ROCm/{_NAME} and set {VARIABLE} to "
+    "its path. A ui_output folder needs no library"
+)
+_STATUSES = {2: "ran out of resources", 3: "refused its arguments", 4: "found invalid data"}
+
+# How long the decoder may go without a callback. It gets as long again for every 64 MiB of trace.
+PATIENCE_SECONDS = 60
+
+Record = tuple[int, int, bytes]
+Disassemble = Callable[[int, int], tuple[str, int] | None]
+
+
+class DecoderFailure(Exception):
+    """The decoder stopped early. The records before that are good."""
+
+
+def rocm_folders() -> list[Path]:
+    """Where ROCm may be installed."""
+    named = [Path(os.environ[name]) for name in ("ROCM_HOME", "ROCM_PATH") if os.environ.get(name)]
+    specs = filter(None, map(find_spec, _PACKAGES))
+    packaged = [Path(folder) for spec in specs for folder in spec.submodule_search_locations or ()]
+    return [*named, *packaged, Path("/opt/rocm")]
+
+
+def find_decoder(file: Input) -> str:
+    """The library. Only the environment can name it, as a manifest must not be able to run code."""
+    if named := os.environ.get(VARIABLE):
+        path = Path(named).expanduser()
+        if found := (str(path.absolute()) if path.is_file() else _library_in(path)):
+            return found
+        raise file.error(f"{VARIABLE} is {named}, but AMD's decoder library is not there. {_WHERE_TO_GET}")
+    folders = [Path(folder) for folder in os.environ.get("LD_LIBRARY_PATH", "").split(os.pathsep) if folder]
+    folders += [folder / "lib" for folder in rocm_folders()]
+    if found := next(filter(None, map(_library_in, folders)), None) or find_library(_NAME):
+        return found
+    raise file.error(f"a raw thread trace needs AMD's decoder library, lib{_NAME}. {_WHERE_TO_GET}")
+
+
+def _library_in(folder: Path) -> str | None:
+    found = (path for suffix in (".so*", "*.dylib") for path in sorted(folder.glob(f"lib{_NAME}{suffix}")))
+    return next((str(path.absolute()) for path in found if path.is_file()), None)
+
+
+def decode(library: str, file: Input, disassemble: Disassemble) -> Iterator[Record]:
+    """The type, count and bytes of each callback. `disassemble` takes a code object and an address."""
+    trace = file.unpacked_path()
+    patience = PATIENCE_SECONDS * (1 + (trace.stat().st_size >> 26))
+    command = [sys.executable, "-I", "-S", wire.__file__, library, str(trace), str(patience)]
+    child = subprocess.Popen(
+        command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, stderr=subprocess.DEVNULL
+    )
+    assert child.stdin and child.stdout
+    try:
+        for kind, count, payload in _records(child.stdout):
+            if kind == wire.ASK:
+                address, code_object = wire.PC.unpack(payload)
+                _answer(child.stdin, *(disassemble(code_object, address) or ("", 0)))
+            elif kind == wire.UNLOADABLE:
+                raise file.error(f"AMD's decoder cannot be loaded: {payload.decode()}. {_WHERE_TO_GET}")
+            elif kind == wire.FINISHED and count:
+                raise DecoderFailure(_STATUSES.get(count, f"failed with status {count}"))
+            elif kind == wire.FINISHED:
+                return
+            else:
+                yield kind, count, payload
+        status = child.wait()
+        if status == -signal.SIGALRM:
+            raise DecoderFailure(f"made no progress for {patience} s")
+        raise DecoderFailure(f"crashed ({signal.strsignal(-status) if status < 0 else f'status {status}'})")
+    finally:
+        child.kill()
+        with contextlib.suppress(BrokenPipeError):
+            child.stdin.close()
+        child.stdout.close()
+        child.wait()
+
+
+def _records(pipe: IO[bytes]) -> Iterator[Record]:
+    while len(header := pipe.read(wire.HEADER.size)) == wire.HEADER.size:
+        kind, count, size = wire.HEADER.unpack(header)
+        if len(payload := pipe.read(size)) == size:
+            yield kind, count, payload
+
+
+def _answer(pipe: IO[bytes], text: str, length: int) -> None:
+    encoded = text.encode(errors="replace")
+    with contextlib.suppress(BrokenPipeError):
+        pipe.write(wire.ANSWER.pack(length, len(encoded)) + encoded)
+        pipe.flush()

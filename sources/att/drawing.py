@@ -1,0 +1,184 @@
+"""Puts one engine's records on its tracks."""
+
+from collections.abc import Callable, Sequence
+from typing import Any, TypeVar
+
+import numpy as np
+import pyarrow.compute as pc
+
+from tracemerge.timeline import Clock, Coded, Counter, Device, Kind, Pointer, Recorder, Track, arrays
+from tracemerge.timeline.arrays import Ints, Mask
+from tracemerge.timeline.tracks import AnyTrack
+
+from .capture import Capture, Detail, Engine, slot_code
+from .vocabulary import CATEGORIES, PACKET_LOSS, STATES, Notice, name_in
+from .waves import TOTALS, Waves
+
+T = TypeVar("T")
+
+_VALUES_PER_BANK = 4
+
+
+class Drawing:
+    def __init__(
+        self, capture: Capture, engine: Engine, gpu: Device, clock: Clock, origin: int, out: Recorder
+    ) -> None:
+        self._capture, self._engine, self._clock, self._origin, self._out = (
+            capture,
+            engine,
+            clock,
+            origin,
+            out,
+        )
+        self._traced_cus = {wave.slot >> 16 for wave in engine.traced if wave.instructions}
+        # Groups open collapsed, so their names must lead to the few that have instructions.
+        name = f"SE {engine.number}{' (traced)' if self._traced_cus else ''}"
+        self._group = Track(Track(gpu, "Thread trace", order=-1), name)
+
+    def waves(self, waves: Waves) -> Ints:
+        """Returns the waves' event ids."""
+        kernels = self._capture.kernels
+        cu, simd, slot = _place(waves.slot)
+        args = {
+            "se": np.full(len(cu), self._engine.number),
+            "cu": cu,
+            "simd": simd,
+            "slot": slot,
+            "workgroup": _only(waves.workgroup, waves.workgroup >= 0),
+            "begin_cycle": _only(waves.begin, waves.kind != Kind.INSTANT),
+            "duration_cycles": _only(waves.end - waves.begin, waves.kind == Kind.SLICE),
+            "incomplete": Coded(
+                ["its start is not in the trace"], np.where(waves.kind == Kind.INSTANT, 0, -1)
+            ),
+            **{
+                name: _only(total, waves.totals[0] > 0)
+                for name, total in zip(TOTALS, waves.totals, strict=True)
+            },
+        }
+        names = _each(waves.kernel, lambda key: kernels.get(key, "wave"))
+        tracks = _each(waves.slot, self._slot)
+        events = self._put(tracks, names, waves.begin, waves.end, kind=waves.kind, category="wave", args=args)
+        times, counts = waves.resident()
+        resident = Counter(self._group, "Resident waves", unit="waves", order=-2)
+        self._put(resident, "", times, value=counts.astype(float))
+        return events
+
+    def details(self) -> None:
+        if self._capture.detail >= Detail.STATES:
+            for batch in self._engine.states.batches():
+                self._states(*batch)
+        if self._capture.detail >= Detail.INSTRUCTIONS:
+            for batch in self._engine.instructions.batches():
+                self._instructions(batch)
+            self._other_simd()
+        self._shader_data()
+        self._counters()
+        self._events()
+
+    def notices(self, waves: Waves) -> None:
+        """The decoder gives these no time, so loss spans the engine's whole trace."""
+        ends = [*waves.end[waves.end.argsort()[-1:]].tolist(), *(wave.end for wave in self._engine.traced)]
+        first = int(waves.begin[0]) if len(waves.begin) else int(self._engine.pairs[0, 0])
+        first, last = first - self._origin, max(ends, default=first) - self._origin
+        track = Track(self._group, "Data loss", order=-3)
+        if Notice.DATA_LOST in self._engine.notices:
+            self._out.loss(self._clock, track, "data lost somewhere in here", first, last, None)
+        if Notice.WAVE_INCOMPLETE in self._engine.notices:
+            self._out.loss(self._clock, track, "waves incomplete", last, None, None)
+
+    def _states(self, slot: Ints, begin: Ints, end: Ints, state: Ints, length: Ints) -> None:
+        tracks = _each(slot, lambda code: self._slot(code, " states"))
+        names = _each(state, lambda number: name_in(STATES, number))
+        self._put(tracks, names, begin, end, category="state", args={"duration_cycles": length})
+
+    def _instructions(self, columns: Ints) -> None:
+        slot, begin, end, category, stall, duration, idle, key = columns
+        lines = _each(key, self._capture.listing.get)
+        categories = _each(category, lambda number: name_in(CATEGORIES, number))
+        known = np.array([line is not None for line in lines.values])[lines.indices]
+        self._out.tally("instructions with no ISA text, named by category", np.count_nonzero(~known))
+        names = Coded(
+            [*(line.text if line else "" for line in lines.values), *categories.values],
+            np.where(known, lines.indices, len(lines.values) + categories.indices),
+        )
+
+        def of_line(values: Sequence[Any]) -> Coded[Any]:
+            stated = np.array([value not in (None, "") for value in values])
+            return Coded(values, np.where(stated[lines.indices], lines.indices, -1))
+
+        args = {
+            "category": categories,
+            "duration_cycles": duration,
+            "stall_cycles": stall,
+            "idle_cycles": idle,
+            "source": of_line([line and line.source for line in lines.values]),
+            "code_object": of_line([line and line.code_object for line in lines.values]),
+            "address": of_line([line and Pointer(line.address) for line in lines.values]),
+        }
+        self._put(_each(slot, self._slot), names, begin, end, category="instruction", args=args)
+
+    def _other_simd(self) -> None:
+        time, duration, category, cu = self._engine.other_simd.T
+        tracks = _each(cu, lambda number: Track(self._cu(number), "Other SIMD", order=1))
+        names = _each(category, lambda number: name_in(CATEGORIES, number))
+        self._put(
+            tracks, names, time, time + duration, category="other SIMD", args={"duration_cycles": duration}
+        )
+
+    def _shader_data(self) -> None:
+        time, value, cu, simd, slot, flags = self._engine.shader_data.T
+        tracks = _each(slot_code(cu, simd, slot), lambda code: self._slot(code, " data"))
+        args = {"value": value.astype(np.uint64), "flags": flags}
+        self._put(tracks, "s_ttracedata", time, category="shader data", args=args)
+
+    def _counters(self) -> None:
+        time, *values, cu, bank = self._engine.counters.T
+        names = self._capture.counter_names
+
+        def track(code: int) -> AnyTrack:
+            number, index = divmod(code, 2**16)
+            return Counter(
+                self._cu(number), names[index] if index < len(names) else f"Counter {index}", order=2
+            )
+
+        for position, value in enumerate(values):
+            index = _VALUES_PER_BANK * bank + position
+            # Every sample has four values, however few counters were asked for.
+            used = (index < len(names)) | (not names) | np.isin(index, index[value != 0])
+            tracks = _each((cu << 16 | index)[used], track)
+            self._put(tracks, "", time[used], value=value[used].astype(float))
+
+    def _events(self) -> None:
+        track = Track(self._group, "Events", order=-1)
+        for time, name, args in self._engine.events:
+            if name == PACKET_LOSS:
+                self._out.loss(self._clock, track, name, time - self._origin, None, None, args=args)
+            else:
+                self._out.instant(self._clock, track, name, time - self._origin, category="event", args=args)
+
+    def _put(self, tracks: Any, names: Any, begin: Ints, end: Ints | None = None, **more: Any) -> Ints:
+        end = None if end is None else end - self._origin
+        return self._out.columns(self._clock, tracks, names, begin - self._origin, end, **more)
+
+    def _cu(self, number: int) -> Track:
+        # From gfx10 on, the top bit is the shader array and the rest a workgroup processor.
+        name = f"CU {number}" if self._capture.generation <= 9 else f"SA {number >> 7} WGP {number & 127}"
+        return Track(self._group, f"{name} (traced)" if number in self._traced_cus else name)
+
+    def _slot(self, code: int, suffix: str = "") -> AnyTrack:
+        cu, simd, slot = _place(code)
+        return Track(self._cu(cu), f"SIMD {simd} slot {slot}{suffix}")
+
+
+def _place(code: Any) -> tuple[Any, Any, Any]:
+    return code >> 16, code >> 8 & 255, code & 255
+
+
+def _each(numbers: Ints, value: Callable[[int], T]) -> Coded[T]:
+    """Calls `value` once for each distinct number."""
+    distinct = pc.dictionary_encode(arrays.to_arrow(numbers))
+    return Coded(list(map(value, distinct.dictionary.to_pylist())), arrays.to_numpy(distinct.indices))
+
+
+def _only(values: Ints, stated: Mask) -> Any:
+    return pc.if_else(arrays.to_arrow(stated), arrays.to_arrow(values), None)
