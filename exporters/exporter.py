@@ -18,4 +18,4 @@ class Exporter(Protocol):
         """The endings of the file names that choose it, in lower case and with their dot."""
 
     def write(self, timeline: Timeline, file: BinaryIO, suffix: str) -> Mapping[str, int]:
-        """Write the whole timeline and leave the file open. Returns what the format could not carry, by reason."""
+        """Write it all and leave the file open. Returns what the format could not carry, by reason."""

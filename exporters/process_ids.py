@@ -34,7 +34,7 @@ def process_ids(timeline: Timeline) -> dict[int, int]:
 
 
 def distinct_ids(wanted: Mapping[int, int | None]) -> dict[int, int]:
-    """For each track the id that it wants, or a spare one if that is taken or is no positive 32-bit number."""
+    """Each track's wanted id, or a spare one if that is taken or is no positive 32-bit number."""
     owners: dict[int, int] = {}
     for track, number in wanted.items():
         if number is not None and 0 < number < _LIMIT:

@@ -1,4 +1,4 @@
-"""The mark near the start of every file that we write, so that a later merge does not take it for an input."""
+"""The mark near the start of every file that we write, so that a merge of its folder can ignore it."""
 
 import re
 

@@ -99,5 +99,5 @@ def _value(value: Any) -> bytes:
                 wire.message(DebugAnnotation.DICT_ENTRIES, wire.text(DebugAnnotation.NAME, key), _value(item))
                 for key, item in value.items()
             )
-    # Perfetto drops an annotation that has no value, and renumbers the items after it. So null, [] and {} are text.
+    # Perfetto drops an annotation with no value and renumbers the later items, so null, [] and {} are text.
     return wire.text(DebugAnnotation.STRING_VALUE, "null" if value is None else str(value))

@@ -10,9 +10,9 @@ from tracemerge.timeline import Timeline
 from ..signature import MARK
 from . import wire
 from .schema import Attribute, Clock, ClockSnapshot, TraceAttributes, TracePacket
+from .timestamps import DELTA_CLOCK_IDS
 
 CLOCK_IDS = {"realtime": 1, "monotonic": 3, "monotonic_raw": 5, "boottime": 6}
-DELTA_CLOCK_ID = 64
 
 
 def primary_clock(timeline: Timeline) -> str:
@@ -50,11 +50,12 @@ def host_snapshot(timeline: Timeline) -> bytes:
 
 
 def delta_snapshot(timeline: Timeline, time: int) -> bytes:
-    """Starts, at `time`, the clock on which each timestamp counts from the one before."""
+    """Starts, at `time`, the clocks on which each timestamp counts from the one before."""
+    incremental = wire.number(Clock.IS_INCREMENTAL, True)
     return wire.message(
         TracePacket.CLOCK_SNAPSHOT,
         _reading(CLOCK_IDS[primary_clock(timeline)], time),
-        _reading(DELTA_CLOCK_ID, time, wire.number(Clock.IS_INCREMENTAL, True)),
+        *(_reading(clock_id, time, incremental) for clock_id in DELTA_CLOCK_IDS),
     )
 
 

@@ -24,39 +24,52 @@ class Column:
 
     table: pa.BinaryArray
     codes: Ints
+    is_plain: bool = False
+    """The table holds the rows themselves, in order."""
 
     @classmethod
     def of(cls, table: pa.BinaryArray) -> "Column":
-        return cls(table, np.arange(len(table), dtype=np.int32))
+        return cls(table, np.arange(len(table), dtype=np.int32), is_plain=True)
 
     def __getitem__(self, rows: Ints) -> "Column":
-        return Column(self.table, self.codes.take(rows))
+        return Column(self.table, rows if self.is_plain else self.codes.take(rows))
+
+    def array(self) -> pa.BinaryArray:
+        if self.is_plain:
+            return self.table
+        return pc.take(self.table, arrays.to_arrow(self.codes), boundscheck=False)
 
     def sizes(self) -> Ints:
-        return np.diff(arrays.binary_parts(self.table)[0]).take(self.codes)
+        sizes = np.diff(offsets_in(self.table))
+        return sizes if self.is_plain else sizes.take(self.codes)
 
-    def grouped(self, offsets: Ints) -> "Column":
-        """One row for each range of rows, with their bytes end to end."""
-        starts, data = arrays.binary_parts(
-            pc.take(self.table, arrays.to_arrow(self.codes), boundscheck=False)
-        )
-        return Column.of(arrays.binary_from(starts.take(offsets), data))
+    def grouped(self, bounds: Ints | slice) -> "Column":
+        """One row for the rows between each two bounds, with their bytes end to end."""
+        pieces = self.array()
+        return Column.of(arrays.binary_from(offsets_in(pieces)[bounds], pieces.buffers()[2] or b""))
 
     def spread(self, chosen: Mask) -> "Column":
         """These rows where the mask is set, with empty rows between them."""
         return self.grouped(arrays.offsets_of(chosen))
 
 
+def offsets_in(array: pa.BinaryArray) -> Ints:
+    """Where each value starts in the array's buffer, and where the last one ends. This copies nothing."""
+    if not len(array):
+        return np.zeros(1, np.int32)
+    return np.frombuffer(array.buffers()[1], np.int32, len(array) + 1, array.offset * 4)
+
+
 def join(*columns: Column) -> Column:
     """Each row's bytes from all the columns."""
     count = len(columns[0].codes)
-    used = [column for column in columns if len(arrays.binary_parts(column.table)[1])] or [columns[0]]
+    used = [column for column in columns if _has_bytes(column.table)] or [columns[0]]
     codes, first = np.empty((count, len(used)), np.int32), 0
     for position, column in enumerate(used):
         np.add(column.codes, first, out=codes[:, position], casting="unsafe")
         first += len(column.table)
     pieces = Column(pa.concat_arrays([column.table for column in used]), codes.ravel())
-    return pieces.grouped(np.arange(0, codes.size + 1, len(used)))
+    return pieces.grouped(np.s_[:: len(used)])
 
 
 def chain(*columns: Column) -> Column:
@@ -111,3 +124,8 @@ def _cells(prefix: bytes, count: int, width: int) -> NDArray[np.uint8]:
     for position, byte in enumerate(prefix):
         cells[:, position] = byte
     return cells
+
+
+def _has_bytes(array: pa.BinaryArray) -> bool:
+    offsets = offsets_in(array)
+    return bool(offsets[-1] > offsets[0])

@@ -3,33 +3,33 @@
 from collections.abc import Iterable, Iterator
 
 import numpy as np
+import pyarrow as pa
 from zlib_ng import zlib_ng
 
 from tracemerge.timeline import arrays
 
 from . import wire
-from .columns import Column
 from .schema import Trace, TracePacket
 
 # Perfetto asks for packets under 512 KB. This leaves room for data that deflate makes larger.
 CHUNK_BYTES = 440_000
-LEVEL = 3
+LEVEL = 5  # the lowest that keeps a PyTorch trace under a twentieth of its JSON
 
 
-def chunks(runs: Iterable[Column]) -> Iterator[bytes]:
+def chunks(runs: Iterable[pa.BinaryArray]) -> Iterator[bytes]:
     """Whole packets, at most `CHUNK_BYTES` at a time. One that is larger comes alone."""
     parts: list[memoryview] = []
     room = CHUNK_BYTES
     for run in runs:
-        offsets, data = arrays.binary_parts(run.table)
+        offsets, data = arrays.binary_parts(run)
         first = 0
-        while first < len(run.table):
+        while first < len(run):
             stop = int(np.searchsorted(offsets, np.int32(offsets[first] + room), side="right")) - 1
             stop = stop if parts else max(stop, first + 1)
             if stop > first:
                 parts.append(data[offsets[first] : offsets[stop]].data)
                 room, first = max(0, room - len(parts[-1])), stop
-            if first < len(run.table):
+            if first < len(run):
                 yield b"".join(parts)
                 parts, room = [], CHUNK_BYTES
     if parts:

@@ -57,7 +57,7 @@ class Descriptors:
             TracePacket.TRACK_DESCRIPTOR,
             wire.number(TrackDescriptor.UUID, uuid),
             wire.number(TrackDescriptor.PARENT_UUID, index + 1),
-            wire.text(TrackDescriptor.NAME, track.name) if track.name else b"",
+            wire.text(TrackDescriptor.NAME, f"{track.name} (overlapping)".lstrip()),
         )
 
     def _track(self, index: int, uuid: int) -> bytes:

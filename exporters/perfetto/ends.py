@@ -70,7 +70,7 @@ class OpenSlices:
 
 
 def _pass_children(batch: pa.RecordBatch, uuid: Ints, due: _Slices, before: Ints) -> None:
-    """Move each END past the events at its time, on its track, that were stated to be deeper than its slice."""
+    """Move each END past the events at its time, on its track, that are stated to be inside its slice."""
     begin, depth = column(batch, "begin"), column(batch, "depth")
     is_point = (column(batch, "end") == begin) & (column(batch, "kind") != Kind.UNFINISHED)
     point_depth = np.where(is_point, depth, 0)

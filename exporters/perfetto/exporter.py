@@ -5,14 +5,16 @@ from collections.abc import Iterator, Mapping
 from itertools import chain
 from typing import BinaryIO
 
+import pyarrow as pa
+
 from tracemerge.timeline import Timeline, arrays
 
-from ..threads import in_order
 from . import clocks, columns, compression
 from .columns import Column
 from .descriptors import FORMAT
 from .schema import Trace
 from .sequence import EventSequence, packet
+from .threads import in_order
 
 
 class PerfettoExporter:
@@ -35,9 +37,9 @@ class PerfettoExporter:
         return dict(+left_out)
 
 
-def _carried_packets(timeline: Timeline, left_out: Counter[str]) -> Iterator[Column]:
+def _carried_packets(timeline: Timeline, left_out: Counter[str]) -> Iterator[pa.BinaryArray]:
     for carried in timeline.carried:
         if carried.format != FORMAT:
             left_out[f"{carried.format} records"] += len(carried.payloads)
         elif carried.payloads:
-            yield columns.messages(Trace.PACKET, Column.of(arrays.binaries(carried.payloads)))
+            yield columns.messages(Trace.PACKET, Column.of(arrays.binaries(carried.payloads))).array()

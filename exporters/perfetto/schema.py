@@ -15,13 +15,9 @@ class TracePacket(IntEnum):
     INTERNED_DATA = 12
     SEQUENCE_FLAGS = 13
     COMPRESSED_PACKETS = 50
-    TRACE_PACKET_DEFAULTS = 59
+    TIMESTAMP_CLOCK_ID = 58
     TRACK_DESCRIPTOR = 60
     TRACE_ATTRIBUTES = 126
-
-
-class TracePacketDefaults(IntEnum):
-    TIMESTAMP_CLOCK_ID = 58
 
 
 class TraceAttributes(IntEnum):

@@ -1,4 +1,4 @@
-"""The one packet sequence that holds every track event, with its interned texts and its delta clock."""
+"""The one packet sequence that holds every track event, with its interned texts and its delta clocks."""
 
 from collections.abc import Iterable, Iterator
 
@@ -15,7 +15,8 @@ from .columns import Column
 from .descriptors import FORMAT, Descriptors
 from .ends import Ends, OpenSlices
 from .interning import Interning
-from .schema import Trace, TracePacket, TracePacketDefaults
+from .schema import Trace, TracePacket
+from .timestamps import DELTA_CLOCK_IDS, DeltaClocks, arrange
 
 SEQUENCE_ID = 1
 MAX_NESTED_BYTES = 8 * 2**20
@@ -33,33 +34,31 @@ class EventSequence:
         self._descriptors = Descriptors(timeline)
         self._interning = Interning()
         self._is_ours = np.array([source.carried_format == FORMAT for source in timeline.sources], bool)
-        self._time = 0
+        self._clocks = DeltaClocks(0)
         self.foreign_events = 0
         """How many events had carried bytes of another format."""
 
-    def packets(self) -> Iterator[Column]:
+    def packets(self) -> Iterator[pa.BinaryArray]:
         """Framed packets, in file order."""
         yield _packets_of(self._descriptors.of_tracks())
         open_slices, is_started = OpenSlices(), False
         for batch in filter(len, self._timeline.batches):
             if self._interning.is_full or not is_started:
-                yield self._restart(self._time if is_started else int(column(batch, "begin")[0]))
+                yield self._restart(self._clocks.latest if is_started else int(column(batch, "begin")[0]))
                 is_started = True
             uuid = self._descriptors.uuids(column(batch, "track"), column(batch, "lane"))
             if lanes := self._descriptors.take_new():
                 yield _packets_of(lanes)
             yield from self._encode(batch, uuid, open_slices.advance(batch, uuid))
         if len((ends := open_slices.finish()).time):
-            yield self._timed(track_events.of_ends(ends.uuid), ends.time)
+            yield self._timed(track_events.of_ends(ends.uuid), np.zeros(len(ends.time), np.uint8), ends.time)
 
-    def _restart(self, time: int) -> Column:
-        self._interning, self._time = Interning(), time
-        defaults = wire.number(TracePacketDefaults.TIMESTAMP_CLOCK_ID, clocks.DELTA_CLOCK_ID)
+    def _restart(self, time: int) -> pa.BinaryArray:
+        self._interning, self._clocks = Interning(), DeltaClocks(time)
         cleared = wire.number(TracePacket.SEQUENCE_FLAGS, _STATE_CLEARED)
-        cleared += wire.message(TracePacket.TRACE_PACKET_DEFAULTS, defaults)
         return _packets_of([cleared, clocks.delta_snapshot(self._timeline, time)])
 
-    def _encode(self, batch: pa.RecordBatch, uuid: Ints, ends: Ends) -> Iterator[Column]:
+    def _encode(self, batch: pa.RecordBatch, uuid: Ints, ends: Ends) -> Iterator[pa.BinaryArray]:
         # A list or dict is written out for every event that has it, however small the batch is in memory.
         if len(batch) > 1 and _nested_bytes(batch["args"]) > MAX_NESTED_BYTES:
             half = len(batch) // 2
@@ -72,9 +71,11 @@ class EventSequence:
         )
         for interned in self._interning.take_new():
             on_sequence = Column(arrays.binaries([_ON_SEQUENCE]), np.zeros_like(interned.codes))
-            yield columns.messages(Trace.PACKET, interned, on_sequence)
-        order = _interleaving(len(batch), ends.before)
-        yield self._timed(rows_first[order], np.concatenate([column(batch, "begin"), ends.time]).take(order))
+            yield columns.messages(Trace.PACKET, interned, on_sequence).array()
+        order, clock = arrange(batch, uuid, ends)
+        yield self._timed(
+            rows_first[order], clock, np.concatenate([column(batch, "begin"), ends.time]).take(order)
+        )
 
     def _carried(self, batch: pa.RecordBatch) -> Column:
         carried = Column.of(batch["carried"])
@@ -84,23 +85,24 @@ class EventSequence:
         self.foreign_events += np.count_nonzero(has_some & ~is_ours).item()
         return carried[np.flatnonzero(is_ours)].spread(is_ours)
 
-    def _timed(self, events: Column, times: Ints) -> Column:
+    def _timed(self, events: Column, clock: Ints, times: Ints) -> pa.BinaryArray:
         """A packet for each `TrackEvent`."""
-        timestamps = columns.numbers(TracePacket.TIMESTAMP, np.diff(times, prepend=self._time))
-        self._time = int(times[-1])
-        # All that precedes an event's fields depends only on two sizes, and those take few values.
-        sizes, codes = columns.distinct(events.sizes().astype(np.int64) << 4 | timestamps.sizes())
-        opening = columns.varints(
-            _ON_SEQUENCE + wire.tag(TracePacket.TRACK_EVENT, wire.DELIMITED), sizes >> 4
+        deltas = columns.numbers(TracePacket.TIMESTAMP, self._clocks.advance(clock, times))
+        # All that precedes an event's fields depends on two sizes and a clock, and those take few values.
+        keys, codes = columns.distinct(events.sizes().astype(np.int64) << 12 | deltas.sizes() << 8 | clock)
+        event_size, delta_size, clock = keys >> 12, keys >> 8 & 0xF, keys & 0xFF
+        opening = columns.join(
+            columns.numbers(TracePacket.TIMESTAMP_CLOCK_ID, clock + DELTA_CLOCK_IDS.start),
+            columns.varints(_ON_SEQUENCE + wire.tag(TracePacket.TRACK_EVENT, wire.DELIMITED), event_size),
         )
         frame = columns.varints(
-            wire.tag(Trace.PACKET, wire.DELIMITED), opening.sizes() + (sizes >> 4) + (sizes & 15)
+            wire.tag(Trace.PACKET, wire.DELIMITED), opening.sizes() + event_size + delta_size
         )
-        return columns.join(Column(columns.join(frame, opening).table, codes), events, timestamps)
+        return columns.join(columns.join(frame, opening)[codes], events, deltas).array()
 
 
-def _packets_of(fields: Iterable[bytes]) -> Column:
-    return Column.of(arrays.binaries(list(map(packet, fields))))
+def _packets_of(fields: Iterable[bytes]) -> pa.BinaryArray:
+    return arrays.binaries(list(map(packet, fields)))
 
 
 def _nested_bytes(args: pa.ListArray) -> int:
@@ -110,12 +112,3 @@ def _nested_bytes(args: pa.ListArray) -> int:
         return 0
     sizes = Column.of(items.dictionary.field("text")).sizes() * is_nested
     return int(sizes.take(arrays.to_numpy(items.indices)).sum())
-
-
-def _interleaving(rows: int, before: Ints) -> Ints:
-    """The file order of a batch's rows and its ENDs, which are numbered after the rows."""
-    order = np.empty(rows + len(before), np.int64)
-    row, end = np.arange(rows), np.arange(len(before))
-    order[row + np.cumsum(np.bincount(before, minlength=rows))[:rows]] = row
-    order[end + before] = end + rows
-    return order

@@ -49,7 +49,7 @@ def of_ends(uuid: Ints) -> Column:
 def _type_and_track(types: Ints | int, uuid: Ints) -> Column:
     keys, codes = columns.distinct(uuid << 3 | types)
     fields = columns.numbers(TrackEvent.TYPE, keys & 7), columns.numbers(TrackEvent.TRACK_UUID, keys >> 3)
-    return Column(columns.join(*fields).table, codes)
+    return columns.join(*fields)[codes]
 
 
 def _interned(texts: pa.DictionaryArray, field: int, table: InternedData, interning: Interning) -> Column:
@@ -57,4 +57,4 @@ def _interned(texts: pa.DictionaryArray, field: int, table: InternedData, intern
     texts = arrays.join_coded([texts])
     is_given = Column.of(texts.dictionary).sizes() > 0
     iids = interning.iids(table, texts.dictionary.filter(arrays.to_arrow(is_given)))
-    return Column(columns.numbers(field, iids).spread(is_given).table, arrays.to_numpy(texts.indices))
+    return columns.numbers(field, iids).spread(is_given)[arrays.to_numpy(texts.indices)]
