@@ -12,7 +12,11 @@ from .signature import is_our_output
 
 __all__ = ["exporter_for", "exporters", "is_our_output"]
 
-_BUILT_IN = ("tracemerge.exporters.perfetto:PerfettoExporter",)
+_BUILT_IN = (
+    "tracemerge.exporters.perfetto:PerfettoExporter",
+    "tracemerge.exporters.chrome:ChromeExporter",
+    "tracemerge.exporters.parquet:ParquetExporter",
+)
 
 
 @cache

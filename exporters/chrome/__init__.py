@@ -1,0 +1,3 @@
+from .exporter import ChromeExporter
+
+__all__ = ["ChromeExporter"]

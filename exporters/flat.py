@@ -1,0 +1,92 @@
+"""The timeline as one plain table, for pandas, Polars and DuckDB."""
+
+from collections.abc import Iterator, Sequence
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from tracemerge.timeline import Kind, Timeline, arrays, events
+from tracemerge.timeline.arrays import INT64_MAX, INT64_MIN, Mask
+from tracemerge.timeline.events import column
+from tracemerge.timeline.merged import MergedTrack, TrackKind
+
+from . import json_text
+from .paths import track_paths
+
+SCHEMA = pa.schema(
+    [
+        ("kind", pa.string()),
+        ("ts", pa.int64()),
+        ("dur", pa.int64()),
+        ("name", pa.string()),
+        ("category", pa.string()),
+        ("value", pa.float64()),
+        ("source", pa.string()),
+        ("host", pa.string()),
+        ("rank", pa.int64()),
+        ("root", pa.string()),
+        ("track", pa.string()),
+        ("track_id", pa.int32()),
+        ("pid", pa.int64()),
+        ("tid", pa.int64()),
+        ("args", pa.string()),
+        ("arrows_out", pa.list_(pa.int64())),
+        ("arrows_in", pa.list_(pa.int64())),
+    ]
+)
+KINDS = ("slice", "instant", "counter", "unfinished")
+"""The words for `Kind`, in its order."""
+
+
+def flat_batches(timeline: Timeline) -> Iterator[pa.RecordBatch]:
+    """The events in time order, as batches of `SCHEMA`."""
+    of_tracks = _track_columns(timeline.tracks)
+    labels = arrays.strings([source.label for source in timeline.sources])
+    for batch in filter(len, timeline.batches):
+        for rows in json_text.parts(batch):
+            yield _flatten(batch[rows], of_tracks, labels)
+
+
+def _flatten(batch: pa.RecordBatch, of_tracks: dict[str, pa.Array], labels: pa.Array) -> pa.RecordBatch:
+    kind, duration = column(batch, "kind"), column(batch, "end") - column(batch, "begin")
+    is_counter = kind == Kind.COUNTER
+    columns = {name: values.take(batch["track"]) for name, values in of_tracks.items()}
+    columns |= {
+        "kind": arrays.strings(KINDS).take(batch["kind"]),
+        "ts": batch["begin"],
+        "dur": _only((kind == Kind.SLICE) | (kind == Kind.INSTANT), arrays.to_arrow(duration)),
+        "name": pc.if_else(arrays.to_arrow(is_counter), columns["name"], batch["name"].dictionary_decode()),
+        "category": batch["category"].dictionary_decode(),
+        "value": _only(is_counter, batch["value"]),
+        "source": labels.take(batch["source"]),
+        "track_id": batch["track"],
+        "args": json_text.objects(batch["args"]),
+        "arrows_out": batch["arrows_out"],
+        "arrows_in": batch["arrows_in"],
+    }
+    return events.build(SCHEMA, columns)
+
+
+def _track_columns(tracks: Sequence[MergedTrack]) -> dict[str, pa.Array]:
+    paths = track_paths(tracks)
+    roots = [tracks[path.root] for path in paths]
+    return {
+        "name": arrays.strings([track.name for track in tracks]),
+        "host": arrays.strings([track.host for track in tracks]),
+        "rank": _numbers([root.rank for root in roots]),
+        "root": arrays.strings([paths[path.root].name for path in paths]),
+        "track": arrays.strings([path.name for path in paths]),
+        "pid": _numbers([root.number if root.kind is TrackKind.PROCESS else None for root in roots]),
+        "tid": _numbers([None if path.thread is None else tracks[path.thread].number for path in paths]),
+    }
+
+
+def _numbers(values: list[int | None]) -> pa.Array:
+    fits = [value is not None and INT64_MIN <= value <= INT64_MAX for value in values]
+    numbers = np.array([value if fit else 0 for value, fit in zip(values, fits, strict=True)], np.int64)
+    return _only(np.array(fits, bool), arrays.to_arrow(numbers))
+
+
+def _only(valid: Mask, values: pa.Array) -> pa.Array:
+    return pc.if_else(arrays.to_arrow(valid), values, None)
