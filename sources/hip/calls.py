@@ -1,0 +1,151 @@
+"""HIP calls, from their entry and return lines.
+
+A stack would go wrong: internal functions log only their return, and some calls only their entry.
+"""
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+from attrs import evolve
+
+from tracemerge.timeline import Coded, Kind, arrays
+from tracemerge.timeline.arrays import Ints, Mask
+
+from ..lines import text
+from ..lines.argument_lists import ArgumentLists
+from ..lines.batch import Lines, Timing
+from ..lines.demangle import Demangler
+from ..lines.failures import Failures
+from ..lines.halves import Halves
+from ..lines.pen import Pen
+from ..lines.text import Match
+from .signatures import signature
+from .threads import Threads
+
+CALL = r"^(?:_*i?hip\w+ *\(|\w+: Returned hip)"
+KERNEL = r"^ShaderName *: *(?P<end>)"
+
+_HEAD = r"^(?P<name>\w+)(?: *(?P<entry>\()|: Returned (?P<status>\w+)[ :]*)(?P<end>)"
+_DURATION = r"(?P<start>[ :]*)duration: (?P<microseconds>\d{1,12})d? us$"
+
+_NEVER_RETURN = ("hipGetLastError", "hipExtGetLastError", "hipPeekAtLastError", "hipGetErrorString")
+_ROUTINE = ("hipErrorNotReady", "hipErrorDeinitialized", "hipErrorPeerAccessAlreadyEnabled")
+_INCOMPLETE = ("no entry logged", "no return logged")
+
+
+class Calls:
+    def __init__(self, pen: Pen, threads: Threads, demangle: Demangler) -> None:
+        self._pen, self._threads, self._demangle = pen, threads, demangle
+        self._failures = Failures(pen, "HIP")
+        self._waiting = Lines.none()
+        self._latest_entry: dict[int, int] = {}
+
+    def read(self, lines: Lines, *, last: bool = False) -> None:
+        """Takes entries, returns and kernel names, without their headers."""
+        lines = self._waiting + lines
+        if not len(lines):
+            return
+        head = Match(lines.text, _HEAD)
+        name, entry, returned = text.distinct(head.text("name")), head.has("entry"), head.has("status")
+        halves = Halves(lines.column("thread"), name.indices, entry, returned)
+        kernel = _kernel_rows(lines, name, entry, ~head.found, halves.other)
+        waiting = halves.waiting(text.lengths(lines.text)) & (not last)
+        rows = np.flatnonzero((entry & ~waiting) | (returned & (halves.other < 0)))
+        waiting[kernel[waiting & (kernel >= 0)]] = True
+        self._waiting = lines[waiting]
+        self._note_entries(lines[entry])
+        if len(rows):
+            ends = np.where(returned[rows], rows, halves.other[rows])
+            self._draw(lines, head, Coded(name.values, name.indices[rows]), rows, ends, kernel[rows])
+
+    def finish(self) -> None:
+        self.read(Lines.none(), last=True)
+        self._failures.report()
+        if any(map(self._threads.is_pooled, self._latest_entry)):
+            self._pen.out.note("HIP printed no thread ids, so all threads share a track; use AMD_LOG_LEVEL=5")
+
+    def _note_entries(self, entries: Lines) -> None:
+        threads, newest = np.unique(entries.column("thread")[::-1], return_index=True)
+        for thread, line in zip(threads.tolist(), entries.number[::-1][newest].tolist(), strict=True):
+            self._latest_entry[thread] = max(line, self._latest_entry.get(thread, 0))
+
+    def _draw(
+        self, lines: Lines, head: Match, name: Coded[str], rows: Ints, ends: Ints, kernel: Ints
+    ) -> None:
+        """`rows` are the first lines of calls, and `ends` their returns or -1."""
+        calls, rest = lines[rows], head.after("end")
+        entered, returned = ends != rows, ends >= 0
+        status = text.distinct(_at(head.text("status"), ends))
+        after = Match(_at(rest, ends), _DURATION)
+        duration, end = after.integers("microseconds") * 1000, lines.time[ends]
+        measured = (calls.timing == Timing.MEASURED) & (lines.timing[ends] == Timing.MEASURED)
+        dated = ~entered & measured & (duration >= 0)
+        calls = evolve(calls, time=calls.time - duration * dated)
+        spans = dated | (entered & returned & (measured | self._pen.clock.order_only) & (end >= calls.time))
+        kind = np.where(spans, Kind.SLICE, Kind.INSTANT)
+        kind[self._unfinished(calls, name, ~returned)] = Kind.UNFINISHED
+        failed = text.holds(status, _is_failure) & ~_is_lookup_miss(name, status)
+        args = {
+            "returned": text.only(status, returned),
+            "outputs": text.texts_only(after.before("start")),
+            "incomplete": text.only(Coded(_INCOMPLETE, entered.astype(np.int32)), ~entered | ~returned),
+            **self._kernel_args(_at(lines.text, kernel)),
+        }
+        parsed = ArgumentLists(_plain(_at(rest, np.where(entered, rows, -1))), name, signature).column
+        tracks = self._threads.tracks(calls.column("thread"))
+        category = Coded(("hip", "hip.failed"), failed.astype(np.int32))
+        self._pen.draw(calls, tracks, name, category, args, parsed=parsed, kind=kind, end=end)
+        for thread in np.unique(calls.column("thread")[failed]).tolist():
+            here = failed & (calls.column("thread") == thread)
+            self._failures.mark(lines[ends], here, name, status, self._threads.home(thread))
+
+    def _unfinished(self, calls: Lines, name: Coded[str], unreturned: Mask) -> Ints:
+        """A call with no return is still running only if its thread began no other."""
+        rows = np.flatnonzero(unreturned & ~text.holds(name, _NEVER_RETURN.__contains__))
+        latest = [self._latest_entry[thread] for thread in calls.column("thread")[rows].tolist()]
+        return rows[calls.number[rows] == np.array(latest, np.int64)]
+
+    def _kernel_args(self, lines: pa.StringArray) -> dict[str, Coded[str]]:
+        written = text.distinct(Match(lines, KERNEL).after("end"))
+        readable = Coded(self._demangle(written.values), written.indices)
+        return {
+            "kernel_name": text.only(readable, text.holds(written, bool)),
+            "mangled_name": text.only(written, text.holds(written, lambda name: name.startswith("_Z"))),
+        }
+
+
+def _kernel_rows(lines: Lines, name: Coded[str], entry: Mask, is_kernel: Mask, other: Ints) -> Ints:
+    """For each launch, the row of the last kernel name that its thread printed while it ran, or -1."""
+    launch = entry & text.holds(name, lambda name: "Launch" in name and "Graph" not in name)
+    thread = lines.column("thread")
+    order = np.argsort(thread, kind="stable")
+    before = text.latest(launch[order])
+    named = is_kernel[order] & (before >= 0)
+    names, launches = order[named], order[before[named]]
+    within = (thread[names] == thread[launches]) & ((other[launches] < 0) | (other[launches] > names))
+    found = np.full(len(lines), -1)
+    found[launches[within]] = names[within]
+    return found
+
+
+def _at(texts: pa.StringArray, rows: Ints) -> pa.StringArray:
+    """Row -1 is empty."""
+    return text.pick(pa.concat_arrays([arrays.strings([""]), texts]), rows + 1)
+
+
+def _plain(arguments: pa.StringArray) -> pa.StringArray:
+    """The list without its closing parenthesis, and with pointers as any other log writes them."""
+    arguments = Match(arguments, r"(?P<close>\))$").before("close")
+    for written, plain in (("<null>", "0x0"), ("0x0x", "0x")):
+        arguments = pc.replace_substring(arguments, written, plain)
+    rows = np.flatnonzero(text.matches(arguments, ":"))
+    typed = pc.replace_substring_regex(text.pick(arguments, rows), r"(?:stream|event|char array):", "")
+    return text.put(arguments, rows, typed)
+
+
+def _is_failure(status: str) -> bool:
+    return status.startswith("hipError") and status not in _ROUTINE
+
+
+def _is_lookup_miss(name: Coded[str], status: Coded[str]) -> Mask:
+    return text.holds(name, "hipGetProcAddress".__eq__) & text.holds(status, "hipErrorNotFound".__eq__)

@@ -1,0 +1,129 @@
+"""Takes the header off each HIP line, and sends the message to where it belongs.
+
+    :3:hip_memory.cpp   :600 : 0012345678 us: [pid:4100  tid:0x7f10a0] message
+
+Nearly every release has changed the part after the line number.
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+import pyarrow as pa
+from attrs import evolve
+
+from tracemerge.timeline import MONOTONIC, Clock, Coded
+from tracemerge.timeline.arrays import Ints, Mask
+
+from ..lines import sample, text
+from ..lines.batch import Lines, Timing
+from ..lines.demangle import Demangler
+from ..lines.log import Dialect, Log, Writer
+from ..lines.pen import Pen
+from ..lines.stamps import SYNC_ADVICE
+from ..lines.text import Match
+from .calls import CALL, KERNEL, Calls
+from .reader import MARK
+from .threads import Threads
+
+_PLACE = r" ?(?P<level>\d):(?P<place>(?:[A-Z]:\\)?[^:]*: *\d+) *:(?P<end> |$)"
+_TICKS = r"^(?:(?P<ticks>\d{10,16})(?P<unit>d? us)?:|\(\d+\) us)(?P<end> |$)"
+_IDS = r"^(?P<ids>\[pid: ?\d+ +tid: ?\w+\]|(?:\d+ *: )?\[(?:tid: ?)?(?:0x)?[0-9a-f]+\]!?)?\s*(?P<end>)"
+_WINDOWS = r":[A-Z]:\\|:pal\w+\.cpp|\( 0000[0-9A-F]{12}[ ,]"
+
+TIMED_CALL = r": \d{10,16}(?:d? us)?: .*\w: Returned hip"
+DIALECT = Dialect(
+    mark=MARK,
+    start=r": ?\d:",
+    whole=r": Returned \w+(?: :| :.* us)$|: Returned hipSuccess$|\w \( .* \)$",
+    remnant=r"\w: Returned hip[SE]",
+)
+
+
+class Times(NamedTuple):
+    """What the HIP lines among some lines say of time."""
+
+    ours: Mask
+    timed: Mask
+    time: Ints
+
+
+class RuntimeLog:
+    def __init__(self, log: Log) -> None:
+        self._log = log
+        lines = sample.lines_like(log.file, MARK)
+        time, timed = _times(Match(_place(lines)[1].after("end"), _TICKS))
+        self.first_time = int(time[timed][0]) if timed.any() else None
+        self._last_time = self.first_time or 0
+        self.pen = log.pen if self.first_time is None else Pen(log.out, _clock(lines))
+        self._threads, self._demangle = Threads(), Demangler()
+        self._calls = Calls(self.pen, self._threads, self._demangle)
+
+    def read(self, writer: Writer, lines: Lines) -> Times:
+        ours, place = _place(lines.text)
+        times = Times(ours, np.zeros(len(lines), bool), np.zeros(len(lines), np.int64))
+        if not ours.any():
+            return times
+        lines, ticks = lines[ours], Match(place.after("end"), _TICKS)
+        if self.first_time is not None:
+            time, timed = times.time[ours], times.timed[ours] = _times(ticks)
+            self._log.seen_after(lines[timed], self.pen.clock, time[timed])
+            lines = lines.timed(time, timed, Timing.MEASURED, self._last_time)
+            self._last_time = int(lines.time[-1])
+        ids = Match(ticks.after("end"), _IDS)
+        thread = self._threads.number(writer, text.distinct(ids.text("ids")))
+        lines = lines.reading(ids.after("end")).having(thread=thread)
+        is_call, is_kernel = text.matches(lines.text, CALL), text.matches(lines.text, KERNEL)
+        self._calls.read(lines[is_call | is_kernel])
+        self._kernels(lines[is_kernel])
+        rest = ~is_call & ~is_kernel
+        self._messages(lines[rest], place.integers("level")[rest], text.pick(place.text("place"), rest))
+        return times
+
+    def finish(self) -> None:
+        self._calls.finish()
+
+    def _kernels(self, lines: Lines) -> None:
+        written = text.distinct(Match(lines.text, KERNEL).after("end"))
+        names = Coded(self._demangle(written.values), written.indices)
+        args = {"mangled_name": text.only(written, text.holds(written, lambda name: name.startswith("_Z")))}
+        self.pen.draw(lines, self._threads.tracks(lines.column("thread")), names, "hip.enqueue", args)
+
+    def _messages(self, lines: Lines, level: Ints, place: pa.StringArray) -> None:
+        names, whole = text.titles(lines.text)
+        places = text.converted(text.distinct(place), _file_and_line)
+        self.pen.draw(
+            lines,
+            self._threads.tracks(lines.column("thread"), messages=True),
+            names,
+            Coded(("hip.log", "hip.log.error"), (level == 1).astype(np.int32)),
+            {"message": whole, "level": level, "source": text.only(places, text.holds(places, bool))},
+        )
+
+
+def _place(lines: pa.StringArray) -> tuple[Mask, Match]:
+    """Which lines are HIP's, and their header's first part. It may follow output that had no line end."""
+    starts = np.flatnonzero(~text.matches(lines, f"^:{_PLACE}"))
+    late = Match(text.pick(lines, starts), f"(?P<start>{MARK})")
+    ours = np.ones(len(lines), bool)
+    ours[starts] = late.found
+    if late.found.any():
+        others = text.pick(lines, starts)
+        lines = text.put(lines, starts, text.between(others, late.span("start")[0], text.lengths(others)))
+    return ours, Match(text.pick(lines, ours), f"^:?{_PLACE}")
+
+
+def _times(ticks: Match) -> tuple[Ints, Mask]:
+    # Before the unit was printed, it was 100 ns.
+    return ticks.integers("ticks", 0) * np.where(ticks.has("unit"), 1000, 100), ticks.has("ticks")
+
+
+def _clock(lines: pa.StringArray) -> Clock:
+    if text.matches(lines, _WINDOWS).any():
+        return Clock("performance counter", shared=True, resolution=1000, advice="give it an `offset`")
+    return evolve(MONOTONIC, resolution=1000, advice=SYNC_ADVICE)
+
+
+def _file_and_line(place: str) -> str:
+    path, _, line = place.rpartition(":")
+    name = path.strip().replace("\\", "/").rpartition("/")[2]
+    return name and f"{name}:{line.strip()}"

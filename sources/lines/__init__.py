@@ -1,0 +1,6 @@
+"""What the readers of text logs share, so that each is little more than its grammar.
+
+    bytes ─ decoding ─▶ lines ─ prefixes, stamps ─▶ `Lines` ─ a reader's grammar ─▶ `Pen` ─▶ events
+
+Lines travel as columns, a megabyte at a time, and are matched by RE2, which takes linear time.
+"""

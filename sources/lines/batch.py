@@ -1,0 +1,84 @@
+"""Some lines of a log, as columns."""
+
+from collections.abc import Mapping
+from enum import IntEnum
+
+import numpy as np
+import pyarrow as pa
+from attrs import Factory, evolve, frozen
+
+from tracemerge.timeline import arrays
+from tracemerge.timeline.arrays import Ints, Mask
+
+from . import text
+
+UNKNOWN = -1
+
+
+class Timing(IntEnum):
+    """How a line got its time."""
+
+    MEASURED = 0
+    """The program that wrote it read a clock."""
+    OBSERVED = 1
+    """A collector stamped it on arrival."""
+    BOUNDED = 2
+    """It has the time of a line near it."""
+    ORDINAL = 3
+    """Its place in the log stands in for a time."""
+
+
+@frozen(eq=False)
+class Lines:
+    text: pa.StringArray
+    number: Ints
+    time: Ints
+    timing: Ints
+    more: Mapping[str, Ints] = Factory(dict)
+    """Whatever else has been learnt of each line, such as its `thread`."""
+
+    @classmethod
+    def numbered(cls, texts: pa.StringArray, first: int = 1) -> "Lines":
+        number = np.arange(first, first + len(texts))
+        return cls(texts, number, number, np.full(len(texts), Timing.ORDINAL))
+
+    @classmethod
+    def none(cls) -> "Lines":
+        return cls.numbered(arrays.strings([]))
+
+    def __len__(self) -> int:
+        return len(self.number)
+
+    def __getitem__(self, rows: Ints | Mask) -> "Lines":
+        more = {key: column[rows] for key, column in self.more.items()}
+        return Lines(text.pick(self.text, rows), self.number[rows], self.time[rows], self.timing[rows], more)
+
+    def __add__(self, later: "Lines") -> "Lines":
+        if not len(self) or not len(later):
+            return self if len(self) else later
+        return Lines(
+            pa.concat_arrays([self.text, later.text]),
+            np.append(self.number, later.number),
+            np.append(self.time, later.time),
+            np.append(self.timing, later.timing),
+            {key: np.append(self.column(key), later.column(key)) for key in {**self.more, **later.more}},
+        )
+
+    def column(self, key: str) -> Ints:
+        return self.more[key] if key in self.more else np.full(len(self), UNKNOWN)
+
+    def having(self, **more: Ints) -> "Lines":
+        return evolve(self, more={**self.more, **more})
+
+    def reading(self, texts: pa.StringArray) -> "Lines":
+        """The same lines with other text: what is left after a header, say."""
+        return evolve(self, text=texts)
+
+    def timed(self, time: Ints, known: Mask, timing: Timing, before: int) -> "Lines":
+        """The same lines with these times. One whose time is not known takes that of the line before."""
+        timings = np.where(known, timing, Timing.BOUNDED)
+        return evolve(self, time=text.carried_forward(time, known, before), timing=timings)
+
+    def place(self, chosen: Mask) -> str | None:
+        """Where the first chosen line is, for the report."""
+        return f"line {self.number[chosen.argmax()]}" if chosen.any() else None

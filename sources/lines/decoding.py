@@ -1,0 +1,57 @@
+"""Bytes to lines of valid UTF-8, free of colour codes and line ends."""
+
+from collections.abc import Iterator
+from typing import BinaryIO, NamedTuple
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from tracemerge.timeline import arrays
+
+from . import envelopes, text
+
+BLOCK_BYTES = 2**20
+MAX_LINE_BYTES = 2**20
+# A call's name is at one end of its line and its result at the other, so a long line loses its middle.
+_KEPT_AT_EACH_END = 2**12
+_GAP = " … ".encode()
+
+# The escape character as it is written, and as consoles, pagers and journals show it.
+_COLOUR = r"(?:\x1b|←|␛|\^\[|#033)\[[0-9;]{0,32}[mK]"
+
+
+class Block(NamedTuple):
+    lines: pa.StringArray
+    shortened: bool = False
+    """Its first line was too long."""
+    unended: bool = False
+    """It is one last line with no line end."""
+
+
+def blocks(stream: BinaryIO) -> Iterator[Block]:
+    started, shortened = b"", False
+    while piece := stream.read(BLOCK_BYTES):
+        first, newline, rest = piece.partition(b"\n")
+        started += first
+        if shortened or len(started) > MAX_LINE_BYTES:
+            started, shortened = started[:_KEPT_AT_EACH_END] + _GAP + started[-_KEPT_AT_EACH_END:], True
+        if newline:
+            end = rest.rfind(b"\n") + 1
+            yield Block(split(b"".join((started, newline, rest[:end]))), shortened)
+            started, shortened = rest[end:], False
+    if started:
+        yield Block(split(started + b"\n"), shortened, unended=True)
+
+
+def split(data: bytes) -> pa.StringArray:
+    """The lines that end within the data."""
+    data = envelopes.opened(data)
+    if not data.isascii():
+        data = data.decode(errors="replace").encode()
+    stops = np.flatnonzero(np.frombuffer(data, np.uint8) == ord("\n")) + 1
+    lines = arrays.binary_from(np.append(0, stops), data).view(pa.string())
+    if not data.isascii() or b"\x1b" in data or b"^" in data or b"#033[" in data:
+        rows = np.flatnonzero(text.matches(lines, _COLOUR))
+        lines = text.put(lines, rows, pc.replace_substring_regex(text.pick(lines, rows), _COLOUR, ""))
+    return pc.ascii_rtrim_whitespace(lines)

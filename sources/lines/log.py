@@ -1,0 +1,174 @@
+"""One text log, opened for a reader."""
+
+from collections.abc import Iterator
+from typing import NamedTuple
+
+import numpy as np
+import pyarrow as pa
+from attrs import evolve
+
+from tracemerge.timeline import MONOTONIC, REALTIME, Clock, Coded, Group, Process, Recorder, Thread, Track
+from tracemerge.timeline.arrays import Ints, Mask
+from tracemerge.timeline.tracks import AnyTrack
+
+from ..input import Input
+from . import decoding, envelopes, prefixes, sample, text
+from .batch import UNKNOWN, Lines, Timing
+from .pen import Pen
+from .prefixes import Prefix
+from .stamps import Form, Stamps
+from .text import Match
+
+FOREIGN = "lines of other output"
+NOTHING = r"$.^"
+_STEPS_PER_SECOND = 1_000_000
+TS_RECIPE = "for times, record it with `COMMAND 2>&1 | ts '%.s' > run.log`"
+
+
+class Dialect(NamedTuple):
+    """The little that the line layer must know of a grammar. All but `recipe` are RE2 patterns."""
+
+    mark: str
+    """Found somewhere in its lines, and seldom in others."""
+    start: str
+    """How its lines begin."""
+    whole: str
+    """Found in a line that cannot have been cut short."""
+    remnant: str = NOTHING
+    """Found in what is left of a line that was broken."""
+    recipe: str = TS_RECIPE
+    """How to record it with times."""
+
+    def sampled(self, file: Input) -> tuple[Prefix, pa.StringArray]:
+        """The file's prefix, and its first lines of this dialect with that prefix still on."""
+        lines = sample.lines_like(file, self.mark)
+        wanted = file.options.get("prefix") != "none"
+        return prefixes.choose(lines, self.start) if wanted else Prefix(), lines
+
+
+class Writer(NamedTuple):
+    """Who wrote a line, as far as its prefix says."""
+
+    label: str = ""
+    program: str = ""
+    pid: int = UNKNOWN
+
+    @property
+    def home(self) -> AnyTrack:
+        if self.pid != UNKNOWN:
+            return Process(self.pid, self.program)
+        return Track(Group(), self.label) if self.label else Group()
+
+    def tracks(self, lines: Lines, name: str) -> Coded[AnyTrack]:
+        """Each line's thread if its prefix names one, else a track of this name."""
+        home, (tids, codes) = self.home, np.unique(lines.column("tid"), return_inverse=True)
+        process = home if isinstance(home, Process) else None
+        return Coded(
+            [Track(home, name) if t == UNKNOWN else Thread(process, t) for t in tids.tolist()], codes
+        )
+
+
+class Log:
+    """Gives the lines without their prefix, each with its number and the best time known so far."""
+
+    def __init__(self, file: Input, out: Recorder, dialect: Dialect) -> None:
+        self.file, self.out, self._dialect = file, out, dialect
+        self._prefix, lines = dialect.sampled(file)
+        self.sample = self._prefix.strip(lines)
+        self._stamps: Stamps | None = None
+        self._hosts: set[str] = set()
+        self.clock = Clock("line numbers", _STEPS_PER_SECOND, order_only=True, advice=dialect.recipe)
+        if self._prefix.stamp:
+            forms = {"elapsed": Form.ELAPSED, "delta": Form.DELTA}
+            bare = forms.get(file.options.get("prefix", ""), self._prefix.bare_seconds)
+            self._stamps = Stamps(file, self._prefix.match(lines), bare)
+            self.clock = self._stamps.clock
+        self._time = self._stamps.first if self._stamps else 0
+        self.pen = Pen(out, self.clock)
+
+    def __iter__(self) -> Iterator[Lines]:
+        return (lines for lines, _ in self._blocks())
+
+    def by_writer(self) -> Iterator[tuple[Writer, Lines]]:
+        """The lines of each container or process by themselves, as one log may hold several."""
+        known: set[Writer] = set()
+        for lines, prefix in self._blocks():
+            if prefix is None or not (self._prefix.label or self._prefix.writer):
+                yield Writer(), lines
+                continue
+            parts = text.joined(*map(prefix.text, ("label", "program", "pid")), separator=" ")
+            writers = text.converted(text.distinct(parts), _writer)
+            marked = np.unique(writers.indices[text.matches(lines.text, self._dialect.mark)])
+            known.update(writers.values[code] for code in marked.tolist())
+            self.foreign(lines, ~text.holds(writers, known.__contains__))
+            order = np.argsort(writers.indices, kind="stable")
+            groups = np.split(order, np.cumsum(np.bincount(writers.indices))[:-1])
+            for writer, rows in zip(writers.values, groups, strict=True):
+                if writer in known:
+                    yield writer, lines[rows]
+
+    def foreign(self, lines: Lines, chosen: Mask) -> None:
+        """Count lines that the reader had no use for. What is left of one of its own is a loss."""
+        lines = lines[chosen]
+        broken = text.matches(lines.text, self._dialect.remnant)
+        self.out.skip("broken line", np.count_nonzero(broken), lines.place(broken))
+        self.out.tally(FOREIGN, np.count_nonzero(~broken & (text.lengths(lines.text) > 0)))
+
+    def seen_after(self, lines: Lines, clock: Clock, own: Ints) -> None:
+        """State that lines were stamped after their own times. Each second's promptest says it all."""
+        observed = lines.timing == Timing.OBSERVED
+        if observed.any() and clock.name != self.clock.name:
+            own, seen = own[observed], lines.time[observed]
+            order = np.lexsort((seen - own, own // 10**9))
+            best = order[np.unique(own[order] // 10**9, return_index=True)[1]]
+            self.out.bounds(clock, own[best], self.clock, seen[best] + self.clock.resolution - 1)
+
+    def _blocks(self) -> Iterator[tuple[Lines, Match | None]]:
+        count = 0
+        with self.file.open_text() as stream:
+            for block in decoding.blocks(stream):
+                lines = Lines.numbered(block.lines, count + 1)
+                count += len(lines)
+                if block.shortened:
+                    self.out.tally("lines over 1 MiB, shown without their middle")
+                if not (block.unended and self._is_cut(lines)):
+                    yield self._without_prefix(lines)
+        self._describe_origin()
+
+    def _is_cut(self, last: Lines) -> bool:
+        """Pasted logs often lack the last line end, so a line that is plainly whole is kept."""
+        stump = self._prefix.strip(last.text)
+        if not text.lengths(last.text)[0] or text.matches(stump, self._dialect.whole)[0]:
+            return False
+        self.out.skip("line cut short", place=f"line {last.number[0]}")
+        self.out.cut(f"the log ends inside line {last.number[0]}: {stump[0].as_py()[:200]!r}")
+        return True
+
+    def _without_prefix(self, lines: Lines) -> tuple[Lines, Match | None]:
+        if not any(self._prefix):
+            return lines, None
+        prefix = self._prefix.match(lines.text)
+        lines = lines.reading(prefix.after("end"))
+        if self._stamps:
+            lines = lines.timed(*self._stamps.times(prefix), Timing.OBSERVED, self._time)
+            self._time = int(lines.time[-1])
+        if prefix.has("tid").any():
+            lines = lines.having(tid=prefix.integers("tid"))
+        if len(self._hosts) < 2 and prefix.has("host").any():
+            self._hosts |= set(text.distinct(prefix.text("host")).values) - {"", "-", "localhost"}
+        return lines, prefix
+
+    def _describe_origin(self) -> None:
+        if len(self._hosts) > 1:
+            self.out.warn("the log holds lines of several hosts, whose clocks are taken as equal")
+        elif self._hosts:
+            self.out.identify(host=min(self._hosts))
+        if readings := list(envelopes.clock_readings(self.file.text_head)):
+            wall, uptime = np.array(readings, object).T.tolist()
+            microseconds = evolve(MONOTONIC, resolution=1000)
+            self.out.samples(evolve(REALTIME, resolution=1000), wall, microseconds, uptime, uptime)
+
+
+def _writer(parts: str) -> Writer:
+    label, program, pid = parts.split(" ")
+    return Writer(label, program, int(pid) if pid else UNKNOWN)

@@ -1,0 +1,67 @@
+"""Draws lines as events that say where in the log they are, and how they got their time."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+
+from tracemerge.timeline import Clock, Coded, Kind, Recorder, arguments
+from tracemerge.timeline.arrays import Ints
+from tracemerge.timeline.event_writer import Text
+from tracemerge.timeline.tracks import AnyTrack
+
+from . import text
+from .batch import UNKNOWN, Lines, Timing
+
+TIMINGS = [timing.name.lower() for timing in Timing]
+
+
+class Pen:
+    def __init__(self, out: Recorder, clock: Clock) -> None:
+        self.out, self.clock = out, clock
+
+    def draw(
+        self,
+        lines: Lines,
+        track: AnyTrack | Coded[AnyTrack],
+        name: Text,
+        category: Text,
+        args: Mapping[str, Any] | None = None,
+        *,
+        parsed: pa.ListArray | None = None,
+        kind: Ints | None = None,
+        end: Ints | None = None,
+    ) -> Ints:
+        """One event for each line, an instant unless `kind` says otherwise. `parsed` are more arguments.
+
+        In a log with no times every line is one step long, which leaves room for its name.
+        """
+        if not len(lines):
+            return np.empty(0, np.int64)
+        if (lines.timing == Timing.OBSERVED).any():
+            self.admit_lateness()
+        kind = np.full(len(lines), Kind.INSTANT) if kind is None else kind
+        end = lines.time if end is None else np.where(kind == Kind.SLICE, end, lines.time)
+        if self.clock.order_only:
+            kind, end = np.where(kind == Kind.INSTANT, Kind.SLICE, kind), end + 1
+        column = arguments.from_columns({**(args or {}), **_whereabouts(lines)}, len(lines))
+        if parsed is not None:
+            column = arguments.extend(parsed, np.arange(len(lines)), column)
+        return self.out.columns(
+            self.clock, track, name, lines.time, end, kind=kind, category=category, args=column
+        )
+
+    def admit_lateness(self) -> None:
+        self.out.estimated(self.clock, None)
+        self.out.note("times are those of the lines' prefixes: when each was seen, often milliseconds late")
+
+
+def _whereabouts(lines: Lines) -> dict[str, Any]:
+    columns: dict[str, Any] = {"line": lines.number}
+    if (unmeasured := lines.timing != Timing.MEASURED).any():
+        columns["timing"] = text.only(Coded(TIMINGS, lines.timing), unmeasured)
+    for key in ("not_before_ns", "not_after_ns", "seen_ns"):
+        if key in lines.more:
+            columns[key] = text.numbers_only(lines.more[key], lines.more[key] != UNKNOWN)
+    return columns

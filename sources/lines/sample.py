@@ -1,0 +1,45 @@
+"""A look at the start of a file, for what must be decided before it is read."""
+
+from functools import lru_cache
+from pathlib import PurePath
+
+import numpy as np
+import pyarrow as pa
+
+from ..input import Input
+from . import decoding, envelopes, text
+
+# A program may print a great deal before the first line that is ours.
+SAMPLE_BYTES = 4 * 2**20
+_SAMPLE_LINES = 400
+
+# These quote logs without being one.
+_PROSE_AND_CODE = {".md", ".rst", ".html", ".py", ".pyc", ".c", ".cc", ".cpp", ".h", ".rs", ".js", ".sh"}
+
+
+def may_be_log(file: Input) -> bool:
+    head = file.text_head
+    if "begin" in file.options or PurePath(file.name).suffix in _PROSE_AND_CODE:
+        return False
+    if head.lstrip().startswith((b'{"', b"{\n", b"[{", b"[\n")):
+        return envelopes.are_in(head)
+    start = head[:4096]
+    return len(start) - len(start.translate(None, bytes(range(7)))) <= len(start) // 64
+
+
+@lru_cache(maxsize=1)
+def first_lines(file: Input) -> pa.StringArray:
+    """Kept for the latest file, as one reader after another asks about it."""
+    with file.open_text() as stream:
+        lines = decoding.split(stream.read(SAMPLE_BYTES) + b"\n")
+    return text.pick(lines, text.lengths(lines) > 0)
+
+
+def lines_like(file: Input, pattern: str) -> pa.StringArray:
+    """The first lines that hold the pattern somewhere."""
+    lines = first_lines(file)
+    return text.pick(lines, np.flatnonzero(text.matches(lines, pattern))[:_SAMPLE_LINES])
+
+
+def holds(file: Input, pattern: str) -> bool:
+    return may_be_log(file) and bool(text.matches(first_lines(file), pattern).any())

@@ -1,0 +1,146 @@
+"""Patterns and slices over a column of text. Positions count bytes."""
+
+from collections.abc import Callable
+from typing import TypeVar
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from tracemerge.timeline import Coded, arrays
+from tracemerge.timeline.arrays import Ints, Mask
+
+T = TypeVar("T")
+U = TypeVar("U")
+
+_TITLE_LENGTH = 120
+
+
+class Match:
+    """The first match of a pattern in each row. All of its groups must have names."""
+
+    def __init__(self, texts: pa.StringArray, pattern: str) -> None:
+        self._texts = texts
+        self._spans = pc.extract_regex_span(texts.view(pa.binary()), pattern)
+        self.found: Mask = arrays.to_mask(self._spans.is_valid())
+
+    def has(self, group: str) -> Mask:
+        """Where the group took part. A group that the pattern lacks never does."""
+        if self._spans.type.get_field_index(group) < 0:
+            return np.zeros(len(self.found), bool)
+        return self.found & arrays.to_mask(self._spans.field(group).is_valid())
+
+    def span(self, group: str, absent: Ints | int = 0) -> tuple[Ints, Ints]:
+        """Where the group starts and stops. Both are `absent` where it took no part."""
+        has = self.has(group)
+        if not has.any():
+            nowhere = np.zeros(len(has), np.int32) + absent
+            return nowhere, nowhere
+        start, length = arrays.to_numpy(self._spans.field(group).values).reshape(-1, 2).T
+        return np.where(has, start, absent), np.where(has, start + length, absent)
+
+    def text(self, group: str) -> pa.StringArray:
+        return between(self._texts, *self.span(group))
+
+    def before(self, group: str) -> pa.StringArray:
+        """The text up to the group, or all of it where the group took no part."""
+        return between(self._texts, 0, self.span(group, lengths(self._texts))[0])
+
+    def after(self, group: str) -> pa.StringArray:
+        """The text that follows the group, or all of it where the group took no part."""
+        return between(self._texts, self.span(group)[1], lengths(self._texts))
+
+    def integers(self, group: str, absent: int = -1) -> Ints:
+        """The value of a group of at most 18 digits."""
+        values, has = np.full(len(self.found), absent, np.int64), self.has(group)
+        if has.any():
+            values[has] = arrays.to_numpy(pick(self.text(group), has).cast(pa.int64()))
+        return values
+
+    def nanoseconds(self, group: str) -> Ints:
+        """The value of a group that holds a second's decimal places."""
+        start, stop = self.span(group)
+        scaled: Ints = self.integers(group, 0) * 10 ** (9 - (stop - start).astype(np.int64))
+        return scaled
+
+
+def lengths(texts: pa.StringArray) -> Ints:
+    return np.diff(arrays.binary_parts(texts)[0])
+
+
+def between(texts: pa.StringArray, start: Ints | int, stop: Ints) -> pa.StringArray:
+    """A slice of each row: the same bytes are seen as pieces and gaps in turn, and the pieces taken."""
+    offsets, data = arrays.binary_parts(texts)
+    cuts = np.zeros(2 * len(texts) + 1, np.int32)
+    cuts[1::2], cuts[2::2] = offsets[:-1] + start, offsets[:-1] + np.maximum(start, stop)
+    return pick(arrays.binary_from(cuts, data), np.arange(1, len(cuts), 2)).view(pa.string())
+
+
+def pick(column: pa.Array, rows: Ints | Mask) -> pa.Array:
+    if rows.dtype != bool:
+        return column.take(arrays.to_arrow(rows))
+    return column if rows.all() else column.filter(arrays.to_arrow(rows))
+
+
+def put(texts: pa.StringArray, rows: Ints, new: pa.StringArray) -> pa.StringArray:
+    """The column with `new` in the given rows."""
+    if not len(rows):
+        return texts
+    order = np.arange(len(texts))
+    order[rows] = len(texts) + np.arange(len(rows))
+    return pick(pa.concat_arrays([texts, new]), order)
+
+
+def joined(*columns: pa.StringArray, separator: str = "") -> pa.StringArray:
+    return pc.binary_join_element_wise(*columns, arrays.strings([separator])[0])
+
+
+def matches(texts: pa.StringArray, pattern: str) -> Mask:
+    return arrays.to_mask(pc.match_substring_regex(texts.view(pa.binary()), pattern))
+
+
+def distinct(texts: pa.StringArray) -> Coded[str]:
+    """The column over its distinct values, so that Python looks at each of them once."""
+    coded = pc.dictionary_encode(texts)
+    return Coded(coded.dictionary.to_pylist(), arrays.to_numpy(coded.indices))
+
+
+def converted(column: Coded[T], convert: Callable[[T], U]) -> Coded[U]:
+    return Coded([convert(value) for value in column.values], column.indices)
+
+
+def holds(column: Coded[T], test: Callable[[T], object]) -> Mask:
+    return np.array([bool(test(value)) for value in column.values], bool)[column.indices]
+
+
+def only(column: Coded[T], where: Mask) -> Coded[T]:
+    """An argument column that leaves its key off the other rows."""
+    return Coded(column.values, np.where(where, column.indices, -1))
+
+
+def numbers_only(values: Ints, where: Mask) -> pa.Array:
+    """Like `only`, for integers."""
+    buffers = [arrays.to_arrow(where).buffers()[1], arrays.to_arrow(values, np.int64).buffers()[1]]
+    return pa.Array.from_buffers(pa.int64(), len(values), buffers)
+
+
+def texts_only(texts: pa.StringArray) -> pa.StringArray:
+    """Like `only`, for the rows that are not empty."""
+    return pc.if_else(arrays.to_arrow(lengths(texts) > 0), texts, pa.nulls(len(texts), pa.string()))
+
+
+def titles(messages: pa.StringArray) -> tuple[pa.StringArray, pa.StringArray]:
+    """Free text as the names of events, and as an argument for those that are too long to be one."""
+    messages = pc.ascii_trim_whitespace(messages)
+    names, size = pc.utf8_slice_codeunits(messages, 0, _TITLE_LENGTH), lengths(messages)
+    return names, texts_only(between(messages, 0, size * (size > lengths(names))))
+
+
+def latest(chosen: Mask) -> Ints:
+    """For each row, the nearest chosen one at or before it, or -1."""
+    return np.maximum.accumulate(np.where(chosen, np.arange(len(chosen)), -1))
+
+
+def carried_forward(values: Ints, known: Mask, before: int) -> Ints:
+    """Each unknown value replaced by the last known one, which at first is `before`."""
+    return values if known.all() else np.append(values, before)[latest(known)]

@@ -1,0 +1,5 @@
+"""The debug output of LLVM ORC's SimpleRemoteEPC: calls between a JIT's controller and its executor."""
+
+from .reader import OrcReader
+
+__all__ = ["OrcReader"]

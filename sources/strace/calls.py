@@ -1,0 +1,182 @@
+"""Calls, signals and exits, from lines that have their thread and their time."""
+
+import re
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from tracemerge.timeline import Coded, Kind, Pointer
+from tracemerge.timeline.arrays import Ints, Mask
+
+from ..lines import text
+from ..lines.batch import Lines, Timing
+from ..lines.halves import Halves
+from ..lines.pen import Pen
+from ..lines.text import Match
+from ..zluda.results import driver_status
+from . import grammar
+from .tasks import TELLING, Tasks
+
+_SECOND = 10**9
+_NEVER_RETURNS = re.compile(r"(?:SYS_|_)?(?:exit|exit_group|exec[lv]\w*|abort|pthread_exit|(?:sig)?longjmp)")
+
+
+class _Parts:
+    """The pieces of each call's line. What a line lacks is empty."""
+
+    def __init__(self, bodies: pa.StringArray) -> None:
+        call, resumed = Match(bodies, grammar.CALL), Match(bodies, grammar.RESUMED)
+        self.resumed = resumed.found
+        self.name = text.distinct(text.joined(call.text("name"), resumed.text("name")))
+        self.library = call.text("library")
+        timed = Match(bodies, grammar.DURATION)
+        self.duration = np.where(
+            timed.has("whole"), timed.integers("whole") * _SECOND + timed.nanoseconds("fraction"), -1
+        )
+        bodies = timed.before("start")
+        size, suspended = text.lengths(bodies), Match(bodies, grammar.SUSPENDED)
+        close, result = Match(bodies, grammar.RESULT).span("close", size)
+        quoted = np.flatnonzero((close == size) & ~suspended.found)
+        close, result = close.copy(), result.copy()
+        close[quoted], result[quoted] = Match(text.pick(bodies, quoted), grammar.QUOTED_RESULT).span(
+            "close", size[quoted]
+        )
+        self.returned: Mask = (close < size) & ~suspended.found
+        start = np.maximum(call.span("open")[1], resumed.span("open")[1])
+        stop = np.where(self.returned, close, suspended.span("close", size)[0])
+        self.arguments = text.between(bodies, np.minimum(start, size), stop)
+        self.result = text.between(bodies, np.where(self.returned, result, size), size)
+
+
+class Calls:
+    def __init__(self, pen: Pen, tasks: Tasks, *, is_ltrace: bool) -> None:
+        self._pen, self._tasks, self._is_ltrace = pen, tasks, is_ltrace
+        self._tool = "ltrace" if is_ltrace else "strace"
+        self.waiting = Lines.none()
+        """Calls that may yet be resumed."""
+
+    def read(self, lines: Lines, *, last: bool) -> None:
+        is_event = text.matches(lines.text, r"^(?:---|\+\+\+) ")
+        events, lines = lines[is_event], self.waiting + lines[~is_event]
+        if len(lines):
+            self._calls(lines, last)
+        if len(events):
+            self._events(events)
+
+    def _calls(self, lines: Lines, last: bool) -> None:
+        parts = _Parts(lines.text)
+        begins, ends = ~parts.resumed & ~parts.returned, parts.resumed & parts.returned
+        halves = Halves(lines.column("thread"), parts.name.indices, begins, ends)
+        waiting = halves.waiting(text.lengths(lines.text)) & (not last)
+        self.waiting = lines[waiting]
+        # Among other lines, ltrace may resume a call only to suspend it again.
+        again = parts.resumed & ~parts.returned
+        self._pen.out.tally("calls suspended once more", np.count_nonzero(again))
+        rows = np.flatnonzero(~waiting & ~again & ~(ends & (halves.other >= 0)))
+        if len(rows):
+            self._draw(lines, parts, rows, np.where(halves.other[rows] < 0, rows, halves.other[rows]))
+
+    def _draw(self, lines: Lines, parts: _Parts, first: Ints, final: Ints) -> None:
+        """`first` and `final` are the rows where each call begins and ends."""
+        calls, split = lines[first], final != first
+        name = Coded(parts.name.values, parts.name.indices[first])
+        kind, end = self._extents(lines, parts, first, final)
+        kind[~parts.returned[final] & ~text.holds(name, _NEVER_RETURNS.fullmatch)] = Kind.UNFINISHED
+        arguments = self._arguments(parts.arguments, first, final)
+        result = text.distinct(text.pick(parts.result, final))
+        value, error, detail = (
+            Coded(c, result.indices) for c in zip(*map(_result, result.values), strict=True)
+        )
+        error = self._with_driver_errors(error, name, value) if self._is_ltrace else error
+        args: dict[str, Any] = {
+            "arguments": text.texts_only(arguments),
+            "returned": text.only(value, parts.returned[final]),
+            "error": text.only(error, text.holds(error, bool)),
+            "detail": text.only(detail, text.holds(detail, bool)),
+            "library": text.texts_only(text.pick(parts.library, first)),
+            "duration_ns": text.numbers_only(parts.duration[final], (parts.duration[final] >= 0) & (end < 0)),
+            "resumed_line": text.numbers_only(lines.number[final], split),
+            "incomplete": Coded(["its start is not in the log"], np.where(parts.resumed[first], 0, -1)),
+        }
+        category = Coded((self._tool, f"{self._tool}.failed"), text.holds(error, _is_failure).astype(np.int8))
+        tracks = self._tasks.tracks(calls.column("thread"))
+        self._pen.draw(calls, tracks, name, category, args, kind=kind, end=end)
+        for row in np.flatnonzero(text.holds(name, TELLING.__contains__)).tolist():
+            function, returned = name.values[name.indices[row]], value.values[value.indices[row]]
+            self._tasks.learn(int(calls.column("thread")[row]), function, arguments[row].as_py(), returned)
+
+    def _extents(self, lines: Lines, parts: _Parts, first: Ints, final: Ints) -> tuple[Ints, Ints]:
+        """Each call's kind, and its end or -1. With no `-T` and no second line, a call is an instant."""
+        begin, stamp, duration = lines.time[first], lines.time[final], parts.duration[final]
+        clock, split = self._pen.clock, (final != first) & (stamp >= begin)
+        if clock.order_only:
+            end = np.where(split, stamp, -1)
+        else:
+            measured = (lines.timing[first] == Timing.MEASURED) & (lines.timing[final] == Timing.MEASURED)
+            # Durations from starts that are rounded to seconds would nest falsely.
+            usable = measured & ~parts.resumed[first] & (clock.resolution < _SECOND)
+            # ltrace's own duration can be that of a nested call.
+            by_stamps = split & ((duration < 0) | self._is_ltrace)
+            end = np.where(
+                usable & by_stamps, stamp, np.where(usable & (duration >= 0), begin + duration, -1)
+            )
+            if (usable & (duration < 0) & parts.returned[final]).mean() > 0.5:
+                self._pen.out.note(f"most calls have no duration; record them with `{self._tool} -T`")
+        return np.where(end < 0, Kind.INSTANT, Kind.SLICE), end
+
+    def _arguments(self, halves: pa.StringArray, first: Ints, final: Ints) -> pa.StringArray:
+        split = np.flatnonzero(final != first)
+        rest = text.pick(halves, final[split])
+        rest = pc.ascii_ltrim_whitespace(rest) if self._is_ltrace else rest
+        whole = text.put(text.pick(halves, first), split, text.joined(text.pick(halves, first[split]), rest))
+        return pc.ascii_trim_whitespace(whole)
+
+    def _with_driver_errors(self, error: Coded[Any], name: Coded[str], value: Coded[Any]) -> Coded[Any]:
+        """ltrace is how ZLUDA's users look at CUDA calls, whose results it prints as numbers."""
+        rows = np.flatnonzero(text.holds(name, re.compile("cu[A-Z]").match) & text.holds(value, bool))
+        statuses = [driver_status("cuInit", str(returned)) or "" for returned in value.values]
+        indices = error.indices.copy()
+        indices[rows] += len(statuses)
+        return Coded([*error.values, *statuses], indices)
+
+    def _events(self, lines: Lines) -> None:
+        tid, inside = (
+            lines.column("thread"),
+            Match(lines.text, r"^... (?P<what>.*?)(?: ---| \+\+\+)?$").text("what"),
+        )
+        signal = Match(inside, r"^(?P<name>SIG\w+) ?")
+        is_exit = text.matches(lines.text, r"^\+")
+        names = text.put(inside, np.flatnonzero(signal.found), text.pick(signal.text("name"), signal.found))
+        detail = pc.ascii_trim_whitespace(
+            text.between(inside, signal.span("name", text.lengths(inside))[1], text.lengths(inside))
+        )
+        kinds = Coded(
+            [f"{self._tool}.{what}" for what in ("event", "signal", "exit")], signal.found + 2 * is_exit
+        )
+        self._pen.draw(lines, self._tasks.tracks(tid), names, kinds, {"detail": text.texts_only(detail)})
+        for leader in tid[text.matches(inside, r"^Called exec")].tolist():
+            self._tasks.lead(leader)
+        if is_exit.any():
+            self._tasks.last_to_exit = int(tid[is_exit][-1])
+
+
+def _result(written: str) -> tuple[Any, str, str]:
+    """The value, the name of the error, and whatever else the tracer added."""
+    found = re.match(r"(?:(0x[0-9a-f]{1,16}|0[0-7]{1,22}|-?[0-9]{1,20})\b|\?)(?: (E[A-Z0-9_]+)\b)?", written)
+    if not found:
+        return written, "", ""
+    number = found[1] or "?"
+    value = (
+        Pointer(number, 16)
+        if "x" in number
+        else number
+        if number[0] in "0?" and number != "0"
+        else int(number)
+    )
+    return value, found[2] or "", written[found.end() :].strip()
+
+
+def _is_failure(error: str) -> bool:
+    return bool(error) and not error.startswith("ERESTART")

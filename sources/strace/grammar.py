@@ -1,0 +1,49 @@
+"""The shapes of strace's and ltrace's lines, as RE2 patterns.
+
+4101  1700000000.000200 read(3,  <unfinished ...>
+[pid  4101] 12:00:00.010200 <... read resumed>"ab", 64) = 2 <0.010000>
+"""
+
+from ..lines.stamps import FRACTION, TIME_OF_DAY
+
+_ID = r"(?:\[pid +(?P<pid>\d{1,9})(?P<task><[^>]*>)?\] |(?P<tid>\d{1,9})(?P<comm><[^>]*>)? )"
+_TIME = rf"(?P<whole>\d{{1,10}}|{TIME_OF_DAY}){FRACTION} "
+# A second, relative time; the call's number; the instruction pointer.
+_EXTRAS = r"(?:\(\+ *[\d.]+\) )?(?:\[[ \da-f?]+\] )*"
+HEADER = rf"^{_ID}? *(?:{_TIME})?{_EXTRAS} *(?P<end>)"
+
+# ltrace adds the calling object before a name, or the library after it, and may demangle it.
+_NAME = r"operator ?[^(@]+|[A-Za-z_?][\w?.$]*(?:(?:::|<)[^(@]*)?"
+CALL = rf"^(?:[\w.+-]+->)?(?P<name>{_NAME})(?:@(?P<library>[^\s(]+))?(?P<open>\()"
+RESUMED = r"^<\.\.\. (?P<name>[^(@]+?)(?:[(@].*?)? resumed(?P<open>>)"
+EVENT = r"^(?:--- .* ---|\+\+\+ .* \+\+\+)$"
+BEGINS = rf"(?:[\w.+-]+->)?(?:{_NAME})(?:@[^\s(]+)?\(|<\.\.\. |--- \w|\+\+\+ \w"
+
+SUSPENDED = r"(?P<close> ?<(?:unfinished|no return|detached|pid changed to \d+) \.\.\.>)$"
+DURATION = r"(?P<start> <(?:(?P<whole>\d{1,9})(?:\.(?P<fraction>\d{1,9}))?|unavailable)>)$"
+# Strings can hold anything, so the result is looked for after the last quote, and else from the right.
+RESULT = r'(?P<close>\) += )(?:[-\d?<][^"]*|nil|\{[^"]*|\'.+\')$'
+QUOTED_RESULT = r"^.*(?P<close>\) += ).+$"
+ENDS = r"\) += \S|<(?:unfinished|no return|detached|pid changed to \d+) \.\.\.>$"
+
+ATTACHED = r"(?P<start>\S*?trace: Process (?P<tid>\d{1,9}) attached(?P<threads> with \d+ threads)?)$"
+
+MARK = rf"{ENDS}|(?:--- SIG\w+ .*---|\+\+\+ (?:exited|killed) .*\+\+\+)$"
+START = (
+    r"(?:\[pid +\d+(?:<[^>]*>)?\] |\d{1,9}(?:<[^>]*>)? )? *"
+    rf"(?:[\d:.]+ )?{_EXTRAS} *(?:{BEGINS})"
+)
+WHOLE = r"(?: <\d+\.\d+>| \.\.\.>| ---| \+\+\+|\) += (?:0|-1 E\w+ \(.*\)))$"
+
+# What text about mathematics or code, which also has `f(x) = 1`, does not have.
+UNMISTAKABLE = (
+    r"^\[pid +\d+|^\d+(?:<[^>]*>)? +(?:[\d:.]+ )?[\w@.>-]+\(.*\) += |^ *[\d:]+\.\d{3,9} \w+\(.*\) += "
+    r"|\.\.\.>$|\+\+\+$|\) += -1 E[A-Z]+ \(|\) += \S+ <\d+\.\d+>$|^[\w.+-]+->\w+\(|^\w+@lib|\) {4,}= "
+    r'|^(?:execve|openat|mmap|munmap|brk|ioctl|futex|read|write|close)\((?:\d|NULL|AT_|").*\) += '
+)
+LTRACE = (
+    r"\+\+\+ exited \(status|= <void>|<no return \.\.\.>"
+    r"|(?:^|[\d\]] +)(?:\w+@lib\S*|SYS_\w+|[\w.+-]+->\w+|__libc_start_main)\("
+)
+# A line with one of these is the tracer's, even if the rest of it makes no sense.
+REMNANT = r"(?:\) += .* <\d+\.\d+>|\) += -1 E[A-Z]+ \(.*\)|<unfinished \.\.\.>)$"

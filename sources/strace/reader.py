@@ -1,0 +1,55 @@
+"""The strace reader."""
+
+from collections import defaultdict
+from collections.abc import Iterable, Sequence
+from pathlib import PurePath
+
+from tracemerge.timeline import Recorder
+
+from ..input import Input
+from ..lines import prefixes, sample, stamps, text
+from . import grammar
+
+
+class StraceReader:
+    """strace and ltrace, with any of `-f`, `-ff`, `-ttt`, `-tt`, `-r` and `-T`."""
+
+    name = "strace"
+    options = stamps.OPTIONS
+
+    def detect(self, file: Input) -> bool:
+        if not sample.holds(file, grammar.MARK):
+            return False
+        lines = sample.lines_like(file, grammar.MARK)
+        lines = prefixes.choose(lines, grammar.START).strip(lines)
+        ours = text.pick(lines, text.matches(lines, f"^{grammar.START}"))
+        certain = int(text.matches(ours, grammar.UNMISTAKABLE).sum())
+        return certain >= 3 or (certain > 0 and 4 * len(ours) >= len(sample.first_lines(file)))
+
+    def group(self, detected: Sequence[Input], unclaimed: Sequence[Input]) -> Iterable[Sequence[Input]]:
+        """`-ff` writes a file for each thread, `NAME.TID`, and only all together show the processes."""
+        runs: defaultdict[object, list[Input]] = defaultdict(list)
+        for file in detected:
+            runs[PurePath(file.shown).with_name(file.name).with_suffix("") if tid_of(file) else file].append(
+                file
+            )
+        return [sorted(files, key=tid_of) for files in runs.values()]
+
+    def read(self, file: Input, out: Recorder) -> None:
+        from .run import Run
+
+        run = Run(out)
+        for part in (file, *file.companions):
+            # By itself, `trace.1` is more likely an old log than that of process 1.
+            tid = tid_of(part)
+            run.read(part, tid if tid > 9 or file.companions else 0)
+        run.finish()
+
+
+def tid_of(file: Input) -> int:
+    """The thread that a file of `-ff` is about, or 0. Its lines, unlike those of `-f`, name none."""
+    suffix = PurePath(file.name).suffix[1:]
+    if not (suffix.isascii() and suffix.isdigit() and len(suffix) <= 7):
+        return 0
+    first = file.text_head.partition(b" ")[0].partition(b"<")[0]
+    return 0 if first == b"[pid" or (first.isdigit() and len(first) <= 9) else int(suffix)

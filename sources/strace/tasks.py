@@ -1,0 +1,138 @@
+"""Which process each thread belongs to. A log has only thread ids; `clone` and `execve` tell the rest."""
+
+import re
+
+import numpy as np
+import pyarrow as pa
+
+from tracemerge.timeline import Coded, Group, Process, Recorder, Thread, Track
+from tracemerge.timeline.arrays import Ints
+from tracemerge.timeline.tracks import AnyTrack
+
+from ..lines import text
+from .owners import NAMELESS
+
+_FORKS = ("fork", "vfork", "SYS_fork", "SYS_vfork")
+_CLONES = ("clone", "clone2", "clone3", "SYS_clone")
+_EXECS = ("execve", "execveat", "SYS_execve")
+TELLING = {*_FORKS, *_CLONES, *_EXECS, "getpid", "prctl", "pthread_create"}
+
+_CLONE_THREAD = 0x10000
+
+
+class Tasks:
+    def __init__(self, out: Recorder) -> None:
+        self._out = out
+        self._seen: dict[int, None] = {}
+        self._leaders: set[int] = set()
+        self._beside: dict[int, int] = {}
+        """A thread, and another one of the same process."""
+        self._parents: dict[int, int] = {}
+        self._programs: dict[int, str] = {}
+        self._names: dict[int, str] = {}
+        self._claimed_pids: dict[int, int] = {}
+        self._thread_makers: set[int] = set()
+        self._attached: set[int] = set()
+        self._nameless = NAMELESS
+        self.last_to_exit = NAMELESS
+
+    def tracks(self, tids: Ints) -> Coded[AnyTrack]:
+        """Stand-ins, until `settle`."""
+        used, first_rows, codes = np.unique(tids, return_index=True, return_inverse=True)
+        self._seen.update(dict.fromkeys(used[np.argsort(first_rows)].tolist()))
+        return Coded([_stand_in(tid) for tid in used.tolist()], codes)
+
+    def learn(self, tid: int, name: str, arguments: str, result: object) -> None:
+        """Takes a call that is one of `TELLING`."""
+        if not isinstance(result, int) or not 0 <= result < 2**31:
+            return
+        if name in _EXECS and not result:
+            self.lead(tid)
+            if path := re.search(r'"([^"]*)"', arguments):
+                self._programs[tid] = self._names[tid] = path[1].rpartition("/")[2]
+        elif name in _CLONES and result and _makes_thread(name, arguments):
+            self._beside[int(result)] = tid
+        elif name in _CLONES + _FORKS and result and result != tid:
+            self.lead(int(result))
+            self._parents[int(result)] = tid
+        elif name == "getpid":
+            self._claimed_pids[tid] = int(result)
+        elif name == "pthread_create":
+            self._thread_makers.add(tid)
+        elif name == "prctl" and (named := re.match(r'PR_SET_NAME, "([^"]*)"', arguments)):
+            self._names[tid] = named[1]
+
+    def lead(self, tid: int) -> None:
+        self._leaders.add(tid)
+
+    def attach(self, pid: int) -> None:
+        """The tracer attached to this process and all of its threads."""
+        self._attached.add(pid)
+        self.lead(pid)
+
+    def name_threads(self, tids: Ints, bracketed: pa.StringArray) -> None:
+        used, newest = np.unique(tids[::-1], return_index=True)
+        names = text.pick(bracketed, len(tids) - 1 - newest).to_pylist()
+        self._names.update(zip(used.tolist(), (name[1:-1] for name in names), strict=True))
+
+    def identify_nameless(self, tid: int) -> None:
+        self._nameless = tid
+
+    def settle(self) -> None:
+        """Moves every thread into its process. The others stay open for another source to place."""
+        self._fold_nameless()
+        tids = [self._nameless if tid == NAMELESS else tid for tid in self._seen]
+        # The kernel reports the exit of a process's first thread after all others.
+        if tids and tids[0] == self.last_to_exit:
+            self.lead(tids[0])
+        # In another namespace, a process has another pid than the tracer sees.
+        for tid, pid in self._claimed_pids.items():
+            if pid in self._seen or pid == self._nameless:
+                self.lead(pid)
+                self._beside.setdefault(tid, pid)
+        makers = {self._process_of(tid) for tid in self._thread_makers | self._attached} - {None}
+        only_maker = makers.pop() if len(makers) == 1 else None
+        for stand_in, tid in zip(self._seen, tids, strict=True):
+            if tid != NAMELESS:
+                pid = self._process_of(tid) or only_maker
+                process = Process(pid, self._program_of(pid)) if pid else None
+                self._out.move(_stand_in(stand_in), Thread(process, tid, self._names.get(tid, "")))
+
+    def _fold_nameless(self) -> None:
+        """What was learnt before the first task had a name."""
+        if self._nameless != NAMELESS:
+            self._beside[NAMELESS] = self._nameless
+            if NAMELESS in self._leaders:
+                self._leaders = self._leaders - {NAMELESS} | {self._nameless}
+            for names in (self._programs, self._names):
+                if NAMELESS in names:
+                    names.setdefault(self._nameless, names[NAMELESS])
+
+    def _process_of(self, tid: int) -> int | None:
+        path: dict[int, None] = {}
+        while tid not in self._leaders and tid in self._beside and tid not in path:
+            path[tid], tid = None, self._beside[tid]
+        self._beside.update(dict.fromkeys(path, tid))
+        return tid if tid in self._leaders else None
+
+    def _program_of(self, pid: int) -> str:
+        """A child that starts no program of its own runs its parent's."""
+        for _ in range(16):
+            if pid in self._programs or pid not in self._parents:
+                break
+            pid = self._process_of(self._parents[pid]) or NAMELESS
+        return self._programs.get(pid) or self._names.get(pid, "")
+
+
+def _stand_in(tid: int) -> AnyTrack:
+    return Track(Group(), "Calls") if tid == NAMELESS else Thread(None, tid)
+
+
+def _makes_thread(name: str, arguments: str) -> bool:
+    if "CLONE_THREAD" in arguments:
+        return True
+    # ltrace and `strace -X raw` print the flags as a number.
+    flags = re.search(
+        r"(?:^|flags=)(0x[0-9a-f]+)" if name == "SYS_clone" else r"flags=(0x[0-9a-f]+)", arguments
+    )
+    return bool(flags and int(flags[1], 16) & _CLONE_THREAD)

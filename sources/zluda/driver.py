@@ -1,0 +1,213 @@
+"""The state of the CUDA driver, as far as a log shows it: kernels, contexts, streams and memory.
+
+Outputs of a call that failed are stale memory, so only successful calls may change it. Handles are
+reused, so the latest meaning of one wins.
+"""
+
+from collections import Counter
+from collections.abc import Callable, Mapping
+from typing import Any, Generic, NamedTuple, TypeAlias, TypeVar
+
+from . import functions
+
+Arguments: TypeAlias = Mapping[str, Any]
+Ordinal: TypeAlias = int | None
+T = TypeVar("T")
+
+DEFAULT_STREAM, LEGACY_STREAM, PER_THREAD_STREAM = 0, 1, 2
+_MAX_HANDLES = 2**20
+
+
+class Work(NamedTuple):
+    """Something that a call put on a stream."""
+
+    kind: str
+    subject: str
+    """The kernel's name as written, the copy's direction, or the event's handle."""
+    device: Ordinal
+    stream: int
+    captured: bool
+    """It went into a graph, and did not run."""
+
+
+class Usage(NamedTuple):
+    device: Ordinal
+    bytes: int
+
+
+class Handles(dict[int, T], Generic[T]):
+    """Forgets its older half when it is full, so that a program that leaks does not make us leak."""
+
+    def bind(self, handle: int | None, meaning: T) -> None:
+        if len(self) >= _MAX_HANDLES:
+            for old in list(self)[: _MAX_HANDLES // 2]:
+                del self[old]
+        if handle is not None:
+            self[handle] = meaning
+
+
+def _number(args: Arguments, key: str) -> int | None:
+    value = args.get(key)
+    return value if isinstance(value, int) else None
+
+
+def _handle(args: Arguments, key: str) -> int:
+    return _number(args, key) or 0
+
+
+class Driver:
+    def __init__(self) -> None:
+        self.device_names: dict[Ordinal, str] = {}
+        self.devices_used: set[Ordinal] = set()
+        self._kernels: Handles[str] = Handles()
+        self._owned: Handles[list[int]] = Handles()
+        self._owners: Handles[int] = Handles()
+        self._contexts: Handles[Ordinal] = Handles()
+        self._streams: Handles[Ordinal] = Handles()
+        self._blocks: Handles[Usage] = Handles()
+        self._allocated: Counter[Ordinal] = Counter()
+        self._capturing: set[int] = set()
+        self._context, self._pushed = 0, list[int]()
+        self._latest_device: Ordinal = None
+
+    def handler(self, name: str) -> Callable[[Arguments], Work | Usage | None] | None:
+        """What follows a successful call of this function, if anything does."""
+        base = functions.base_name(name)
+        default = PER_THREAD_STREAM if name.endswith(("_ptsz", "_ptds")) else DEFAULT_STREAM
+        if launches_kernel(name):
+            return lambda args: self._work("kernel", self.kernel(args), args.get("config", args), default)
+        if base.startswith(("cuMemcpy", "cuMemset")) or base in ("cuGraphLaunch", "cuLaunchHostFunc"):
+            kind = "copy" if base.startswith("cuMem") else "launch"
+            return lambda args: self._work(kind, base[2:].removesuffix("Async"), args, default)
+        if base in ("cuEventRecord", "cuEventRecordWithFlags", "cuStreamWaitEvent"):
+            kind = "wait" if "Wait" in base else "record"
+            return lambda args: self._work(kind, hex(_handle(args, "hEvent")), args, default)
+        return self._state_changes().get(base.rpartition("::")[2])
+
+    def kernel(self, args: Arguments) -> str:
+        """The name of the kernel that a launch asks for, or else its handle."""
+        handle = _handle(args, "f")
+        return self._kernels.get(handle) or f"kernel {handle:#x}"
+
+    def _state_changes(self) -> dict[str, Callable[[Arguments], Usage | None]]:
+        return {
+            "cuModuleGetFunction": lambda args: self._name(args, "hfunc", _handle(args, "hmod")),
+            "cuLibraryGetKernel": lambda args: self._name(args, "pKernel", _handle(args, "library")),
+            "cuFuncGetName": lambda args: self._name(args, "hfunc", 0),
+            "cuKernelGetName": lambda args: self._name(args, "hfunc", 0),
+            "cuKernelGetFunction": self._inherit_name,
+            "cuLibraryGetModule": lambda args: self._own(_handle(args, "library"), _handle(args, "pMod")),
+            "cuModuleUnload": lambda args: self._unload(_handle(args, "hmod")),
+            "cuLibraryUnload": lambda args: self._unload(_handle(args, "library")),
+            "cuDeviceGetName": self._name_device,
+            "cuDevicePrimaryCtxRetain": self._retain,
+            "cudart_interface_fn2": self._retain,
+            "cuCtxCreate": self._create,
+            "ctx_create_v2_bypass": self._create,
+            "cuCtxSetCurrent": lambda args: self._use(_handle(args, "ctx")),
+            "cuCtxGetCurrent": lambda args: self._use(_handle(args, "pctx")),
+            "cuCtxPushCurrent": lambda args: self._push(_handle(args, "ctx")),
+            "cuCtxPopCurrent": lambda _: self._use(self._pushed.pop() if self._pushed else 0),
+            "cuCtxGetDevice": self._learn_device,
+            "cuStreamCreate": self._create_stream,
+            "cuStreamCreateWithPriority": self._create_stream,
+            "cuStreamBeginCapture": lambda args: self._capturing.add(_handle(args, "hStream")),
+            "cuStreamBeginCaptureToGraph": lambda args: self._capturing.add(_handle(args, "hStream")),
+            "cuStreamEndCapture": lambda args: self._capturing.discard(_handle(args, "hStream")),
+            **dict.fromkeys(("cuMemAlloc", "cuMemAllocManaged", "cuMemAllocPitch"), self._allocate),
+            **dict.fromkeys(("cuMemAllocAsync", "cuMemAllocFromPoolAsync", "cuMemCreate"), self._allocate),
+            **dict.fromkeys(("cuMemFree", "cuMemFreeAsync", "cuMemRelease"), self._free),
+        }
+
+    # Kernels
+
+    def _name(self, args: Arguments, key: str, owner: int) -> None:
+        if isinstance(name := args.get("name"), str) and (handle := _handle(args, key)):
+            self._kernels.bind(handle, name)
+            self._own(owner, handle)
+
+    def _inherit_name(self, args: Arguments) -> None:
+        kernel, function = _handle(args, "kernel"), _handle(args, "pFunc")
+        self._kernels.bind(function, self._kernels.get(kernel, ""))
+        self._own(self._owners.get(kernel, 0), function)
+
+    def _own(self, owner: int, handle: int) -> None:
+        if owner and self._owners.get(handle) != owner:
+            self._owners.bind(handle, owner)
+            self._owned.bind(owner, self._owned.get(owner, []))
+            self._owned[owner].append(handle)
+
+    def _unload(self, owner: int) -> None:
+        owners = [owner]
+        while owners:
+            owner = owners.pop()
+            for handle in self._owned.pop(owner, ()):
+                if self._owners.get(handle) == owner:
+                    del self._owners[handle]
+                    self._kernels.pop(handle, None)
+                    owners.append(handle)
+
+    # Contexts and streams
+
+    def _name_device(self, args: Arguments) -> None:
+        if isinstance(name := args.get("name"), str):
+            self.device_names[_number(args, "dev")] = name
+
+    def _retain(self, args: Arguments) -> None:
+        self._latest_device = _number(args, "dev")
+        self._contexts.bind(_number(args, "pctx"), self._latest_device)
+
+    def _create(self, args: Arguments) -> None:
+        self._retain(args)
+        self._push(_handle(args, "pctx"))
+
+    def _push(self, context: int) -> None:
+        self._pushed = [*self._pushed[-64:], self._context]
+        self._context = context
+
+    def _use(self, context: int) -> None:
+        self._context = context
+
+    def _learn_device(self, args: Arguments) -> None:
+        self._latest_device = _number(args, "device")
+        self._contexts.bind(_number(args, "ctx") or self._context or None, self._latest_device)
+
+    def _device(self) -> Ordinal:
+        device = self._contexts.get(self._context, self._latest_device)
+        self.devices_used.add(device)
+        return device
+
+    def _create_stream(self, args: Arguments) -> None:
+        self._streams.bind(_number(args, "phStream"), self._device())
+
+    def _work(self, kind: str, subject: str, args: Any, default: int) -> Work:
+        stream = (_handle(args, "hStream") if isinstance(args, dict) else 0) or default
+        device = self._streams[stream] if stream in self._streams else self._device()
+        stream = DEFAULT_STREAM if stream == LEGACY_STREAM else stream
+        return Work(kind, subject, device, stream, stream in self._capturing)
+
+    # Memory
+
+    def _allocate(self, args: Arguments) -> Usage | None:
+        address = _handle(args, "dptr") or _handle(args, "handle")
+        size = _handle(args, "bytesize") or _handle(args, "size")
+        size = size or _handle(args, "pPitch") * _handle(args, "Height")
+        if not address or size <= 0:
+            return None
+        # An address that is handed out again was freed in some way that we did not see.
+        self._free(args)
+        device = self._device()
+        self._blocks.bind(address, Usage(device, size))
+        self._allocated[device] += size
+        return Usage(device, self._allocated[device])
+
+    def _free(self, args: Arguments) -> Usage | None:
+        block = self._blocks.pop(_handle(args, "dptr") or _handle(args, "handle"), None)
+        if block is None:
+            return None
+        self._allocated[block.device] -= block.bytes
+        return Usage(block.device, self._allocated[block.device])
+
+
+def launches_kernel(name: str) -> bool:
+    return name.startswith("cuLaunch") and "HostFunc" not in name and "MultiDevice" not in name

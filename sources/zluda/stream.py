@@ -1,0 +1,73 @@
+"""One stream of ZLUDA lines, which has no times of its own but may be shared with HIP, which has."""
+
+import numpy as np
+from attrs import evolve
+
+from tracemerge.timeline import Recorder
+
+from ..hip import runtime_log
+from ..hip.runtime_log import RuntimeLog, Times
+from ..input import Input
+from ..lines import sample, text
+from ..lines.batch import UNKNOWN, Lines, Timing
+from ..lines.demangle import Demangler
+from ..lines.failures import Failures
+from ..lines.log import Dialect, Log, Writer
+from . import results
+from .calls import Calls
+from .reader import KNOWN_NAME, MARK, TAG
+
+_MAX_WAITING_LINES = 2**16
+_MAX_WAITING_BYTES = 2**23
+
+
+def read_stream(file: Input, out: Recorder) -> None:
+    # A process that wrote only HIP lines must not be taken for a stranger.
+    dialect = Dialect(
+        mark=f"{MARK}|{runtime_log.DIALECT.mark}",
+        start=rf"{TAG}| *(?:{KNOWN_NAME})\(|{runtime_log.DIALECT.start}",
+        whole=f"{results.WHOLE}|{runtime_log.DIALECT.whole}",
+        remnant=rf"\) +-> CU\w+$|{runtime_log.DIALECT.remnant}",
+    )
+    log = Log(file, out, dialect)
+    hip = RuntimeLog(log)
+    # Below level 3 HIP prints only errors, which are too rare to tell the time by.
+    first_time = hip.first_time if sample.holds(file, runtime_log.TIMED_CALL) else None
+    pen = log.pen if first_time is None else hip.pen
+    failures, demangle = Failures(pen, "CUDA"), Demangler()
+    writers: dict[Writer, tuple[Calls, _Bounds]] = {}
+    for writer, lines in log.by_writer():
+        if writer not in writers:
+            writers[writer] = Calls(log, pen, writer, failures, demangle), _Bounds(first_time or 0)
+        calls, bounds = writers[writer]
+        times = hip.read(writer, lines)
+        calls.read(lines[~times.ours] if first_time is None else bounds.apply(lines, times))
+    for calls, bounds in writers.values():
+        calls.read(bounds.waiting, last=True)
+    hip.finish()
+    failures.report()
+
+
+class _Bounds:
+    """Puts each line at the time of the HIP line before it, and holds it until the one after it is known."""
+
+    def __init__(self, first_time: int) -> None:
+        self._first_time, self._latest = first_time, UNKNOWN
+        self.waiting = Lines.none()
+
+    def apply(self, lines: Lines, hip: Times) -> Lines:
+        # Threads print out of order, and a line comes after every time that was printed before it.
+        earliest = np.maximum.accumulate(np.append(self._latest, np.where(hip.timed, hip.time, UNKNOWN)))[1:]
+        self._latest = int(earliest[-1])
+        latest = text.carried_forward(earliest[::-1], hip.timed[::-1], UNKNOWN)[::-1]
+        if (lines.timing == Timing.OBSERVED).any():
+            lines = lines.having(seen_ns=np.where(lines.timing == Timing.OBSERVED, lines.time, UNKNOWN))
+        time = np.where(earliest == UNKNOWN, self._first_time, earliest)
+        lines = evolve(lines, time=time, timing=np.full(len(lines), Timing.BOUNDED))
+        earlier = self.waiting.having(not_after_ns=np.full(len(self.waiting), latest[0]))
+        lines = earlier + lines.having(not_before_ns=earliest, not_after_ns=latest)[~hip.ours]
+        waits = lines.column("not_after_ns") == UNKNOWN
+        if waits.sum() > _MAX_WAITING_LINES or text.lengths(lines.text)[waits].sum() > _MAX_WAITING_BYTES:
+            waits[:] = False
+        self.waiting = lines[waits]
+        return lines[~waits]
