@@ -13,6 +13,7 @@ from tracemerge.timeline.clocks import NANOSECONDS_PER_SECOND
 
 from ..input import Input
 from .chunk import BRACKET, CHUNK_ENTRIES, Break, Cause, Chunk, add_cause, distinct
+from .device_profile import Profiles
 from .framing import STRIX_ENTRY_BYTES
 from .gpu_clock import GpuSamples
 from .records import FORM_VERSION, Event, Record, records_of
@@ -28,7 +29,7 @@ class Batches:
         self._file, self._out, self._versions = file, out, versions
         self._schema: Schema | None = None
         self._hz, self._host_clock = NANOSECONDS_PER_SECOND, MONOTONIC_RAW
-        self._samples = GpuSamples(out)
+        self._samples, self._profiles = GpuSamples(out), Profiles(out)
         # Where the next batch should begin, and where it should if the last was a repeat.
         self._position: int | None = 0
         self._furthest = 0
@@ -47,10 +48,10 @@ class Batches:
             kind = record.kind()
             if kind == "info" or (record.flags & _RESTART and self._events):
                 yield self._flush()
-            if self._take(kind, record):
+            if self._take(kind, record, line):
                 usable = True
             else:
-                known = kind in ("batch", "bracket", "clock_sample")
+                known = kind in ("batch", "bracket", "clock_sample", "profile")
                 reason = f"{kind} with a wrong field" if known else "record of an unknown type"
                 self._out.skip(reason, place=f"line {line:,}")
             if len(self._events) + len(self._brackets) >= CHUNK_ENTRIES:
@@ -61,16 +62,19 @@ class Batches:
             )
         yield self._flush()
         self._samples.finish(self._host_clock)
+        self._profiles.finish()
 
-    def _take(self, kind: str, record: Record) -> bool:
+    def _take(self, kind: str, record: Record, line: int) -> bool:
         host = record.host or []
-        in_order = host == sorted(host) and max(host, default=0) <= _LARGEST
+        in_order = host and host == sorted(host) and host[-1] <= _LARGEST
         if kind == "batch" and (record.events is not None or record.next_position is not None):
             self._batch(record)
         elif kind == "bracket" and record.sequence is not None and len(host) == 2 and in_order:
             self._brackets.append((len(self._events), record.sequence, host[0], host[1]))
         elif kind == "clock_sample" and len(host) == 3 and in_order:
             return self._samples.add(record)
+        elif kind == "profile":
+            return self._profiles.add(record, f"line {line:,}")
         elif kind == "info":
             self._info(record)
         else:

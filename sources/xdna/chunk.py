@@ -114,10 +114,16 @@ class Last:
     time: int | None = None
     sequence: int = NO_SEQUENCE
 
+    def before_each(self, chunk: Chunk) -> tuple[Ints, Ints]:
+        """The time and the sequence of each entry's predecessor."""
+        times = np.concatenate([np.array([self.time or 0], np.uint64), chunk.time[:-1]])
+        return times, np.concatenate([[self.sequence], chunk.sequence[:-1]])
+
     def steps(self, chunk: Chunk) -> tuple[Mask, Ints]:
         """For each entry: whether time went back to reach it, and how many are missing before it."""
-        back = chunk.time < np.concatenate([np.array([self.time or 0], np.uint64), chunk.time[:-1]])
-        return back, missing_between(np.concatenate([[self.sequence], chunk.sequence[:-1]]), chunk.sequence)
+        times, sequences = self.before_each(chunk)
+        return chunk.time < times, missing_between(sequences, chunk.sequence)
 
     def advance(self, chunk: Chunk) -> None:
-        self.time, self.sequence = int(chunk.time[-1]), int(chunk.sequence[-1])
+        if len(chunk):
+            self.time, self.sequence = int(chunk.time[-1]), int(chunk.sequence[-1])

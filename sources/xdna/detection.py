@@ -5,7 +5,9 @@ from enum import Enum
 
 from ..input import Input
 
-COLOUR_CODE = rb"\x1b\[[0-9;?]{0,32}[A-Za-z]"
+TIMER_NAMES = "dpu_timestamp_info.json"
+
+_COLOUR_CODE = rb"\x1b\[[0-9;?]{0,32}[A-Za-z]"
 _STRIX_ENTRY = rb"(?s)\xca\x02(?!\0\0)(..).{24}\1\x02\xba"
 _TEXT = (
     rb"(?m)^(?:Timestamp[ \t]+Event Name[ \t]+Category[ \t]+Arguments|Event Trace Logs\s+={18}"
@@ -33,7 +35,7 @@ def form_of(file: Input) -> Form | None:
         return Form.RAW
     if re.match(rb"(?s).{0,512}DISCLAIMER.{0,512}?-{20}\r?\n\0\x01\0\0", file.head):
         return Form.RAW
-    return Form.TEXT if re.search(_TEXT, re.sub(COLOUR_CODE, b"", text[:4096])) else None
+    return Form.TEXT if re.search(_TEXT, re.sub(_COLOUR_CODE, b"", text[:4096])) else None
 
 
 def _has_batches(text: bytes) -> bool:
@@ -62,7 +64,8 @@ def _chain(head: bytes) -> list[bytes]:
 
 def varies_in_length(head: bytes) -> bool:
     """Is it framed like the trace, with other lengths than Strix has? That is NPU3, or the firmware's log."""
-    return any(len(payload) != 16 for payload in _chain(head))
+    # A damaged length can make several Strix entries look like one long one.
+    return any(len(payload) != 16 and b"\x02\xba\xca\x02" not in payload for payload in _chain(head))
 
 
 def is_firmware_log(head: bytes) -> bool:

@@ -9,7 +9,7 @@ import re
 from collections.abc import Iterator
 from contextlib import suppress
 from io import TextIOWrapper
-from typing import Annotated, Any
+from typing import Any
 
 import msgspec
 
@@ -17,11 +17,11 @@ from tracemerge.timeline import Clock, Device, Recorder, Track
 
 from .. import limits
 from ..input import Input
-from .gpu_clock import gpu_clock
-from .records import DECODE_ERRORS, Unsigned, closed_after_last_item
+from .gpu_clock import RATE_FACT, gpu_clock
+from .records import DECODE_ERRORS, Record, Unsigned, closed_after_last_item
 
 _PIECE_BYTES = 2**18
-_FIRST_RENDER_NODE = 128
+_FIRST_RENDER_NODE = (226, 128)
 _START = re.compile(
     r'\{\s{0,256}(?:"type"\s?:\s?"\w{1,32}",\s{0,256})?'
     r'"(?:(?:process|queue|recorder|execution|frequency_hz)"\s?:\s?\d|(?:device|intervals)"\s?:\s?\[)'
@@ -35,48 +35,56 @@ class _Interval(msgspec.Struct, gc=False):
     end_tick: Unsigned
 
 
-class _Profile(msgspec.Struct):
-    frequency_hz: Annotated[int, msgspec.Meta(gt=0)]
-    intervals: list[Any]
-    process: int = 0
-    device: tuple[int, int] = (226, _FIRST_RENDER_NODE)
-    queue: int = 0
-    recorder: int = 0
-    execution: int = 0
+class Profiles:
+    def __init__(self, out: Recorder) -> None:
+        self._out = out
+        self.clocks: dict[tuple[tuple[int, int], int], Clock] = {}
+        """By device and rate."""
+
+    def add(self, profile: Record, place: str) -> bool:
+        """Returns whether the profile is usable."""
+        if not profile.frequency_hz:
+            return False
+        major, minor = numbers = profile.device or _FIRST_RENDER_NODE
+        hz = profile.frequency_hz
+        clock = self.clocks.setdefault((numbers, hz), gpu_clock(hz, numbers))
+        index, description = minor % _FIRST_RENDER_NODE[1], f"Linux device {major}:{minor}"
+        device = Device("GPU", index, description=description, facts={RATE_FACT: hz})
+        track = Track(device, f"Queue {profile.queue} (pid {profile.process})")
+        args = {"recorder": profile.recorder, "execution": profile.execution}
+        for fields in profile.intervals or ():
+            try:
+                interval = msgspec.convert(fields, _Interval)
+            except DECODE_ERRORS:
+                self._out.skip("broken interval", place=place)
+            else:
+                self._out.slice(
+                    clock, track, interval.label, interval.start_tick, interval.end_tick, args=args
+                )
+        return True
+
+    def finish(self) -> None:
+        if len({device for device, _ in self.clocks}) > 1:
+            self._out.note(
+                "each GPU has its own counter, so only samples that name their `device` place these"
+            )
+            return
+        for (_, hz), clock in self.clocks.items():
+            self._out.rebind(clock, gpu_clock(hz))
 
 
 def read(file: Input, out: Recorder) -> None:
-    clocks: dict[tuple[tuple[int, int], int], Clock] = {}
+    profiles = Profiles(out)
     for each in (file, *file.companions):
         for place, fields in _objects(each, out):
             try:
-                profile = msgspec.convert(fields, _Profile)
+                usable = profiles.add(msgspec.convert(fields, Record), place)
             except DECODE_ERRORS:
-                out.skip("profile with a wrong field", place=place)
-                continue
-            key = profile.device, profile.frequency_hz
-            _record(profile, clocks.setdefault(key, gpu_clock(key[1], key[0])), place, out)
-    if not clocks:
+                usable = False
+            out.skip("profile with a wrong field", not usable, place)
+    if not profiles.clocks:
         raise file.error("holds no hrx-rs DeviceProfile that can be read")
-    if len({device for device, _ in clocks}) == 1:
-        for (_, hz), clock in clocks.items():
-            out.rebind(clock, gpu_clock(hz))
-    else:
-        out.note("each GPU has its own counter, so only clock samples that name their `device` place these")
-
-
-def _record(profile: _Profile, clock: Clock, place: str, out: Recorder) -> None:
-    major, minor = profile.device
-    device = Device("GPU", minor % _FIRST_RENDER_NODE, description=f"Linux device {major}:{minor}")
-    track = Track(device, f"Queue {profile.queue} (pid {profile.process})")
-    args = {"recorder": profile.recorder, "execution": profile.execution}
-    for fields in profile.intervals:
-        try:
-            interval = msgspec.convert(fields, _Interval)
-        except DECODE_ERRORS:
-            out.skip("broken interval", place=place)
-        else:
-            out.slice(clock, track, interval.label, interval.start_tick, interval.end_tick, args=args)
+    profiles.finish()
 
 
 def _objects(file: Input, out: Recorder) -> Iterator[tuple[str, Any]]:

@@ -81,14 +81,18 @@ def _fingerprints(dump: Input, unheard: Recorder) -> Iterator[Ints]:
 
 def _chains(successors: list[list[int]]) -> list[list[int]]:
     """`successors` lists for each dump those that begin inside it."""
-    inside = np.bincount([*chain.from_iterable(successors)], minlength=len(successors))
+
+    def reached_from(root: int) -> list[int]:
+        reached, seen = [root], {root}
+        for member in reached:
+            reached += [later for later in successors[member] if later not in seen]
+            seen.update(successors[member])
+        return reached
+
     taken: set[int] = set()
     groups = []
-    for root in np.argsort(inside, kind="stable").tolist():
-        if root not in taken:
-            taken.add(root)
-            groups.append(group := [root])
-            for member in group:
-                group += [later for later in successors[member] if later not in taken]
-                taken.update(group)
+    for reached in sorted(map(reached_from, range(len(successors))), key=len, reverse=True):
+        if reached[0] not in taken:
+            groups.append([member for member in reached if member not in taken])
+            taken.update(reached)
     return sorted(groups, key=min)

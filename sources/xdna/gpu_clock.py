@@ -13,6 +13,7 @@ from .records import ClockInfo, Record
 
 # What AMD's APUs nominally count at. It stands in only where nothing states or shows the rate.
 NOMINAL_HZ = 100_000_000
+RATE_FACT = "timestamp counter hz"
 _LARGEST = 2**64 - 1
 
 
@@ -51,15 +52,17 @@ class GpuSamples:
             ticks, before, paired, after, system, system_hz = np.array(readings, np.uint64).reshape(-1, 6).T
             stated = self._stated[device]
             hz = stated.frequency_hz or self._measured_rate(ticks, paired, host)
+            # The kernel reads the counter, then `paired`, then boottime. The brackets lie around
+            # `paired`, which is the best estimate, and reach as far as that order leaves open.
+            soon_after = paired + np.minimum(paired - before, after - paired)
             for name in (None, device) if device and len(self._readings) == 1 else (device,):
-                clock = gpu_clock(hz, name, stated.counter_bits)
-                self._out.samples(clock, ticks, host, before, after)
-                self._out.hints(clock, ticks, host, paired)
+                self._out.samples(gpu_clock(hz, name, stated.counter_bits), ticks, host, before, soon_after)
+            just_before = paired - np.minimum(after - paired, paired)
             for rate in np.unique(system_hz[system_hz > 0]).tolist():
-                # The kernel reads boottime right after the paired monotonic_raw.
-                boottime, rows = evolve(BOOTTIME, hz=rate), system_hz == rate
-                self._out.samples(boottime, system[rows], host, paired[rows], after[rows])
-                self._out.hints(boottime, system[rows], host, paired[rows])
+                rows = system_hz == rate
+                self._out.samples(
+                    evolve(BOOTTIME, hz=rate), system[rows], host, just_before[rows], after[rows]
+                )
             if not system_hz.any() and host is MONOTONIC_RAW:
                 self._out.note(
                     "clock samples without a system reading come from Windows, where host times are not "

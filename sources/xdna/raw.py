@@ -23,7 +23,7 @@ PIECE_BYTES = CHUNK_ENTRIES * STRIX_ENTRY_BYTES
 _HELD_BACK = 2 * MAX_ENTRY_BYTES
 _MESSAGE = re.compile(rb"(?<![ -~\t])[ -~\t]{8,}\r?\n")
 # Product, schema, major and minor are all small.
-_VERSION_WORD = rb"([\0-\x3f][\x01-\x09][\0-\x07][\0-\x07])\Z"
+_VERSION_WORD = rb"([\0-\x3f][\x01-\x09][\0-\x07][\0-\x07])(?=\Z|[\n -~]{8})"
 _LEADING_VERSION = re.compile(rb"(?:\A|\n)" + _VERSION_WORD)
 _LATER_VERSION = re.compile(rb"-{20}\r?\n" + _VERSION_WORD)
 _UNFRAMED = re.compile(rb"(?s)(?:.{0,1024}?-{20}\r?\n)?\0\x01\0\0")

@@ -4,11 +4,13 @@ import re
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 
+from attrs import evolve
+
 from tracemerge.timeline import Recorder
 
 from ..input import Input
 from ..reader import Option
-from .detection import Form, form_of, is_firmware_log, is_schema
+from .detection import TIMER_NAMES, Form, form_of, is_firmware_log, is_schema
 
 _DEVICE = Option('which NPU this is, like "NPU 1"', (str, int))
 
@@ -41,7 +43,11 @@ class XdnaReader:
     def read(self, file: Input, out: Recorder) -> None:
         from . import dumps
 
-        dumps.read(file, out)
+        # A user may well call these files `xdna` too.
+        for relative in (DeviceProfileReader(), RecordTimerReader()) if form_of(file) is None else ():
+            if relative.detect(file):
+                return relative.read(evolve(file, companions=[]), out)
+        return dumps.read(file, out)
 
 
 class DeviceProfileReader:
@@ -81,7 +87,7 @@ class RecordTimerReader:
         for file in detected:
             yield [
                 file,
-                *(other for other in _beside(file, unclaimed) if other.name == "dpu_timestamp_info.json"),
+                *(other for other in _beside(file, unclaimed) if other.name == TIMER_NAMES),
             ]
 
     def read(self, file: Input, out: Recorder) -> None:

@@ -16,6 +16,7 @@ from .. import limits
 from ..input import Input
 from . import decoder
 from .chunk import CHUNK_ENTRIES, NO_SEQUENCE, Cause, Chunk, distinct
+from .detection import TIMER_NAMES
 from .meaning import Half, Meaning
 from .records import DECODE_ERRORS
 
@@ -65,9 +66,7 @@ def read(file: Input, out: Recorder) -> None:
     if wrapped:
         ids, cycles = np.roll(ids, -back[0]), np.roll(cycles, -back[0])
     elif full and readings:
-        out.warn(
-            "the timer's buffer is full, so it may have held more; raise ML_timeline_settings.buffer_size"
-        )
+        out.warn("the timer's buffer is full, so readings may be missing; give XRT a larger one")
     hz = file.options.get("hz") or (header.clock_freq_MHz or _CLIENT_MHZ) * 10**6
     if not 1 <= hz < 1e15:
         raise file.error(f"`hz` must be a rate in ticks per second, not {hz}")
@@ -116,9 +115,11 @@ def _decoded(text: Any, kind: type[T]) -> T | None:
 
 def _names(file: Input, out: Recorder) -> dict[int, list[_Name]]:
     by_id = defaultdict(list)
-    if not file.companions:
-        out.note("without dpu_timestamp_info.json beside it, readings have no names and are not paired")
-    for companion in file.companions:
+    beside = file.path.with_name(TIMER_NAMES)
+    companions = file.companions or ([Input(beside)] if beside.is_file() else [])
+    if not companions:
+        out.note(f"without {TIMER_NAMES} beside it, readings have no names and are not paired")
+    for companion in companions:
         with companion.open_text() as stream:
             names = _decoded(stream.read(limits.MAX_RECORD_BYTES), _Names)
         if names is None:

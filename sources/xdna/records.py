@@ -1,16 +1,16 @@
 """The records of the JSON Lines form, with hrx-rs's field names, and what can be saved of a broken one."""
 
 from collections.abc import Iterator
+from functools import partial
 from typing import Annotated, Any
 
 import msgspec
 
 from tracemerge.timeline import Recorder
 
-from .. import json_repair
+from .. import json_repair, limits
 from ..input import Input
 from .chunk import NO_SEQUENCE
-from .lines import blocks_of
 
 FORM_VERSION = 1
 DECODE_ERRORS = (msgspec.MsgspecError, UnicodeError, RecursionError)
@@ -52,12 +52,21 @@ class Record(msgspec.Struct, gc=False):
     system: tuple[Unsigned, Unsigned] = (0, 0)
     device: tuple[int, int] | None = None
     sequence: _Unsigned32 | None = None
+    # profile, which has a `device` too
+    frequency_hz: Unsigned = 0
+    intervals: list[Any] | None = None
+    process: int = 0
+    queue: int = 0
+    recorder: int = 0
+    execution: int = 0
     # What was left out of `events` as broken; None if the batch is cut and its length unknown.
     broken_events: int | None = msgspec.field(default=0, name=" broken")
 
     def kind(self) -> str:
         if self.events is not None:
             return self.type or "batch"
+        if self.intervals is not None:
+            return "profile"
         if self.host is not None:
             return self.type or ("clock_sample" if self.sequence is None else "bracket")
         return self.type or ("" if self.format is None else "info")
@@ -68,18 +77,21 @@ _decoder = msgspec.json.Decoder(Record)
 
 def records_of(file: Input, out: Recorder) -> Iterator[tuple[int, Record | None]]:
     """Each record after its line number; None for a line that cannot be read, which is counted."""
-    for first, block in blocks_of(file):
-        for number, line in enumerate(block.splitlines(keepends=True), first):
+    with file.open_text() as stream:
+        for number, line in enumerate(iter(partial(stream.readline, limits.MAX_RECORD_BYTES), b""), 1):
             try:
                 yield number, _decoder.decode(line)
             except DECODE_ERRORS:
+                if len(line) == limits.MAX_RECORD_BYTES:
+                    cause = f"a record is over {limits.MAX_RECORD_BYTES >> 20} MiB long"
+                    raise file.error(cause, f"line {number:,}") from None
                 if line.strip(b" \t\r\n\0\x1a"):
                     yield number, _salvage(line, f"line {number:,}", out)
 
 
 def _salvage(line: bytes, place: str, out: Recorder) -> Record | None:
     fields, cut = _object(line), False
-    if fields is None and not line.endswith((b"\n", b"\r")):
+    if fields is None and not line.endswith(b"\n"):
         out.cut(f"the file ends inside a record, at {place}")
         out.skip("record cut short", place=place)
         fields, cut = _object(closed_after_last_item(line)), True

@@ -14,7 +14,7 @@ _NEXT_ARGUMENT = re.compile(r", ?(?=\w+=)", re.ASCII)
 _NUMBER = r"-?[0-9]{1,20}|0[xX][0-9a-fA-F]{1,16}"
 _SCALAR = re.compile(rf"({_NUMBER})(?: \[lookup:(\w*)\])?")
 _ARRAY = re.compile(rf"\[(?:{_NUMBER})(?:, ?(?:{_NUMBER}))*\]")
-_MAX_ROW_BYTES = 4096
+_LONGEST_ROW = 4096
 _REMEMBERED_ROWS = 2**14
 
 
@@ -23,9 +23,9 @@ class RowParser:
         self._types = {
             known.name: known for each in (STRIX_2_0, schema) if each for known in each.types.values()
         }
-        self._parsed: dict[bytes, Meaning | None] = {}
+        self._parsed: dict[str, Meaning | None] = {}
 
-    def meaning(self, row: bytes) -> Meaning | None:
+    def meaning(self, row: str) -> Meaning | None:
         """None if the row is broken."""
         if row not in self._parsed:
             if len(self._parsed) >= _REMEMBERED_ROWS:
@@ -33,25 +33,25 @@ class RowParser:
             self._parsed[row] = self._parse(row)
         return self._parsed[row]
 
-    def looks_whole(self, row: bytes) -> bool:
+    def looks_whole(self, row: str) -> bool:
         """For a last row without a line break: is there no sign that the file was cut inside it?"""
-        meaning, (name, *_) = self._parse(row), row.split() or [b""]
+        meaning, (name, *_) = self._parse(row), row.split() or [""]
         if meaning is None:
             return False
         mine, earlier = _arguments_of(row), {_arguments_of(other) for other in self._parsed}
         if mine and any(other != mine and other.startswith(mine) for other in earlier):
             return False
-        known = self._types.get(name.decode(errors="replace"))
+        known = self._types.get(name)
         if known is None:
-            return bool(mine) or row.strip() in map(bytes.strip, self._parsed)
+            return bool(mine) or row in self._parsed
         if not known.fields:
             return meaning.category == meaning_of(known.name, known.categories, {}, known.half, "").category
         return (bool(mine) and mine in earlier) or all(
             meaning.args.get(f.name, "") != "" for f in known.fields
         )
 
-    def _parse(self, row: bytes) -> Meaning | None:
-        match = _ROW.fullmatch(row.decode(errors="replace").strip()) if len(row) <= _MAX_ROW_BYTES else None
+    def _parse(self, row: str) -> Meaning | None:
+        match = _ROW.fullmatch(row) if len(row) <= _LONGEST_ROW else None
         if not match:
             return None
         name, categories = match[1], [word for word in match[2].replace("|", " ").split() if word != "and"]
@@ -68,9 +68,9 @@ class RowParser:
         )
 
 
-def _arguments_of(row: bytes) -> bytes:
-    match = re.search(rb"\b\w+=.*", row[:_MAX_ROW_BYTES])
-    return match[0].strip() if match else b""
+def _arguments_of(row: str) -> str:
+    match = re.search(r"\b\w+=.*", row[:_LONGEST_ROW])
+    return match[0] if match else ""
 
 
 def _value(text: str) -> Any:
