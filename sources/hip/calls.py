@@ -14,9 +14,9 @@ from tracemerge.timeline.arrays import Ints, Mask
 from ..lines import text
 from ..lines.argument_lists import ArgumentLists
 from ..lines.batch import Lines, Timing
-from ..lines.demangle import Demangler
 from ..lines.failures import Failures
 from ..lines.halves import Halves
+from ..lines.kernels import KernelNames
 from ..lines.pen import Pen
 from ..lines.text import Match
 from .signatures import signature
@@ -34,8 +34,8 @@ _INCOMPLETE = ("no entry logged", "no return logged")
 
 
 class Calls:
-    def __init__(self, pen: Pen, threads: Threads, demangle: Demangler) -> None:
-        self._pen, self._threads, self._demangle = pen, threads, demangle
+    def __init__(self, pen: Pen, threads: Threads, kernel_names: KernelNames) -> None:
+        self._pen, self._threads, self._kernel_names = pen, threads, kernel_names
         self._failures = Failures(pen, "HIP")
         self._waiting = Lines.none()
         self._latest_entry: dict[int, int] = {}
@@ -89,7 +89,7 @@ class Calls:
             "returned": text.only(status, returned),
             "outputs": text.texts_only(after.before("start")),
             "incomplete": text.only(Coded(_INCOMPLETE, entered.astype(np.int32)), ~entered | ~returned),
-            **self._kernel_args(_at(lines.text, kernel)),
+            **self._kernel_names.arguments(written_kernels(_at(lines.text, kernel))),
         }
         parsed = ArgumentLists(_plain(_at(rest, np.where(entered, rows, -1))), name, signature).column
         tracks = self._threads.tracks(calls.column("thread"))
@@ -103,15 +103,11 @@ class Calls:
         """A call with no return is still running only if its thread began no other."""
         rows = np.flatnonzero(unreturned & ~text.holds(name, _NEVER_RETURN.__contains__))
         latest = [self._latest_entry[thread] for thread in calls.column("thread")[rows].tolist()]
-        return rows[calls.number[rows] == np.array(latest, np.int64)]
+        return np.extract(calls.number[rows] == np.array(latest, np.int64), rows)
 
-    def _kernel_args(self, lines: pa.StringArray) -> dict[str, Coded[str]]:
-        written = text.distinct(Match(lines, KERNEL).after("end"))
-        readable = Coded(self._demangle(written.values), written.indices)
-        return {
-            "kernel_name": text.only(readable, text.holds(written, bool)),
-            "mangled_name": text.only(written, text.holds(written, lambda name: name.startswith("_Z"))),
-        }
+
+def written_kernels(lines: pa.StringArray) -> Coded[str]:
+    return text.distinct(Match(lines, KERNEL).after("end"))
 
 
 def _kernel_rows(lines: Lines, name: Coded[str], entry: Mask, is_kernel: Mask, other: Ints) -> Ints:

@@ -16,12 +16,12 @@ from tracemerge.timeline.arrays import Ints, Mask
 
 from ..lines import sample, text
 from ..lines.batch import Lines, Timing
-from ..lines.demangle import Demangler
+from ..lines.kernels import KernelNames
 from ..lines.log import Dialect, Log, Writer
 from ..lines.pen import Pen
 from ..lines.stamps import SYNC_ADVICE
 from ..lines.text import Match
-from .calls import CALL, KERNEL, Calls
+from .calls import CALL, KERNEL, Calls, written_kernels
 from .reader import MARK
 from .threads import Threads
 
@@ -55,8 +55,8 @@ class RuntimeLog:
         self.first_time = int(time[timed][0]) if timed.any() else None
         self._last_time = self.first_time or 0
         self.pen = log.pen if self.first_time is None else Pen(log.out, _clock(lines))
-        self._threads, self._demangle = Threads(), Demangler()
-        self._calls = Calls(self.pen, self._threads, self._demangle)
+        self._threads, self._kernel_names = Threads(), KernelNames()
+        self._calls = Calls(self.pen, self._threads, self._kernel_names)
 
     def read(self, writer: Writer, lines: Lines) -> Times:
         ours, place = _place(lines.text)
@@ -83,9 +83,8 @@ class RuntimeLog:
         self._calls.finish()
 
     def _kernels(self, lines: Lines) -> None:
-        written = text.distinct(Match(lines.text, KERNEL).after("end"))
-        names = Coded(self._demangle(written.values), written.indices)
-        args = {"mangled_name": text.only(written, text.holds(written, lambda name: name.startswith("_Z")))}
+        written = written_kernels(lines.text)
+        names, args = self._kernel_names.readable(written), self._kernel_names.arguments(written)
         self.pen.draw(lines, self._threads.tracks(lines.column("thread")), names, "hip.enqueue", args)
 
     def _messages(self, lines: Lines, level: Ints, place: pa.StringArray) -> None:
@@ -96,7 +95,7 @@ class RuntimeLog:
             self._threads.tracks(lines.column("thread"), messages=True),
             names,
             Coded(("hip.log", "hip.log.error"), (level == 1).astype(np.int32)),
-            {"message": whole, "level": level, "source": text.only(places, text.holds(places, bool))},
+            {"message": whole, "level": level, "source": text.said(places)},
         )
 
 

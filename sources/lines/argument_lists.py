@@ -1,6 +1,6 @@
 """The text between a call's parentheses, as typed arguments.
 
-Lists are cut into items by Arrow unless they hold something nested, and Python sees each distinct item once.
+Lists are cut into items by Arrow unless they hold something nested, and each distinct item is typed once.
 """
 
 from collections.abc import Callable, Iterator, Sequence
@@ -11,10 +11,12 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from tracemerge.timeline import Coded, arguments, arrays
+from tracemerge.timeline import Coded, arrays
 from tracemerge.timeline.arrays import Ints
 
 from . import text, values
+from .text import Match
+from .typed_texts import TypedTexts
 
 _PLAIN_ITEM = r'(?:[^,"{}\[\]]*|"[^",]*"|\{[^ "{}\[\]]*\})'
 _LABELLED_ITEM = rf"\w+: {_PLAIN_ITEM}"
@@ -30,39 +32,53 @@ class ArgumentLists:
         self, texts: pa.StringArray, names: Coded[str], signature: Callable[[str], Sequence[str]]
     ) -> None:
         self._offsets, items = _items(texts)
-        distinct = text.distinct(items)
-        parsed = [_parsed(item) for item in distinct.values]
+        coded = pc.dictionary_encode(items)
+        codes, item = (
+            arrays.to_numpy(coded.indices),
+            Match(coded.dictionary, r"^ *(?P<label>\w+):(?P<gap> |$)"),
+        )
+        self._values = TypedTexts(item.after("gap"), values.value)
         counts = np.diff(self._offsets)
         # An item with no label is another argument in each function and position.
         positions = np.arange(len(items)) - np.repeat(self._offsets[:-1], counts)
         slots = np.repeat(names.indices.astype(np.int64), counts) * (_MAX_ITEMS + 1) + positions
-        slots[np.array([bool(label) for label, _ in parsed], bool)[distinct.indices]] = 0
-        entries = pc.dictionary_encode(arrays.to_arrow(slots << 32 | distinct.indices))
+        entries = pc.dictionary_encode(arrays.to_arrow((slots * ~item.found[codes]) << 32 | codes))
         self._indices = arrays.to_numpy(entries.indices)
-        self._pairs: list[tuple[str, Any]] = []
-        for entry in entries.dictionary.to_pylist():
-            key, value = parsed[entry & 0xFFFFFFFF]
-            if not key:
-                name, position = divmod(entry >> 32, _MAX_ITEMS + 1)
-                known = signature(names.values[name])
-                key = known[position] if position < len(known) else f"arg{position}"
-            self._pairs.append((key, value))
+        slots, self._items = np.divmod(arrays.to_numpy(entries.dictionary), 2**32)
+        unlabelled = np.flatnonzero(~item.found[self._items])
+        used, which = np.unique(slots[unlabelled], return_inverse=True)
+        places = (divmod(slot, _MAX_ITEMS + 1) for slot in used.tolist())
+        keys = arrays.strings([_key(signature(names.values[name]), position) for name, position in places])
+        self._keys = text.put(text.pick(item.text("label"), self._items), unlabelled, text.pick(keys, which))
 
     @cached_property
     def column(self) -> pa.ListArray:
-        keys = arrays.strings([key for key, _ in self._pairs])
-        table = arguments.entries(keys, *arguments.typed_columns(value for _, value in self._pairs))
+        table = self._values.entries(self._keys, self._items)
         return arrays.lists(self._offsets, arrays.coded(self._indices, table))
 
     def of_rows(self, rows: Ints) -> Iterator[dict[str, Any]]:
         counts = self._offsets[rows + 1] - self._offsets[rows]
         indices = self._indices[arrays.ranges(self._offsets[rows], counts)]
-        pairs, stops = list(map(self._pairs.__getitem__, indices.tolist())), np.cumsum(counts).tolist()
+        known = list(
+            zip(
+                self._keys.to_pylist(),
+                map(self._values.values().__getitem__, self._items.tolist()),
+                strict=True,
+            )
+        )
+        pairs, stops = list(map(known.__getitem__, indices.tolist())), np.cumsum(counts).tolist()
         return (dict(pairs[start:stop]) for start, stop in zip([0, *stops], stops, strict=False))
+
+
+def _key(parameters: Sequence[str], position: int) -> str:
+    return parameters[position] if position < len(parameters) else f"arg{position}"
 
 
 def _items(texts: pa.StringArray) -> tuple[Ints, pa.StringArray]:
     texts = pc.ascii_trim_whitespace(texts)
+    elided = np.flatnonzero(text.matches(texts, r"(?:^|, )\.\.\.$"))
+    said = pc.replace_substring_regex(text.pick(texts, elided), r"\.\.\.$", "arguments: not logged")
+    texts = text.put(texts, elided, said)
     nested = np.flatnonzero(~text.matches(texts, _FLAT))
     cut = text.converted(text.distinct(text.pick(texts, nested)), _cut)
     texts = pc.replace_substring(texts, ", ", _CUT)
@@ -73,7 +89,3 @@ def _items(texts: pa.StringArray) -> tuple[Ints, pa.StringArray]:
 def _cut(whole: str) -> str:
     whole = whole.replace(_CUT, " ")
     return _CUT.join(values.split(whole) or [f'arguments: "{whole}"'])
-
-
-def _parsed(item: str) -> tuple[str, Any]:
-    return ("arguments", "not logged") if item == "..." else values.labelled(item)

@@ -14,7 +14,7 @@ from tracemerge.timeline.tracks import AnyTrack
 from . import text
 from .batch import UNKNOWN, Lines, Timing
 
-TIMINGS = [timing.name.lower() for timing in Timing]
+_TIMINGS = [timing.name.lower() for timing in Timing]
 
 
 class Pen:
@@ -40,7 +40,8 @@ class Pen:
         if not len(lines):
             return np.empty(0, np.int64)
         if (lines.timing == Timing.OBSERVED).any():
-            self.admit_lateness()
+            self.out.estimated(self.clock, None)
+            self.out.note("times come from the lines' prefixes: when each was seen, often milliseconds late")
         kind = np.full(len(lines), Kind.INSTANT) if kind is None else kind
         end = lines.time if end is None else np.where(kind == Kind.SLICE, end, lines.time)
         if self.clock.order_only:
@@ -52,15 +53,11 @@ class Pen:
             self.clock, track, name, lines.time, end, kind=kind, category=category, args=column
         )
 
-    def admit_lateness(self) -> None:
-        self.out.estimated(self.clock, None)
-        self.out.note("times are those of the lines' prefixes: when each was seen, often milliseconds late")
-
 
 def _whereabouts(lines: Lines) -> dict[str, Any]:
     columns: dict[str, Any] = {"line": lines.number}
     if (unmeasured := lines.timing != Timing.MEASURED).any():
-        columns["timing"] = text.only(Coded(TIMINGS, lines.timing), unmeasured)
+        columns["timing"] = text.only(Coded(_TIMINGS, lines.timing), unmeasured)
     for key in ("not_before_ns", "not_after_ns", "seen_ns"):
         if key in lines.more:
             columns[key] = text.numbers_only(lines.more[key], lines.more[key] != UNKNOWN)

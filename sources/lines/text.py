@@ -1,6 +1,6 @@
 """Patterns and slices over a column of text. Positions count bytes."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Hashable, Sequence
 from typing import TypeVar
 
 import numpy as np
@@ -12,6 +12,7 @@ from tracemerge.timeline.arrays import Ints, Mask
 
 T = TypeVar("T")
 U = TypeVar("U")
+H = TypeVar("H", bound=Hashable)
 
 _TITLE_LENGTH = 120
 
@@ -101,8 +102,14 @@ def matches(texts: pa.StringArray, pattern: str) -> Mask:
 
 def distinct(texts: pa.StringArray) -> Coded[str]:
     """The column over its distinct values, so that Python looks at each of them once."""
-    coded = pc.dictionary_encode(texts)
-    return Coded(coded.dictionary.to_pylist(), arrays.to_numpy(coded.indices))
+    encoded = pc.dictionary_encode(texts)
+    return Coded(encoded.dictionary.to_pylist(), arrays.to_numpy(encoded.indices))
+
+
+def coded(values: Sequence[H]) -> Coded[H]:
+    """Like `distinct`, for Python's values."""
+    codes = {value: code for code, value in enumerate(dict.fromkeys(values))}
+    return Coded(list(codes), np.fromiter(map(codes.__getitem__, values), np.int32, len(values)))
 
 
 def converted(column: Coded[T], convert: Callable[[T], U]) -> Coded[U]:
@@ -124,8 +131,13 @@ def numbers_only(values: Ints, where: Mask) -> pa.Array:
     return pa.Array.from_buffers(pa.int64(), len(values), buffers)
 
 
-def texts_only(texts: pa.StringArray) -> pa.StringArray:
+def said(column: Coded[str]) -> Coded[str]:
     """Like `only`, for the rows that are not empty."""
+    return only(column, holds(column, bool))
+
+
+def texts_only(texts: pa.StringArray) -> pa.StringArray:
+    """Like `said`, for plain text."""
     return pc.if_else(arrays.to_arrow(lengths(texts) > 0), texts, pa.nulls(len(texts), pa.string()))
 
 

@@ -42,12 +42,6 @@ def split(text: str) -> list[str] | None:
     return None if depth else [text[start:stop] for start, stop in zip(starts, stops, strict=True)]
 
 
-def labelled(item: str) -> tuple[str, Any]:
-    """An item's label, which may be empty, and its value."""
-    label = _patterns().label.match(item)
-    return (label[1], value(item[label.end() :])) if label else ("", value(item))
-
-
 def value(text: str, depth: int = 0) -> Any:
     """What the text stands for. What is not understood stays text."""
     text = text.strip()

@@ -6,18 +6,16 @@ It makes four lines: sent, handled, result sent, result handled. A log may hold 
 
 import re
 from collections import OrderedDict
-from typing import Any
 
 from attrs import Factory, define, evolve
 
-from tracemerge.timeline import Group, Pointer, Recorder, Track
+from tracemerge.timeline import Group, Kind, Recorder, Track
 
-from ..lines.pen import TIMINGS
+from .drawing import Drawing, Event
 from .messages import CALL, DISCONNECT, RESULT, SEND_FAILED, SETUP, SETUP_LINE, Record, Side
 
 _MAX_OPEN_CALLS = 2**16
 _MAX_SYMBOLS = 2**16
-_MAX_BOUNDS = 2**12
 # Threads take their numbers before they print, so calls may come slightly out of order.
 _SEQNO_SLACK = 8
 _ROWS = ("Connection", "Calls made", "Calls served")
@@ -29,7 +27,7 @@ class _Connection:
     tracks: list[list[Track]]
     symbols: dict[int, str] = Factory(dict)
     sides: set[int] = Factory(set)
-    setup: tuple[Record, int] | None = None
+    setup: Event | None = None
     """The executor's Setup and its event, until the controller has it."""
     seqnos: dict[tuple[int, bool], tuple[int, int]] = Factory(dict)
     """For each side and direction: the latest seqno that was believed, and the very latest."""
@@ -40,9 +38,9 @@ class _Half:
     """A call as one side saw it."""
 
     begin: Record
-    args: dict[str, Any] = Factory(dict)
-    event: int | None = None
-    result: tuple[Record, int] | None = None
+    remark: str = ""
+    event: Event | None = None
+    result: Event | None = None
 
 
 _Key = tuple[_Connection, int, int]
@@ -50,12 +48,12 @@ _Key = tuple[_Connection, int, int]
 
 class Connections:
     def __init__(self, out: Recorder) -> None:
-        self._out, self._count, self._bounds = out, 0, 0
+        self._out, self._drawing, self._count = out, Drawing(out), 0
         self._current: dict[int, _Connection] = {}
         self._calls: OrderedDict[_Key, dict[bool, _Half]] = OrderedDict()
         """The caller's half under True, and the server's under False."""
         self._latest_send: Record | None = None
-        self._hangup: tuple[Record, int] | None = None
+        self._hangup: Event | None = None
         self._unanswered = 0
 
     def take(self, record: Record) -> None:
@@ -70,7 +68,7 @@ class Connections:
         elif record.what == SEND_FAILED:
             self._send_failed(record)
         elif record.what == DISCONNECT:
-            self._mark(record, f"Disconnect: {record.text.rpartition('Disconnect: ')[2][:7]}", {})
+            self._mark(record, f"Disconnect: {record.text.rpartition('Disconnect: ')[2][:7]}")
         else:
             self._other_message(record)
         if record.sends:
@@ -79,6 +77,7 @@ class Connections:
     def finish(self) -> None:
         while self._calls:
             self._give_up(*self._calls.popitem(last=False))
+        self._drawing.flush()
         if self._unanswered:
             self._out.note(f"calls with no Result, left unfinished: {self._unanswered:,}")
 
@@ -104,11 +103,11 @@ class Connections:
         other = self._current.get(1 - record.side)
         self._join(record.side, other if other and record.side not in other.sides else self._new())
         connection = self._current[record.side]
-        event = self._mark(record, SETUP, {"bytes": int(record.size, 16)})
+        event = self._mark(record, SETUP)
         if record.sends:
-            connection.setup = record, event
+            connection.setup = event
         elif connection.setup:
-            self._arrow(*connection.setup, record, event)
+            self._drawing.arrow(connection.setup, event)
 
     def _describe(self, record: Record) -> None:
         key, _, value = record.text.strip().rpartition(": ")
@@ -123,22 +122,22 @@ class Connections:
 
     def _other_message(self, record: Record) -> None:
         """A Hangup, or an opcode that the receiver did not know."""
-        event = self._mark(record, record.what or "Invalid opcode", {"bytes": int(record.size, 16)})
+        event = self._mark(record, record.what or "Invalid opcode")
         if record.sends:
-            self._hangup = record, event
-        elif self._hangup and self._hangup[0].side != record.side and self._hangup[0].what == record.what:
-            self._arrow(*self._hangup, record, event)
+            self._hangup = event
+        elif self._hangup and self._hangup.record.side != record.side and self._hangup.name == event.name:
+            self._drawing.arrow(self._hangup, event)
             self._hangup = None
 
     def _send_failed(self, record: Record) -> None:
         """Both sides print the same text, so it is taken to be about the latest send."""
-        send, args = self._latest_send, {}
+        send = self._latest_send
         if send:
-            record, args = record._replace(side=send.side), {"opcode": send.what, "seqno": send.seqno}
+            record = record._replace(side=send.side, seqno=send.seqno)
             halves = self._calls.get((self._connection(send.side), send.side, send.seqno), {})
             if send.what == CALL and True in halves:
-                halves[True].args["send_failed"] = True
-        self._mark(record, "Send failed", args, category="orc.failure")
+                halves[True].remark = "it could not be sent"
+        self._mark(record, f"Send failed: {send.what}" if send else "Send failed")
         self._out.note("a message could not be sent; see `Send failed` on the timeline")
 
     # Calls
@@ -150,7 +149,7 @@ class Connections:
             self._give_up(key, self._calls.pop(key))
         half = self._calls.setdefault(key, {})[record.sends] = _Half(record)
         if not self._follows(connection, record):
-            half.args["doubt"] = "its seqno does not follow the one before"
+            half.remark = "its seqno does not follow the one before"
             self._out.warn("some seqnos jump, so lines are missing or were torn into plausible ones")
         if len(self._calls) > _MAX_OPEN_CALLS:
             self._give_up(*self._calls.popitem(last=False))
@@ -167,15 +166,13 @@ class Connections:
         key = connection, record.side if is_caller else 1 - record.side, record.seqno
         halves = self._calls.get(key, {})
         half, other = halves.get(is_caller), halves.get(not is_caller)
-        args: dict[str, Any] = {"seqno": record.seqno, "bytes": int(record.size, 16)}
         if not half or half.event is not None:
-            args["incomplete"] = "its call is not in the log"
-            self._mark(record, RESULT, args, row=2 - is_caller)
+            self._mark(record, RESULT, 2 - is_caller, "its call is not in the log")
             return
         self._draw(key, half, other, record)
-        half.result = record, self._mark(record, RESULT, args, row=2 - is_caller)
+        half.result = self._mark(record, RESULT, 2 - is_caller)
         if is_caller and other and other.result:
-            self._arrow(*other.result, *half.result)
+            self._drawing.arrow(other.result, half.result)
         if (other.event is not None) if other else (is_caller or key[1] not in connection.sides):
             del self._calls[key]
 
@@ -186,41 +183,15 @@ class Connections:
             self._draw(key, half, halves.get(not is_caller), None)
 
     def _draw(self, key: _Key, half: _Half, other: _Half | None, result: Record | None) -> None:
-        (connection, caller, seqno), call = key, half.begin
-        args = {"seqno": seqno, "tag": Pointer(call.tag, 16), "bytes": int(call.size, 16), **half.args}
+        (connection, caller, _), call = key, half.begin
         # The executor's own calls go to JIT-linked code, which the Setup does not list.
-        symbol = connection.symbols.get(int(call.tag, 16)) if caller == Side.CONTROLLER else None
-        if symbol:
-            args["symbol"] = symbol
-        if result:
-            args["result_bytes"] = int(result.size, 16)
-        half.event = self._out.slice(
-            call.clock,
-            connection.tracks[call.side][2 - call.sends],
-            symbol.removeprefix("__llvm_orc_").removesuffix("_wrapper") if symbol else call.tag,
-            call.time,
-            result and max(call.time, result.time) + call.clock.order_only,
-            category="orc.call",
-            args=args | {"line": call.line, "timing": TIMINGS[call.timing]},
-        )
-        if other and other.event is not None:
-            made, served = (half, other) if call.sends else (other, half)
-            self._arrow(made.begin, made.event or 0, served.begin, served.event or 0)
+        symbol = connection.symbols.get(int(call.tag, 16), "") if caller == Side.CONTROLLER else ""
+        name = symbol.removeprefix("__llvm_orc_").removesuffix("_wrapper") or call.tag
+        track, kind = connection.tracks[call.side][2 - call.sends], Kind.SLICE if result else Kind.UNFINISHED
+        half.event = self._drawing.add(Event(call, track, name, half.remark, kind, symbol, result))
+        if other and other.event:
+            self._drawing.arrow(*((half.event, other.event) if call.sends else (other.event, half.event)))
 
-    # Drawing
-
-    def _mark(
-        self, record: Record, name: str, args: dict[str, Any], row: int = 0, category: str = "orc"
-    ) -> int:
+    def _mark(self, record: Record, name: str, row: int = 0, remark: str = "") -> Event:
         track = self._connection(record.side).tracks[record.side][row]
-        args = args | {"line": record.line, "timing": TIMINGS[record.timing]}
-        return self._out.instant(record.clock, track, name, record.time, category=category, args=args)
-
-    def _arrow(self, sent: Record, cause: int, handled: Record, effect: int) -> None:
-        if (sent.tag, sent.size) != (handled.tag, handled.size):
-            self._out.warn("the two sides disagree about some messages, which get no arrow")
-        elif sent.clock.order_only == handled.clock.order_only:
-            self._out.link(cause, effect)
-            if sent.clock.name != handled.clock.name and self._bounds < _MAX_BOUNDS:
-                self._bounds += 1
-                self._out.bounds(sent.clock, [sent.time], handled.clock, [handled.time])
+        return self._drawing.add(Event(record, track, name, remark))

@@ -64,8 +64,6 @@ class OrcLog:
         self._log, self._out = Log(file, out, _DIALECT), out
         self.clock = self._log.clock
         self._in_setup_block = False
-        if not self.clock.order_only:
-            self._log.pen.admit_lateness()
 
     def __iter__(self) -> Iterator[Record]:
         for lines in self._log:

@@ -7,7 +7,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from tracemerge.timeline import Coded, Kind, Pointer
+from tracemerge.timeline import Coded, Kind, arrays
 from tracemerge.timeline.arrays import Ints, Mask
 
 from ..lines import text
@@ -15,6 +15,7 @@ from ..lines.batch import Lines, Timing
 from ..lines.halves import Halves
 from ..lines.pen import Pen
 from ..lines.text import Match
+from ..lines.typed_texts import TypedTexts
 from ..zluda.results import driver_status
 from . import grammar
 from .tasks import TELLING, Tasks
@@ -85,16 +86,15 @@ class Calls:
         kind, end = self._extents(lines, parts, first, final)
         kind[~parts.returned[final] & ~text.holds(name, _NEVER_RETURNS.fullmatch)] = Kind.UNFINISHED
         arguments = self._arguments(parts.arguments, first, final)
-        result = text.distinct(text.pick(parts.result, final))
-        value, error, detail = (
-            Coded(c, result.indices) for c in zip(*map(_result, result.values), strict=True)
-        )
-        error = self._with_driver_errors(error, name, value) if self._is_ltrace else error
+        result = Match(text.pick(parts.result, final), grammar.RESULT_PARTS)
+        written, error = result.before("rest"), text.distinct(result.text("error"))
+        error = _with_driver_errors(error, name, written) if self._is_ltrace else error
+        coded = pc.dictionary_encode(written)
+        values, codes = TypedTexts(coded.dictionary, str), arrays.to_numpy(coded.indices)
         args: dict[str, Any] = {
             "arguments": text.texts_only(arguments),
-            "returned": text.only(value, parts.returned[final]),
-            "error": text.only(error, text.holds(error, bool)),
-            "detail": text.only(detail, text.holds(detail, bool)),
+            "error": text.said(error),
+            "detail": text.texts_only(result.after("rest")),
             "library": text.texts_only(text.pick(parts.library, first)),
             "duration_ns": text.numbers_only(parts.duration[final], (parts.duration[final] >= 0) & (end < 0)),
             "resumed_line": text.numbers_only(lines.number[final], split),
@@ -102,10 +102,13 @@ class Calls:
         }
         category = Coded((self._tool, f"{self._tool}.failed"), text.holds(error, _is_failure).astype(np.int8))
         tracks = self._tasks.tracks(calls.column("thread"))
-        self._pen.draw(calls, tracks, name, category, args, kind=kind, end=end)
-        for row in np.flatnonzero(text.holds(name, TELLING.__contains__)).tolist():
-            function, returned = name.values[name.indices[row]], value.values[value.indices[row]]
-            self._tasks.learn(int(calls.column("thread")[row]), function, arguments[row].as_py(), returned)
+        returned = values.as_argument("returned", np.where(parts.returned[final], codes, -1))
+        self._pen.draw(calls, tracks, name, category, args, parsed=returned, kind=kind, end=end)
+        telling = np.flatnonzero(text.holds(name, TELLING.__contains__))
+        known = values.values() if len(telling) else []
+        for row, listed in zip(telling.tolist(), text.pick(arguments, telling).to_pylist(), strict=True):
+            function = name.values[name.indices[row]]
+            self._tasks.learn(int(calls.column("thread")[row]), function, listed, known[codes[row]])
 
     def _extents(self, lines: Lines, parts: _Parts, first: Ints, final: Ints) -> tuple[Ints, Ints]:
         """Each call's kind, and its end or -1. With no `-T` and no second line, a call is an instant."""
@@ -133,14 +136,6 @@ class Calls:
         whole = text.put(text.pick(halves, first), split, text.joined(text.pick(halves, first[split]), rest))
         return pc.ascii_trim_whitespace(whole)
 
-    def _with_driver_errors(self, error: Coded[Any], name: Coded[str], value: Coded[Any]) -> Coded[Any]:
-        """ltrace is how ZLUDA's users look at CUDA calls, whose results it prints as numbers."""
-        rows = np.flatnonzero(text.holds(name, re.compile("cu[A-Z]").match) & text.holds(value, bool))
-        statuses = [driver_status("cuInit", str(returned)) or "" for returned in value.values]
-        indices = error.indices.copy()
-        indices[rows] += len(statuses)
-        return Coded([*error.values, *statuses], indices)
-
     def _events(self, lines: Lines) -> None:
         tid, inside = (
             lines.column("thread"),
@@ -162,20 +157,15 @@ class Calls:
             self._tasks.last_to_exit = int(tid[is_exit][-1])
 
 
-def _result(written: str) -> tuple[Any, str, str]:
-    """The value, the name of the error, and whatever else the tracer added."""
-    found = re.match(r"(?:(0x[0-9a-f]{1,16}|0[0-7]{1,22}|-?[0-9]{1,20})\b|\?)(?: (E[A-Z0-9_]+)\b)?", written)
-    if not found:
-        return written, "", ""
-    number = found[1] or "?"
-    value = (
-        Pointer(number, 16)
-        if "x" in number
-        else number
-        if number[0] in "0?" and number != "0"
-        else int(number)
+def _with_driver_errors(error: Coded[str], name: Coded[str], results: pa.StringArray) -> Coded[str]:
+    """ltrace is how ZLUDA's users look at CUDA calls, whose results it prints as numbers."""
+    rows = np.flatnonzero(text.holds(name, re.compile("cu[A-Z]").match) & ~text.matches(results, "^0$"))
+    status = text.converted(
+        text.distinct(text.pick(results, rows)), lambda r: driver_status("cuInit", r) or ""
     )
-    return value, found[2] or "", written[found.end() :].strip()
+    indices = error.indices.copy()
+    indices[rows] = len(error.values) + status.indices
+    return Coded([*error.values, *status.values], indices)
 
 
 def _is_failure(error: str) -> bool:

@@ -24,9 +24,12 @@ DURATION = r"(?P<start> <(?:(?P<whole>\d{1,9})(?:\.(?P<fraction>\d{1,9}))?|unava
 # Strings can hold anything, so the result is looked for after the last quote, and else from the right.
 RESULT = r'(?P<close>\) += )(?:[-\d?<][^"]*|nil|\{[^"]*|\'.+\')$'
 QUOTED_RESULT = r"^.*(?P<close>\) += ).+$"
+RESULT_PARTS = r"^(?:0x[0-9a-f]+|-?\d+|\?)(?P<rest> (?P<error>E[A-Z\d_]+)(?: |$)| |\b)"
 ENDS = r"\) += \S|<(?:unfinished|no return|detached|pid changed to \d+) \.\.\.>$"
 
-ATTACHED = r"(?P<start>\S*?trace: Process (?P<tid>\d{1,9}) attached(?P<threads> with \d+ threads)?)$"
+ATTACHED = (
+    r"(?P<start>(?:/[\w./-]*/)?strace: Process (?P<tid>\d{1,9}) attached(?P<threads> with \d+ threads)?)$"
+)
 
 MARK = rf"{ENDS}|(?:--- SIG\w+ .*---|\+\+\+ (?:exited|killed) .*\+\+\+)$"
 START = (

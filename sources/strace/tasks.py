@@ -86,10 +86,10 @@ class Tasks:
         if tids and tids[0] == self.last_to_exit:
             self.lead(tids[0])
         # In another namespace, a process has another pid than the tracer sees.
-        for tid, pid in self._claimed_pids.items():
-            if pid in self._seen or pid == self._nameless:
-                self.lead(pid)
-                self._beside.setdefault(tid, pid)
+        for tid, claimed in self._claimed_pids.items():
+            if claimed in self._seen or claimed == self._nameless:
+                self.lead(claimed)
+                self._beside.setdefault(tid, claimed)
         makers = {self._process_of(tid) for tid in self._thread_makers | self._attached} - {None}
         only_maker = makers.pop() if len(makers) == 1 else None
         for stand_in, tid in zip(self._seen, tids, strict=True):

@@ -11,8 +11,8 @@ from tracemerge.timeline.arrays import Ints, Mask
 from ..lines import sample, text, values
 from ..lines.argument_lists import ArgumentLists
 from ..lines.batch import UNKNOWN, Lines
-from ..lines.demangle import Demangler
 from ..lines.failures import Failures
+from ..lines.kernels import KernelNames
 from ..lines.log import Log, Writer
 from ..lines.pen import Pen
 from . import functions, grammar, results
@@ -28,9 +28,11 @@ _SUFFIXES = {Outcome.ROUTINE: ".routine", Outcome.FAILURE: ".failed"}
 
 
 class Calls:
-    def __init__(self, log: Log, pen: Pen, writer: Writer, failures: Failures, demangle: Demangler) -> None:
+    def __init__(
+        self, log: Log, pen: Pen, writer: Writer, failures: Failures, kernel_names: KernelNames
+    ) -> None:
         self._log, self._pen, self._writer, self._failures = log, pen, writer, failures
-        self._devices = Devices(pen, log.file, writer, demangle)
+        self._devices = Devices(pen, log.file, writer, kernel_names)
         self._tags_notes = sample.holds(log.file, r"\[ZLUDA_TRACE\] |\[ZLUDA_DUMP\]     ")
         self._held = Lines.none()
 
@@ -60,7 +62,7 @@ class Calls:
             **work,
             "returned": text.only(text.converted(status, values.value), text.holds(status, bool)),
             "called_by": text.only(_of_rows(records.name, records.parent), records.parent >= 0),
-            "dark_table": text.only(tables, text.holds(tables, bool)),
+            "dark_table": text.said(tables),
             "message": message,
         }
         self._pen.draw(

@@ -13,7 +13,7 @@ from ..input import Input
 from ..lines import text
 from ..lines.argument_lists import ArgumentLists
 from ..lines.batch import UNKNOWN, Lines
-from ..lines.demangle import Demangler
+from ..lines.kernels import KernelNames
 from ..lines.log import Writer
 from ..lines.pen import Pen
 from .driver import DEFAULT_STREAM, PER_THREAD_STREAM, Driver, Ordinal, Usage, Work, launches_kernel
@@ -25,8 +25,8 @@ _MAX_EVENTS = 2**16
 
 
 class Devices:
-    def __init__(self, pen: Pen, file: Input, writer: Writer, demangle: Demangler) -> None:
-        self._pen, self._demangle, self._driver = pen, demangle, Driver()
+    def __init__(self, pen: Pen, file: Input, writer: Writer, kernel_names: KernelNames) -> None:
+        self._pen, self._kernel_names, self._driver = pen, kernel_names, Driver()
         # Ordinals mean something only within one process, so these devices join no other source's.
         self._scope, self._key = _scope(file, writer), file.shown
         self._recorded: dict[str, int] = {}
@@ -38,7 +38,7 @@ class Devices:
         rows = np.flatnonzero(
             text.holds(Coded(handlers, name.indices), bool) & worked | text.holds(name, launches_kernel)
         )
-        kernels: dict[int, str] = {}
+        kernels = [""] * len(lines)
         works: dict[int, Work] = {}
         usages: dict[int, Usage] = {}
         calls = zip(rows.tolist(), name.indices[rows].tolist(), worked[rows].tolist(), strict=True)
@@ -53,7 +53,7 @@ class Devices:
                 usages[row] = effect
             elif not succeeded:
                 kernels[row] = self._driver.kernel(values)
-        kernel_args = self._kernel_args(kernels, len(lines))
+        kernel_args = self._kernel_names.arguments(text.coded(kernels))
         captured = np.zeros(len(lines), bool)
         captured[[row for row, work in works.items() if work.captured]] = True
         self._mark(lines, {row: work for row, work in works.items() if not work.captured}, args)
@@ -68,29 +68,16 @@ class Devices:
                 "the log names no threads, so work is put on the device that any thread made current last"
             )
 
-    def _kernel_args(self, kernels: dict[int, str], count: int) -> dict[str, Coded[str]]:
-        codes = {name: code for code, name in enumerate(dict.fromkeys(kernels.values()))}
-        indices = np.full(count, -1)
-        indices[list(kernels)] = [codes[name] for name in kernels.values()]
-        is_mangled = np.array([*(name.startswith("_Z") for name in codes), False])[indices]
-        return {
-            "kernel_name": Coded(self._demangle(codes), indices),
-            "mangled_name": text.only(Coded(list(codes), indices), is_mangled),
-        }
-
     def _mark(self, lines: Lines, works: dict[int, Work], args: ArgumentLists) -> None:
         if not works:
             return
-        rows, codes = np.array(list(works)), {work: i for i, work in enumerate(dict.fromkeys(works.values()))}
-        work = Coded(list(codes), np.array([codes[work] for work in works.values()]))
-        subject = text.converted(work, lambda work: work.subject)
-        titles = (f"{w.kind} event {w.subject}" if w.kind in ("record", "wait") else w.subject for w in codes)
+        rows, work = np.array(list(works)), text.coded(list(works.values()))
         ids = self._pen.draw(
             lines[rows],
             text.converted(work, self._stream),
-            Coded(self._demangle(titles), work.indices),
+            self._kernel_names.readable(text.converted(work, _title)),
             text.converted(work, lambda work: f"cuda.enqueue.{work.kind}"),
-            {"mangled_name": text.only(subject, text.holds(subject, lambda name: name.startswith("_Z")))},
+            self._kernel_names.arguments(text.converted(work, lambda w: w.subject * (w.kind == "kernel"))),
             parsed=text.pick(args.column, rows),
         )
         events = np.flatnonzero(text.holds(work, lambda work: work.kind in ("record", "wait")))
@@ -109,22 +96,24 @@ class Devices:
     def _count(self, lines: Lines, usages: dict[int, Usage]) -> None:
         if usages:
             ordinals, sizes = zip(*usages.values(), strict=True)
-            codes = {ordinal: code for code, ordinal in enumerate(dict.fromkeys(ordinals))}
-            tracks: list[AnyTrack] = [
-                Counter(self._device(ordinal), "Allocated memory", key=self._key, unit="bytes")
-                for ordinal in codes
-            ]
-            track, time = Coded(tracks, np.array([codes[o] for o in ordinals])), lines.time[list(usages)]
+            track, time = text.converted(text.coded(ordinals), self._memory), lines.time[list(usages)]
             self._pen.out.columns(self._pen.clock, track, "", time, value=np.array(sizes, np.float64))
 
     def _device(self, ordinal: Ordinal) -> Device:
         return Device("GPU", ordinal, self._driver.device_names.get(ordinal, ""), scope=self._scope)
+
+    def _memory(self, ordinal: Ordinal) -> AnyTrack:
+        return Counter(self._device(ordinal), "Allocated memory", key=self._key, unit="bytes")
 
     def _stream(self, work: Work) -> AnyTrack:
         name = _STREAM_NAMES.get(work.stream, f"Stream {work.stream:#x}")
         return Track(
             self._device(work.device), f"{name}, enqueued", key=self._key, description=_STREAM_DESCRIPTION
         )
+
+
+def _title(work: Work) -> str:
+    return f"{work.kind} event {work.subject}" if work.kind in ("record", "wait") else work.subject
 
 
 def _scope(file: Input, writer: Writer) -> str:

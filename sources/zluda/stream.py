@@ -10,8 +10,8 @@ from ..hip.runtime_log import RuntimeLog, Times
 from ..input import Input
 from ..lines import sample, text
 from ..lines.batch import UNKNOWN, Lines, Timing
-from ..lines.demangle import Demangler
 from ..lines.failures import Failures
+from ..lines.kernels import KernelNames
 from ..lines.log import Dialect, Log, Writer
 from . import results
 from .calls import Calls
@@ -34,11 +34,11 @@ def read_stream(file: Input, out: Recorder) -> None:
     # Below level 3 HIP prints only errors, which are too rare to tell the time by.
     first_time = hip.first_time if sample.holds(file, runtime_log.TIMED_CALL) else None
     pen = log.pen if first_time is None else hip.pen
-    failures, demangle = Failures(pen, "CUDA"), Demangler()
+    failures, kernel_names = Failures(pen, "CUDA"), KernelNames()
     writers: dict[Writer, tuple[Calls, _Bounds]] = {}
     for writer, lines in log.by_writer():
         if writer not in writers:
-            writers[writer] = Calls(log, pen, writer, failures, demangle), _Bounds(first_time or 0)
+            writers[writer] = Calls(log, pen, writer, failures, kernel_names), _Bounds(first_time or 0)
         calls, bounds = writers[writer]
         times = hip.read(writer, lines)
         calls.read(lines[~times.ours] if first_time is None else bounds.apply(lines, times))

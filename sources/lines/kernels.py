@@ -1,0 +1,22 @@
+"""The arguments that name a kernel."""
+
+from tracemerge.timeline import Coded
+
+from . import text
+from .demangle import Demangler
+
+
+class KernelNames:
+    def __init__(self) -> None:
+        self._demangle = Demangler()
+
+    def readable(self, written: Coded[str]) -> Coded[str]:
+        return Coded(self._demangle(written.values), written.indices)
+
+    def arguments(self, written: Coded[str]) -> dict[str, Coded[str]]:
+        """An empty name gets neither."""
+        is_mangled = text.holds(written, lambda name: name.startswith("_Z"))
+        return {
+            "kernel_name": text.said(self.readable(written)),
+            "mangled_name": text.only(written, is_mangled),
+        }
