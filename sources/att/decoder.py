@@ -17,6 +17,7 @@ from . import decoder_process as wire
 VARIABLE = "ROCPROF_TRACE_DECODER_LIB"
 _NAME = "rocprof-trace-decoder"
 _PACKAGES = ("_rocm_sdk_core", "_rocm_sdk_devel", "_rocm_profiler")
+_USUAL_FOLDER = Path("/opt/rocm")
 _WHERE_TO_GET = (
     f"ROCm 7.13 and later include it; or get it from https://github.com/ROCm/{_NAME} and set {VARIABLE} to "
     "its path. A ui_output folder needs no library"
@@ -39,7 +40,7 @@ def rocm_folders() -> list[Path]:
     named = [Path(os.environ[name]) for name in ("ROCM_HOME", "ROCM_PATH") if os.environ.get(name)]
     specs = filter(None, map(find_spec, _PACKAGES))
     packaged = [Path(folder) for spec in specs for folder in spec.submodule_search_locations or ()]
-    return [*named, *packaged, Path("/opt/rocm")]
+    return [*named, *packaged, _USUAL_FOLDER]
 
 
 def find_decoder(file: Input) -> str:

@@ -77,9 +77,8 @@ class Drawing:
 
     def notices(self, waves: Waves) -> None:
         """The decoder gives these no time, so loss spans the engine's whole trace."""
-        ends = [*waves.end[waves.end.argsort()[-1:]].tolist(), *(wave.end for wave in self._engine.traced)]
-        first = int(waves.begin[0]) if len(waves.begin) else int(self._engine.pairs[0, 0])
-        first, last = first - self._origin, max(ends, default=first) - self._origin
+        times = np.append(waves.begin, waves.end) if len(waves.begin) else self._engine.pairs[:, 0]
+        first, last = int(times.min()) - self._origin, int(times.max()) - self._origin
         track = Track(self._group, "Data loss", order=-3)
         if Notice.DATA_LOST in self._engine.notices:
             self._out.loss(self._clock, track, "data lost somewhere in here", first, last, None)
@@ -132,7 +131,8 @@ class Drawing:
         self._put(tracks, "s_ttracedata", time, category="shader data", args=args)
 
     def _counters(self) -> None:
-        time, *values, cu, bank = self._engine.counters.T
+        columns = self._engine.counters.T
+        time, values, cu, bank = columns[0], columns[1:5], columns[5], columns[6]
         names = self._capture.counter_names
 
         def track(code: int) -> AnyTrack:
@@ -141,12 +141,11 @@ class Drawing:
                 self._cu(number), names[index] if index < len(names) else f"Counter {index}", order=2
             )
 
-        for position, value in enumerate(values):
-            index = _VALUES_PER_BANK * bank + position
-            # Every sample has four values, however few counters were asked for.
-            used = (index < len(names)) | (not names) | np.isin(index, index[value != 0])
-            tracks = _each((cu << 16 | index)[used], track)
-            self._put(tracks, "", time[used], value=value[used].astype(float))
+        index = _VALUES_PER_BANK * bank + np.arange(_VALUES_PER_BANK)[:, None]
+        # Every sample has four values, however few counters were asked for.
+        used = (index < len(names)) | (not names) | np.isin(index, index[values != 0])
+        times = np.broadcast_to(time, index.shape)[used]
+        self._put(_each((cu << 16 | index)[used], track), "", times, value=values[used].astype(float))
 
     def _events(self) -> None:
         track = Track(self._group, "Events", order=-1)

@@ -1,5 +1,6 @@
 """Tells the files of a thread trace apart, and gathers those of each dispatch."""
 
+import os
 import re
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
@@ -23,7 +24,7 @@ class Dispatch(NamedTuple):
 
 def is_index(file: Input) -> bool:
     """The file that stands for a ui_output folder."""
-    head = file.text_head
+    head = b"" if is_raw(file) else file.text_head
     if re.search(rb'"thread_trace"\s*:\s*false', head):
         return False
     if head.lstrip().startswith(b"{") and b'"gfxip"' in head and b'"wave_filenames"' in head:
@@ -37,11 +38,12 @@ def is_raw(file: Input) -> bool:
 
 
 def is_code_object(file: Input) -> bool:
-    return file.head.startswith(b"\x7fELF") and file.head[18:20] == _EM_AMDGPU
+    return not is_raw(file) and file.head.startswith(b"\x7fELF") and file.head[18:20] == _EM_AMDGPU
 
 
 def is_statistics(file: Input) -> bool:
-    return bool(re.match(rb'"?CodeObj"?[,;\t]"?Vaddr"?[,;\t]"?Instruction\b', file.text_head, re.IGNORECASE))
+    header = rb'(?i)"?CodeObj"?[,;\t]"?Vaddr"?[,;\t]"?Instruction\b'
+    return not is_raw(file) and bool(re.match(header, file.text_head))
 
 
 def dispatch_of(file: Input) -> Dispatch:
@@ -97,6 +99,8 @@ def gather(detected: Sequence[Input], unclaimed: Sequence[Input]) -> Iterator[li
     for traces in raw.values():
         raw_sets[dispatch_of(traces[0])].append(traces)
     for index in indexes:
+        # Users know it by the folder.
+        index.shown = index.shown.removesuffix(f"{os.sep}{index.path.name}")
         dispatch = dispatch_of(index)
         own = [file for file in in_folder[index.path.parent] if _is_part_of_folder(file)]
         repeats = [file for traces in _twins(index, raw_sets) for file in traces]

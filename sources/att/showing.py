@@ -14,10 +14,6 @@ from .timing import Clocks
 from .vocabulary import PACKET_LOSS, Notice, engines_named
 from .waves import Waves, waves_of
 
-_NEEDS_KERNELS = (
-    "record with `rocprofv3 --att --kernel-trace`, and merge that run's kernel CSV or database too"
-)
-_NEEDS_DISPATCH = f"its name holds no dispatch id, so set the option `dispatch`; {_NEEDS_KERNELS}"
 _WARNINGS = {
     Notice.DATA_LOST: "data was lost on {}; trace fewer engines or counters",
     Notice.WAVE_INCOMPLETE: "waves are incomplete on {}; if the buffer filled up, raise --att-buffer-size",
@@ -36,9 +32,7 @@ def show(capture: Capture, dispatch: int | None, run: str, hz: float | None, out
     if not whole:
         out.note("several kernels were traced in a row; the waves of the first one place them all")
     gpu = Device("GPU", ran=None if dispatch is None else (DISPATCHES, dispatch))
-    timing = Clocks(capture, out, _NEEDS_DISPATCH if dispatch is None else _NEEDS_KERNELS, whole).tie(
-        spans, gpu, hz
-    )
+    timing = Clocks(capture, out, _advice(dispatch, run), whole).tie(spans, gpu, hz)
     entrances = []
     for number, engine in engines.items():
         if (waves[number].kind != Kind.SLICE).any() and Notice.DATA_LOST not in engine.notices:
@@ -55,6 +49,14 @@ def show(capture: Capture, dispatch: int | None, run: str, hz: float | None, out
         events = [min(entrances)[1]] if entrances else None
         out.keyed(Role.INNER, DISPATCHES, [dispatch], timing.common, [begin], [end], events=events, run=run)
     _report(capture, engines, bool(spans), out)
+
+
+def _advice(dispatch: int | None, run: str) -> str:
+    kernels = f"{run}_kernel_trace.csv or {run}_results.db" if run else "kernel CSV or database"
+    advice = f"record with `rocprofv3 --att --kernel-trace`, and merge that run's {kernels} too"
+    return (
+        advice if dispatch is not None else f"{advice}; its name holds no dispatch id, so also set `dispatch`"
+    )
 
 
 def _span(waves: Waves, own: Mask) -> tuple[int, int]:

@@ -27,6 +27,8 @@ _MIN_PAIR_SPACING_NS = 1000
 # The shader clock follows the load. This much is assumed even where the pairs show no change.
 _MIN_WANDER = 0.02
 _PEAK_TOLERANCE = 0.01
+# The peak rate is known only after reading. Errors are stated at that of the slowest GPU that can trace.
+_SLOWEST_PEAK_HZ = 1.7e9
 _PLAUSIBLE_HZ = (1e6, 1e10)
 # gfx11 cuts the reference counter to this width. No trace lasts half of its period.
 _TICK_BITS = 36
@@ -90,7 +92,8 @@ class Clocks:
                 f"or without that at {hz / 1e6:g} MHz (the option `hz`)"
             )
         if len(spans) > 1:
-            self._estimate({n: (clock, (longest - length) / hz) for n, length in lengths.items()})
+            slowest = min(hz, _SLOWEST_PEAK_HZ)
+            self._estimate({n: (clock, (longest - length) / slowest) for n, length in lengths.items()})
         return Timing(
             {n: (clock, span[0]) for n, span in spans.items()}, clock, (0, longest) if spans else None
         )

@@ -27,7 +27,7 @@ class Folder:
     def __init__(self, index: Input, capture: Capture, out: Recorder) -> None:
         self._index, self._capture, self._out = index, capture, out
         paths = sorted(path for path in index.path.parent.iterdir() if path.is_file())
-        files = (Input(path, str(Path(index.shown).with_name(path.name))) for path in reversed(paths))
+        files = (Input(path, str(Path(index.shown, path.name))) for path in reversed(paths))
         self._files = {file.name: file for file in files}
         self._symbols = Symbols()
 

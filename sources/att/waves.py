@@ -20,6 +20,7 @@ class Waves:
     slot: Ints
     begin: Ints
     end: Ints
+    """For an unfinished wave, when it was last seen."""
     kind: Ints
     """`UNFINISHED` for a start with no end, `INSTANT` for an end with no start."""
     kernel: Ints
@@ -85,6 +86,8 @@ def _with_traced(table: Ints, traced: list[TracedWave]) -> Ints:
         row = row_of.pop((slot, begin), None)
         if row is not None and table[3, row] != Kind.INSTANT:
             table[6:, row] = totals
+            if table[3, row] == Kind.UNFINISHED:
+                table[2, row] = end
         else:
             added.append([slot, begin, end, Kind.SLICE, UNKNOWN_KERNEL, -1, *totals])
     return np.concatenate([table, np.array(added, np.int64).T], axis=1) if added else table

@@ -93,7 +93,8 @@ class Activity:
                 end[keep],
                 events=events[keep],
                 tracks=Coded(tracks.values, tracks.indices[keep]),
-                run=self._run,
+                # The prefix of an export from rocpd is not that of the run.
+                run="" if rows.spelling("Guid") else self._run,
             )
 
     def _tracks(self, table: Table, rows: Rows) -> Coded[AnyTrack]:

@@ -41,7 +41,8 @@ class Launches:
         if not counts.any():
             return
         calls, work = np.repeat(np.arange(rows.count), counts), arrays.ranges(first, counts)
-        names = rows.texts("Function").take(arrays.to_arrow(calls))
+        names = pc.binary_join_element_wise(rows.texts("Domain"), rows.texts("Function"), " ")
+        names = names.take(arrays.to_arrow(calls))
         plausible = np.where(
             work_threads[work] == _ANY_THREAD,
             arrays.to_mask(pc.match_substring_regex(names, f"^(hip|hsa).*({_MAY_COPY})", ignore_case=True)),

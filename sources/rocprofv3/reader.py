@@ -29,8 +29,10 @@ class Rocprofv3Reader:
 
     def group(self, detected: Sequence[Input], unclaimed: Sequence[Input]) -> Iterable[Sequence[Input]]:
         runs: dict[tuple[Path, str], list[Input]] = defaultdict(list)
+        schemas = [file.head for file in detected if _is_database(file)]
         for file in detected:
-            runs[file.path.parent, run_of(file.name)].append(file)
+            if not _is_export(file, schemas):
+                runs[file.path.parent, run_of(file.name)].append(file)
         for (_, run), files in runs.items():
             databases = list(filter(_is_database, files))
             yield from ([database] for database in databases)
@@ -67,6 +69,12 @@ def _read_agents(files: list[Input], run: str, out: Recorder) -> agents.Agents:
 
 def _is_database(file: Input) -> bool:
     return file.head.startswith(b"SQLite format 3\0") and b"rocpd_info_" in file.head
+
+
+def _is_export(file: Input, schemas: Sequence[bytes]) -> bool:
+    """Did `rocpd convert` make this file from one of these databases? Their tables are named by guid."""
+    found = re.match(rb'(?i)"?guid"?,.*\n"?([0-9a-f-]{36})', file.text_head)
+    return found is not None and any(found[1].replace(b"-", b"_") in schema for schema in schemas)
 
 
 def _has_columns(file: Input, names: Sequence[str]) -> bool:

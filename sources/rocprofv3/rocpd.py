@@ -17,6 +17,8 @@ from .agents import Agents
 from .run import run_of
 
 _BATCH_ROWS = 16_384
+# SQLite quotes the broken bytes in its messages, and Python then fails to decode those.
+_BROKEN = (sqlite3.Error, UnicodeError)
 
 # Each output column as (type, the view's column that it needs, an expression if it is more than that).
 _Column = tuple[str, str] | tuple[str, str, str]
@@ -101,7 +103,7 @@ def read(file: Input, out: Recorder) -> None:
     try:
         with closing(_connect(file.unpacked_path())) as connection:
             _Database(connection, out).read(run_of(file.name))
-    except sqlite3.Error as error:
+    except _BROKEN as error:
         raise file.error(f"cannot be read as a rocpd database: {error}") from None
 
 
@@ -187,14 +189,14 @@ class _Database:
             return {
                 c[0].lower() for c in self._connection.execute(f"select * from {source} limit 0").description
             }
-        except sqlite3.Error as error:
+        except _BROKEN as error:
             self._out.damage(f"the view {view} cannot be read: {error}")
             return set()
 
     def _query(self, view: str, sql: str, *parameters: Any) -> Iterator[Any]:
         try:
             yield from self._connection.execute(sql, parameters)
-        except sqlite3.Error as error:
+        except _BROKEN as error:
             self._out.cut(f"the view {view} cannot be read to its end: {error}")
 
 
