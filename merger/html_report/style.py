@@ -1,0 +1,40 @@
+"""The page's style sheet, for light and dark screens."""
+
+STYLE = """
+:root { color-scheme: light dark; --ink: #1c2430; --faint: #5d6878; --rule: #dde2e9; --paper: #fff;
+  --blue: #1f66c2; --green: #1d7a4c; --amber: #a35f00; --red: #c0352b; }
+@media (prefers-color-scheme: dark) {
+  :root { --ink: #e3e8ef; --faint: #9aa5b4; --rule: #303844; --paper: #14181e;
+    --blue: #6cacff; --green: #58c48e; --amber: #eaa944; --red: #ff8177; }
+}
+body { font: 15px/1.45 system-ui, sans-serif; color: var(--ink); background: var(--paper);
+  max-width: 1100px; margin: 2em auto; padding: 0 1.5em; overflow-wrap: anywhere; }
+h1 { font-size: 1.5em; margin-bottom: .2em; }
+h2 { font-size: 1.15em; margin-top: 2em; }
+h3 { font-size: 1em; margin: 1.8em 0 0; }
+p, ul { margin: .3em 0; }
+small, .faint { color: var(--faint); }
+small { display: block; }
+table { width: 100%; border-collapse: collapse; }
+tbody { border-top: 1px solid var(--rule); }
+th, td { padding: .4em 1em .4em 0; text-align: left; vertical-align: top; }
+th { color: var(--faint); font-size: .85em; white-space: nowrap; }
+td[colspan] { padding-top: 0; font-size: .9em; }
+.number { text-align: right; white-space: nowrap; font-variant-numeric: tabular-nums; }
+.placement { white-space: nowrap; font-weight: 600; }
+.span { width: 34%; padding-right: 0; }
+.span svg { display: block; width: 100%; height: 20px; overflow: visible; }
+.span rect { fill: currentColor; stroke: currentColor; stroke-width: 2; }
+.bounded { color: var(--green); }
+.unbounded, .warning { color: var(--amber); }
+.unplaced, .loss { color: var(--red); }
+svg line { stroke: var(--rule); }
+svg text { fill: var(--faint); font-size: 12px; font-weight: normal; }
+.band { fill: var(--blue); color: var(--blue); opacity: .2; }
+.fit { fill: none; color: var(--blue); stroke: var(--blue); stroke-width: 2.5; stroke-linejoin: round; }
+.upper { fill: var(--red); color: var(--red); }
+.lower { fill: var(--green); color: var(--green); }
+.hints { fill: var(--ink); color: var(--ink); opacity: .6; }
+.legend span { margin: 0 .3em 0 1em; }
+.legend span:first-child { margin-left: 0; }
+"""
