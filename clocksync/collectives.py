@@ -120,7 +120,7 @@ def _add(links: Links, series: str, member: _Member, hub: _Member, own: Ints, th
     if len(own) >= _ENOUGH_TO_JUDGE:
         changes, runs = np.diff(hub_end - end), np.diff(end)
         half = len(own) // 2
-        drift = np.median(((hub_end - end)[half:][:half] - (hub_end - end)[:half])) / max(
+        drift = np.median((hub_end - end)[half:][:half] - (hub_end - end)[:half]) / max(
             float(np.median(end[half:][:half] - end[:half])), 1.0
         )
         spread = np.full(len(own), np.median(np.abs(changes - drift * runs)))

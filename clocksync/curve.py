@@ -15,7 +15,7 @@ class Points:
     x: Floats
     y: Floats
     spread: Floats
-    """How far off `y` may be. Zero for a bound."""
+    """For a hint, how far off `y` may be. For a bound, how much was added to `y` to allow for rounding."""
 
     @classmethod
     def of(cls, x: Floats, y: Floats, spread: Floats | None = None) -> "Points":

@@ -104,6 +104,7 @@ def between_bounds(upper: Points, lower: Points, rise: float, fall: float, base_
 
 def under_bounds(upper: Points, allowed: Slopes, base_slope: float) -> Estimate:
     """The line that stays closest under the points. It tilts only if that brings most of them much closer."""
+    upper = Points(upper.x, upper.y - upper.spread, upper.spread)
 
     def gaps(slope: float) -> Floats:
         heights = upper.y - slope * upper.x

@@ -61,6 +61,8 @@ def _remarks(route: Route | None, router: Router) -> Iterator[str]:
 def _remedy(node: Node, timeline: Node) -> str:
     if node.name in HOST_CLOCKS and timeline.name in HOST_CLOCKS:
         if node.host != timeline.host:
-            return "record `tracemerge sample-clocks` on each host, or give both sources one `host` if they share it"
-        return "record `tracemerge sample-clocks -o clocks.csv` during the run and merge that too, or add a [[sync]]"
+            return "record `tracemerge sample-clocks` on each host, or give both one `host` if they share it"
+        return (
+            "record `tracemerge sample-clocks -o clocks.csv` in the run and merge it too, or add a [[sync]]"
+        )
     return "add a [[sync]] with paired readings of the two, a [[match]] of related events, or an offset"

@@ -2,7 +2,6 @@
 
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
-from os.path import commonprefix
 from typing import Any
 
 import numpy as np
@@ -95,7 +94,7 @@ def _join(follower: Spans, leads: list[Spans]) -> Iterator[Join]:
 
     def nearness(lead: Spans) -> tuple[bool, bool, int]:
         same_run = bool(lead.keyed.run) and lead.keyed.run == follower.keyed.run
-        return same_run, lead.source.host == own.host, len(commonprefix([lead.source.place, own.place]))
+        return same_run, lead.source.host == own.host, len(lead.source.folders & own.folders)
 
     # The nearest source is the run's own. If it lacks a key, another run's record of that key is no help.
     leads = [lead for lead in leads if len({lead.keyed.run, follower.keyed.run} - {""}) < 2]

@@ -75,7 +75,7 @@ class Link:
             for pairs in group:
                 own, other = (pairs.times, pairs.other_times)[:: 1 if pairs.node == node else -1]
                 x, play = own.since(origins[0]), np.broadcast_to(pairs.play, len(own))
-                columns.append(np.stack([x, other.since(origins[1]) - x + sign * play, play * (not sign)]))
+                columns.append(np.stack([x, other.since(origins[1]) - x + sign * play, play]))
             return Points.of(*np.concatenate(columns, axis=1))
 
         clocks = [side.declared for side in self.sides.values()]
@@ -93,7 +93,7 @@ class Link:
             if names == {REALTIME.name} and not self.sampled
             else None,
         )
-        return evidence, *origins
+        return evidence, origins[0], origins[1]
 
 
 class Links:

@@ -108,7 +108,9 @@ class ClockMapping:
     def at(self, tick: int) -> int:
         """Like a call, for one tick, and never overflows."""
         times = self._placed(np.array([tick]))
-        return times.base + self.shift + int(times.whole[0]) + math.floor(np.ravel(times.rest)[0] + 0.5)
+        return (
+            times.base + self.shift + int(times.whole[0]) + math.floor(float(np.ravel(times.rest)[0]) + 0.5)
+        )
 
     @property
     def span(self) -> tuple[int, int] | None:
@@ -122,7 +124,9 @@ class ClockMapping:
 
     def error(self, ticks: Ints) -> Floats:
         """How far from the truth each placed tick can be, in nanoseconds. Infinite if nobody can say."""
-        total = np.full(len(ticks), (self.use.error_ns or 0.0) if self.states_error else np.inf, float)
+        total: Floats = np.full(
+            len(ticks), (self.use.error_ns or 0.0) if self.states_error else np.inf, float
+        )
         times = self._own(ticks)
         for step in self.steps if self.states_error else ():
             assert step.error

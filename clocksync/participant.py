@@ -1,5 +1,6 @@
 """A source as alignment sees it."""
 
+from pathlib import Path
 from typing import NamedTuple
 
 from attrs import frozen
@@ -28,7 +29,7 @@ class Participant:
     recording: Recording
     offset: int | None = None
     """The user's, in nanoseconds. It takes the place of what other sources imply."""
-    place: tuple[str, ...] = ()
+    folders: frozenset[Path] = frozenset()
     """The folders above its file. Files that lie together are likelier to be of one run."""
 
     def node(self, clock: int) -> Node:

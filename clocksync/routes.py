@@ -1,4 +1,4 @@
-"""Finds each clock's way to the timeline: the path of least error, over the best kind of evidence there is."""
+"""Finds each clock's way to the timeline: the path of least error, over the best kind of evidence."""
 
 import heapq
 from collections.abc import Collection, Iterable

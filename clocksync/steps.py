@@ -1,4 +1,4 @@
-"""What paired samples show that no drift explains: a rate that is not the stated one, or a clock that leapt."""
+"""What paired samples show that no drift explains: a rate other than the stated one, or a leap."""
 
 from itertools import pairwise
 

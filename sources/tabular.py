@@ -268,7 +268,9 @@ def _delimited_rows(file: Input, required: Sequence[str], skip: Skip) -> Iterato
                     skip_rows=0 if index else header_line + 1,
                     column_names=names,
                 ),
-                pyarrow.csv.ParseOptions(delimiter, newlines_in_values=True, invalid_row_handler=on_invalid),
+                pyarrow.csv.ParseOptions(
+                    delimiter=delimiter, newlines_in_values=True, invalid_row_handler=on_invalid
+                ),
                 pyarrow.csv.ConvertOptions(column_types=dict.fromkeys(names, pa.string())),
             )
             cells = [pc.utf8_trim_whitespace(column.combine_chunks()) for column in table.columns]

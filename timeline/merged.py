@@ -75,6 +75,8 @@ class Relocation:
     """The position in `Timeline.hosts` of a `Process.machine` of this source, or of its own host for ""."""
     alone: bool = False
     """There is no other source, so records that speak for the whole trace are still true."""
+    window: tuple[int, int] | None = None
+    """The first and last nanosecond to keep, if the timeline is cut down or split."""
 
 
 @frozen

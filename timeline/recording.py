@@ -35,6 +35,8 @@ class ClockUse:
     """Ticks that carried records reach to."""
     host: str | None = None
     """Set where a shared clock is another host's than the source's."""
+    declared: Clock = Factory(lambda self: self.clock, takes_self=True)
+    """As the reader first named it; `clock` changes when the manifest renames it."""
 
     @property
     def span(self) -> tuple[int, int] | None:

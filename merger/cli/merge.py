@@ -1,0 +1,73 @@
+"""`tracemerge merge`"""
+
+from typing import Any
+
+import click
+
+from .. import api
+from ..report import StrictError
+from ..selection import Selection
+from .open import show, ui_option
+from .options import settings_from, shared_options
+from .progress import progress_bar
+from .report_text import summary
+
+_EXAMPLES = """\b
+Examples:
+  tracemerge merge ranks/ -o all.pftrace --open
+  tracemerge merge merge.toml -o run.pftrace --report report.html
+  tracemerge merge torch.json.gz npu.bin --offset npu.bin=3.2ms -o run.pftrace
+  tracemerge merge ranks/ --from 2s --to 2.5s --only 'rank [0-3]' -o step.pftrace
+"""
+
+
+@click.command("merge", epilog=_EXAMPLES)
+@click.option(
+    "-o",
+    "--output",
+    required=True,
+    type=click.Path(readable=False),
+    help="A .pftrace, .json, .json.gz or .parquet.",
+)
+@click.option("--strict", is_flag=True, help="Fail if anything is skipped, damaged or unaligned.")
+@click.option("--open", "then_open", is_flag=True, help="Show the result in the Perfetto UI.")
+@ui_option
+@shared_options
+@click.option(
+    "--from", "start", metavar="TIME", help="Keep from here: 1.5s after the start, or @TIME absolute."
+)
+@click.option("--to", "end", metavar="TIME", help="Keep up to here.")
+@click.option(
+    "--only", multiple=True, metavar="GLOB", help="Keep these ranks, devices, tracks or categories."
+)
+@click.option("--exclude", multiple=True, metavar="GLOB", help="Leave these out.")
+@click.option("--min-duration", default="0", metavar="DURATION", help="Leave out shorter slices.")
+@click.option("--no-args", is_flag=True, help="Leave out all arguments.")
+@click.option("--split", is_flag=True, help="Write numbered parts that each open in the UI.")
+@click.option(
+    "--part-size", type=click.IntRange(1), metavar="EVENTS", help="Like --split, with parts of this size."
+)
+def command(inputs: tuple[str, ...], output: str, report: str | None, quiet: bool, **given: Any) -> None:
+    """Merge traces into one timeline.
+
+    An INPUT is a file, a folder, a glob, an archive, a manifest (*.toml) or - for standard input.
+    """
+    cuts = {key: given.pop(key) for key in ("start", "end", "only", "exclude", "min_duration")}
+    select = Selection(args=not given.pop("no_args"), **cuts)
+    strict, split, part_size, then_open, ui = map(
+        given.pop, ("strict", "split", "part_size", "then_open", "ui")
+    )
+    try:
+        with progress_bar(quiet) as progress:
+            settings = settings_from(select=select, progress=progress, **given)
+            result = api.merge(
+                inputs, output, report=report, strict=strict, split=part_size or split, **settings
+            )
+    except StrictError as error:
+        if not quiet:
+            click.echo(summary(error.report), err=True)
+        raise
+    if not quiet:
+        click.echo(summary(result), err=True)
+    if then_open:
+        show(result.outputs[0], ui)

@@ -1,0 +1,189 @@
+"""Decides which arrows can truly be drawn, and gives each an id of its own.
+
+A viewer draws an arrow from whichever end comes first in the file. So one whose effect precedes its cause
+is left out and counted, and where both ends begin together, the cause is sorted first.
+"""
+
+from collections import Counter
+from collections.abc import Sequence
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+import pyarrow as pa
+
+from tracemerge.clocksync.joins import Join
+from tracemerge.timeline import Kind, Role, arrays, events
+from tracemerge.timeline.arrays import Ints, Mask
+from tracemerge.timeline.batch_file import BatchFile
+
+from .filtering import Filter
+from .placing import PlacedSource
+
+_MOST_TIES = 255
+
+
+class _Ends(NamedTuple):
+    """One end of each of some arrows."""
+
+    source: int
+    event: Ints
+    time: Ints
+    track: Ints
+    exists: Mask
+    kept: Mask
+
+    def part(self, rows: slice) -> "_Ends":
+        return _Ends(
+            self.source,
+            self.event[rows],
+            self.time[rows],
+            self.track[rows],
+            self.exists[rows],
+            self.kept[rows],
+        )
+
+
+class Arrows:
+    def __init__(
+        self, sources: Sequence[PlacedSource], joins: Sequence[Join], chosen: Filter, scratch: Path
+    ) -> None:
+        self._sources, self._filter = sources, chosen
+        self._files = [BatchFile(scratch / f"{index}.arrows") for index in range(len(sources))]
+        self._count = 0
+        self.drawn: Counter[int] = Counter()
+        self.backward: Counter[int] = Counter()
+        """Like `drawn`, by the source of the effect."""
+        self._tied: list[Ints] = []
+        for index, source in enumerate(sources):
+            if source.participant.recording.links.rows:
+                ends = self._look_up(index, np.concatenate(source.participant.recording.read_links()))
+                half = len(ends.event) // 2
+                self._add(ends.part(slice(half)), ends.part(slice(half, None)))
+        for join in joins:
+            self._add_join(join)
+        self._tie_keys, self._tie_levels = _tie_levels(self._tied)
+
+    @property
+    def has_ties(self) -> bool:
+        return bool(self._tied)
+
+    def of_source(self, source: int) -> tuple[tuple[Ints, Ints], tuple[Ints, Ints]]:
+        """The arrows that leave and that enter its events, each as rising event ids and their arrows' ids."""
+        batches = list(self._files[source])
+        event, arrow = (
+            np.concatenate([np.empty(0, np.int64), *(events.column(batch, name) for batch in batches)])
+            for name in ("event", "arrow")
+        )
+        order = np.argsort(event, kind="stable")
+        event, arrow = event[order], arrow[order]
+        return (event[arrow > 0], arrow[arrow > 0]), (event[arrow < 0], -arrow[arrow < 0])
+
+    def ties(self, track: Ints, begin: Ints) -> Ints:
+        """The `tie` column. All that begins together on one track gets the same, to keep its nesting."""
+        tie = np.zeros(len(begin), np.uint8)
+        if self._tied:
+            times, keys = self._tie_keys
+            at, found = arrays.find(times, begin)
+            at, also_found = arrays.find(keys, at[found] << 32 | track[found])
+            tie[np.flatnonzero(found)[also_found]] = self._tie_levels[at[also_found]]
+        return tie
+
+    def _look_up(self, index: int, ids: Ints) -> _Ends:
+        source, order = self._sources[index], np.argsort(ids, kind="stable")
+        wanted = ids[order]
+        time, track = np.zeros(len(ids), np.int64), np.zeros(len(ids), np.int32)
+        exists, kept = np.zeros((2, len(ids)), bool)
+        for located in source.located():
+            part = slice(*np.searchsorted(wanted, [located.first, located.first + len(located.kind)]))
+            at, rows = order[part], wanted[part] - located.first
+            time[at], track[at] = located.begin[rows], located.track[rows]
+            exists[at] = (located.kind[rows] != Kind.VOID) & (located.kind[rows] != Kind.COUNTER)
+            kept[at] = self._filter.keeps(located, source.participant.label)[rows]
+        return _Ends(index, ids, time, track, exists, kept)
+
+    def _add(self, cause: _Ends, effect: _Ends) -> None:
+        real = (
+            cause.exists & effect.exists & ((cause.event != effect.event) | (cause.source != effect.source))
+        )
+        self.backward[effect.source] += int(np.count_nonzero(real & (effect.time < cause.time)))
+        rows = np.flatnonzero(real & cause.kept & effect.kept & (effect.time >= cause.time))
+        if not len(rows):
+            return
+        ids = self._count + 1 + np.arange(len(rows))
+        self._count += len(rows)
+        self.drawn[effect.source] += len(rows)
+        for ends, signed in ((cause, ids), (effect, -ids)):
+            columns = [arrays.to_arrow(ends.event[rows], np.int64), arrays.to_arrow(signed)]
+            self._files[ends.source].append(pa.RecordBatch.from_arrays(columns, ["event", "arrow"]))
+        if len(tied := rows[effect.time[rows] == cause.time[rows]]):
+            self._tied.append(np.stack([cause.time[tied], cause.track[tied], effect.track[tied]]))
+
+    def _add_join(self, join: Join) -> None:
+        lead, follower = join.lead.keyed, join.follower.keyed
+        sources = join.lead.source.index, join.follower.source.index
+        theirs, own = (
+            self._sources[sources[0]].mappings[lead.clock],
+            self._sources[sources[1]].mappings[follower.clock],
+        )
+        if join.refused or not (theirs.placement.is_placed and own.placement.is_placed):
+            return
+        # An overhang within the stated error contradicts nothing.
+        error = theirs.error(lead.begin) + own.error(follower.begin)
+        error = np.where(np.isfinite(error), error, 0) + join.lead.source.resolution(lead.clock)
+        early = theirs(lead.begin) - own(follower.begin) > error
+        late = (own(follower.end) - theirs(lead.end) > error) & (follower.role == Role.INNER)
+        self.backward[sources[1]] += int(np.count_nonzero(early | late))
+        rows = np.flatnonzero((np.bincount(join.lead_rows)[join.lead_rows] == 1) & ~early & ~late)
+        if lead.events is not None and follower.events is not None and len(rows):
+            self._add(
+                self._look_up(sources[0], lead.events[rows]), self._look_up(sources[1], follower.events[rows])
+            )
+
+
+def _tie_levels(tied: list[Ints]) -> tuple[tuple[Ints, Ints], Ints]:
+    """For each (time, track) at which a tied arrow ends, the length of the longest chain that leads there."""
+    time, cause, effect = np.concatenate([np.empty((3, 0), np.int64), *tied], axis=1)
+    times, at = np.unique(time, return_inverse=True)
+    keys, nodes = np.unique(np.concatenate([at << 32 | cause, at << 32 | effect]), return_inverse=True)
+    causes, effects = nodes.reshape(2, -1)[:, cause != effect]
+    levels = np.zeros(len(keys), np.int64)
+    for _ in range(_MOST_TIES):
+        if (levels[effects] > levels[causes]).all():
+            break
+        np.maximum.at(levels, effects, levels[causes] + 1)
+    return (times, keys), levels
+
+
+def arrow_column(ends: tuple[Ints, Ints], first: int, count: int) -> pa.ListArray:
+    """Each event's arrow ids, for the batch that starts with event `first`."""
+    part = slice(*np.searchsorted(ends[0], [first, first + count]))
+    offsets = arrays.offsets_of(np.bincount(ends[0][part] - first, minlength=count))
+    return arrays.lists(offsets, arrays.to_arrow(ends[1][part]))
+
+
+def arrow_ids(batch: pa.RecordBatch, name: str) -> tuple[Ints, Ints]:
+    """The arrows in one of the two columns, and the row of each."""
+    offsets, items = arrays.list_parts(batch[name])
+    return arrays.to_numpy(items), np.repeat(np.arange(batch.num_rows), np.diff(offsets))
+
+
+def without_arrows(batch: pa.RecordBatch, unwanted: Ints) -> pa.RecordBatch:
+    columns = {}
+    for name in ("arrows_out", "arrows_in"):
+        ids, rows = arrow_ids(batch, name)
+        kept = ~np.isin(ids, unwanted)
+        columns[name] = arrow_column((rows[kept], ids[kept]), 0, batch.num_rows)
+    return events.replace(batch, None, **columns)
+
+
+def reversed_arrows(batch: pa.RecordBatch) -> tuple[Ints, Ints]:
+    """The arrows whose effect had to come first after all, as a parent does, and the effects' rows."""
+    (leaving, cause_rows), (entering, effect_rows) = (
+        arrow_ids(batch, "arrows_out"),
+        arrow_ids(batch, "arrows_in"),
+    )
+    order = np.argsort(leaving)
+    at, found = arrays.find(leaving[order], entering)
+    found[found] = cause_rows[order[at[found]]] > effect_rows[found]
+    return entering[found], effect_rows[found]

@@ -1,0 +1,75 @@
+"""Hands the records that we do not model back to their reader, to be put on the timeline."""
+
+from collections.abc import Iterator, Sequence
+from fnmatch import fnmatchcase
+
+import numpy as np
+from attrs import evolve
+
+from tracemerge.sources import CarryingReader
+from tracemerge.sources.registry import readers
+from tracemerge.timeline import Clock, Timeline
+from tracemerge.timeline.arrays import Ints
+from tracemerge.timeline.declarations import Ticks
+from tracemerge.timeline.merged import Carried, Relocation
+
+from ..inputs.plan import Claim
+from .filtering import Filter
+from .placing import PlacedSource
+from .track_tree import machine_host
+
+
+def carried_records(
+    timeline: Timeline,
+    claims: Sequence[Claim],
+    sources: Sequence[PlacedSource],
+    chosen: Filter,
+    part: tuple[int, int] | None,
+) -> Timeline:
+    """The timeline with its `carried` records."""
+    window = (max(part[0], chosen.window[0]), min(part[1], chosen.window[1])) if part else chosen.window
+
+    def records() -> Iterator[Carried]:
+        for claim, source in zip(claims, sources, strict=True):
+            recording, reader = source.participant.recording, type(readers().named(claim.format))()
+            if not (recording.carried.rows and isinstance(reader, CarryingReader)):
+                continue
+            if _is_left_out(claim.label, chosen):
+                recording.findings.tallies["records with no track, left out by the selection"] = (
+                    recording.carried.rows
+                )
+                continue
+            payloads = (batch["payload"].to_pylist() for batch in recording.carried)
+            relocation = _relocation(timeline, source, window if part or chosen.has_window else None)
+            for moved in reader.relocate(payloads, relocation):
+                yield Carried(recording.carried_format, source.participant.index, moved)
+
+    return evolve(timeline, carried=records())
+
+
+def _is_left_out(label: str, chosen: Filter) -> bool:
+    """These records have no track or category, so only their source can be selected."""
+    only, exclude = (
+        any(fnmatchcase(label, p) for p in s) for s in (chosen.selection.only, chosen.selection.exclude)
+    )
+    return exclude or (bool(chosen.selection.only) and not only)
+
+
+def _relocation(timeline: Timeline, source: PlacedSource, window: tuple[int, int] | None) -> Relocation:
+    participant = source.participant
+
+    def place(clock: Clock, ticks: Ticks) -> Ints:
+        mapping = next(m for m in source.mappings if clock in (m.use.declared, m.use.clock))
+        stored = np.asarray(ticks, np.uint64) - np.uint64(mapping.use.origin % 2**64)
+        return mapping(stored.view(np.int64))
+
+    return Relocation(
+        source=participant.index,
+        place=place,
+        timeline_clock=timeline.clock,
+        findings=participant.recording.findings,
+        clock_offsets={name: reading - timeline.start for name, reading in timeline.readings.items()},
+        host_number=lambda machine: timeline.hosts.index(machine_host(participant, machine)),
+        alone=len(timeline.sources) == 1,
+        window=window,
+    )

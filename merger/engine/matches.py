@@ -1,0 +1,111 @@
+"""Turns each `[[match]]` into keyed spans, as if the readers had stated them."""
+
+from collections import Counter
+from collections.abc import Iterable, Sequence
+from fnmatch import fnmatchcase
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+from numpy.typing import NDArray
+
+from tracemerge.clocksync.joins import pair_keys
+from tracemerge.timeline import Kind, Role, arguments, arrays, events
+from tracemerge.timeline.arguments import Type
+from tracemerge.timeline.arrays import Ints, Mask
+from tracemerge.timeline.errors import TracemergeError, unknown
+from tracemerge.timeline.evidence import Keyed
+from tracemerge.timeline.recording import Recording
+
+from ..inputs.manifest import Events, Match
+from ..inputs.plan import Claim
+
+
+def add_matches(matches: Sequence[Match], claims: Sequence[Claim], recordings: Sequence[Recording]) -> None:
+    for number, match in enumerate(matches, 1):
+        series, keys = f"[[match]] {number}", []
+        for role in (Role.OUTER, Role.INNER, Role.CAUSE, Role.EFFECT):
+            if wanted := getattr(match, role.value):
+                place = f"{series}: `{role.value}`"
+                chosen = [r for c, r in zip(claims, recordings, strict=True) if c.is_called(wanted.source)]
+                if not chosen:
+                    raise TracemergeError(
+                        f"{place}: {unknown('source', wanted.source, [c.label for c in claims])}"
+                    )
+                found = [keyed for recording in chosen for keyed in _add(recording, wanted, role, series)]
+                if not found:
+                    raise TracemergeError(
+                        f"{place} selects nothing in {wanted.source}; {_what_exists(chosen, wanted)}"
+                    )
+                keys.append(np.concatenate(found))
+        if not len(pair_keys(np.unique(keys[0]), keys[1])[0]):
+            some = (", ".join(map(str, side[:3])) for side in keys)
+            raise TracemergeError(f"{series}: the two sides have no key in common: {' against '.join(some)}")
+
+
+def _is_like(column: pa.DictionaryArray, pattern: str) -> Mask:
+    # Names are full of brackets, so a pattern also matches the name that it spells.
+    words = column.dictionary.to_pylist()
+    fits: Mask = np.array([word == pattern or fnmatchcase(word, pattern) for word in words])
+    return fits.take(arrays.to_numpy(column.indices))
+
+
+def _selected(recording: Recording, batch: pa.RecordBatch, wanted: Events) -> Mask:
+    tracks = np.array([fnmatchcase(track.name, wanted.track) for track in recording.tracks])
+    chosen = (
+        np.isin(events.column(batch, "kind"), (Kind.SLICE, Kind.INSTANT))
+        & tracks[events.column(batch, "track")]
+    )
+    return chosen & _is_like(batch["name"], wanted.name) & _is_like(batch["category"], wanted.category)
+
+
+def _add(recording: Recording, wanted: Events, role: Role, series: str) -> list[NDArray[Any]]:
+    """Returns the keys that were added."""
+    parts = []
+    for first, batch in recording.events.numbered():
+        rows = np.flatnonzero(_selected(recording, batch, wanted))
+        keys: NDArray[Any] = rows
+        if wanted.key is not None and len(rows):
+            having, keys = _keys(batch["args"].take(arrays.to_arrow(rows)), wanted.key)
+            rows = rows[having]
+        if len(rows):
+            columns = [events.column(batch, name)[rows] for name in ("clock", "begin", "end", "track")]
+            parts.append((*columns, first + rows, keys))
+    if not parts:
+        return []
+    clock, begin, end, track, ids, keys = map(np.concatenate, zip(*parts, strict=True))
+    if wanted.key is None:
+        keys = np.argsort(np.lexsort((begin, clock)))
+    for index in np.unique(clock).tolist():
+        own = clock == index
+        recording.keyed.append(
+            Keyed(role, series, index, begin[own], end[own], keys[own], ids[own], track[own])
+        )
+    return [keys]
+
+
+def _keys(args: pa.ListArray, key: str) -> tuple[Ints, NDArray[Any]]:
+    rows, entries = arguments.lookup(args, key)
+    if np.isin(arrays.to_numpy(entries.field("type")), (Type.INT, Type.UNSIGNED, Type.POINTER)).all():
+        return rows, arrays.to_numpy(entries.field("number"))
+    values = (
+        int(v) if isinstance(v, float) and v.is_integer() else v for v in arguments.entry_values(entries)
+    )
+    return rows, np.array([str(value) for value in values])
+
+
+def _what_exists(recordings: Iterable[Recording], wanted: Events) -> str:
+    names: Counter[str] = Counter()
+    keys: dict[str, None] = {}
+    for recording in recordings:
+        for batch in recording.events:
+            names.update(name[:60] for name in batch["name"].to_pylist() if name)
+            for args in arguments.to_rows(
+                batch["args"].filter(arrays.to_arrow(_selected(recording, batch, wanted)))[:50]
+            ):
+                keys |= dict.fromkeys(args) or {"": None}
+    if keys and wanted.key:
+        return unknown("argument", wanted.key, filter(None, keys))
+    stem = wanted.name.strip("*?").lower()[:4]
+    likeliest = sorted(names, key=lambda name: (stem not in name.lower(), -names[name]))
+    return f"names there: {', '.join(map(repr, likeliest[:8])) or 'none'}"

@@ -1,0 +1,92 @@
+"""The clocks that the user names, and the samples that `[[sync]]` gives for them."""
+
+import math
+from collections.abc import Mapping, Sequence
+from difflib import get_close_matches
+from pathlib import Path
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+from attrs import evolve
+
+from tracemerge.sources import Input
+from tracemerge.sources.tabular import Rows, read_rows
+from tracemerge.timeline import Clock, Recorder
+from tracemerge.timeline.arrays import Ints, Mask
+from tracemerge.timeline.clocks import HOST_CLOCKS, NANOSECONDS_PER_SECOND
+from tracemerge.timeline.errors import UsageError, unknown
+from tracemerge.timeline.recording import Recording
+
+from ..inputs.manifest import ClockSpec, Sync
+
+
+class NamedClocks:
+    def __init__(self, specs: Mapping[str, ClockSpec], syncs: Sequence[Sync]) -> None:
+        self._specs = specs
+        self._synced = {name for sync in syncs for name in (sync.clock, sync.reference)}
+        self._recorded: dict[str, Clock] = {}
+
+    def clock(self, name: str) -> Clock:
+        known = [*self._specs, *HOST_CLOCKS, *self._recorded]
+        if name not in known and get_close_matches(name.lower().removeprefix("clock_"), known, cutoff=0.85):
+            raise UsageError(unknown("clock", name, known))
+        clock = HOST_CLOCKS.get(name) or self._recorded.get(name) or Clock(name, shared=True)
+        spec = self._specs.get(name, ClockSpec())
+        return self._as_declared(evolve(clock, hz=spec.hz or clock.hz, resolution=1))
+
+    def adopt(self, recordings: Sequence[Recording]) -> None:
+        """A reader's own clock becomes the host's once the manifest speaks of it by name."""
+        for use in (use for recording in recordings for use in recording.clocks):
+            if use.clock.name in self._specs or use.clock.name in self._synced:
+                use.clock = self._as_declared(evolve(use.clock, shared=True))
+                self._recorded.setdefault(use.clock.name, use.clock)
+
+    def _as_declared(self, clock: Clock) -> Clock:
+        spec = self._specs.get(clock.name, ClockSpec())
+        if spec.wander_ppm is not None:
+            clock = evolve(clock, wander=spec.wander_ppm * 1e-6)
+        if spec.bits and spec.bits < 63 and (spec.hz is None or clock.hz == Clock("", spec.hz).hz):
+            clock = evolve(clock, bits=spec.bits)
+        return clock
+
+    def record(self, sync: Sync, stem: Path) -> Recording:
+        """The samples, as a source with no events."""
+        out, clock, reference = (
+            Recorder(Recording.at(stem)),
+            self.clock(sync.clock),
+            self.clock(sync.reference),
+        )
+        # The two may have one name, on two hosts. Until they have their hosts, a stand-in keeps them apart.
+        reference = evolve(reference, follows="")
+        if sync.samples is not None:
+            ticks, before, after = ([int(sample[i]) for sample in sync.samples] for i in range(3))
+            out.samples(clock, ticks, reference, before, after)
+        elif sync.path is not None:
+            _record_file(sync, Input(Path(sync.path), scratch=stem.parent), clock, reference, out)
+        recording = out.finish()
+        for use in recording.clocks:
+            if use.clock.follows == "":
+                use.clock, use.host = evolve(use.clock, follows=None), sync.reference_host
+        return recording
+
+
+def _record_file(sync: Sync, file: Input, clock: Clock, reference: Clock, out: Recorder) -> None:
+    for rows in read_rows(file, [sync.ticks, sync.before, sync.after], out.skip):
+        own, (ticks,), has_ticks = _readings(rows, clock, sync.ticks)
+        other, (before, after), has_bracket = _readings(rows, reference, sync.before, sync.after)
+        usable = has_ticks & has_bracket
+        out.skip("no usable reading", np.count_nonzero(~usable), f"row {rows.first + int(usable.argmin())}")
+        out.samples(own, ticks[usable], other, before[usable], after[usable])
+    if file.damage:
+        out.damage(file.damage)
+
+
+def _readings(rows: Rows, clock: Clock, *columns: str) -> tuple[Clock, list[Ints], Mask]:
+    """Ticks with decimals, such as seconds, are counted in a unit fine enough to keep them."""
+    inexact = [column for column in columns if not pa.types.is_integer(rows.type_of(column))]
+    places = 0
+    if not clock.bits and any(pc.any(pc.match_substring(rows.numerals(c), ".")).as_py() for c in inexact):
+        places = max(0, math.ceil(math.log10(NANOSECONDS_PER_SECOND / clock.hz)))
+    values, valid = zip(*(rows.integers(column, places) for column in columns), strict=True)
+    return evolve(clock, hz=clock.hz * 10**places), list(values), np.logical_and.reduce(valid)

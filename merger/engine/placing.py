@@ -1,0 +1,93 @@
+"""One source's events in the timeline's terms: its nanoseconds and its tracks."""
+
+import math
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple
+
+import numpy as np
+import pyarrow as pa
+from attrs import frozen
+
+from tracemerge.clocksync.mapping import ClockMapping
+from tracemerge.clocksync.participant import Participant
+from tracemerge.timeline import Kind, events
+from tracemerge.timeline.arrays import Ints
+
+_ERROR_BUCKETS = 2**16
+
+
+class Located(NamedTuple):
+    """A recorded batch, and the columns of it that placing changes."""
+
+    first: int
+    batch: pa.RecordBatch
+    kind: Ints
+    track: Ints
+    begin: Ints
+    end: Ints
+
+
+@frozen(eq=False)
+class PlacedSource:
+    participant: Participant
+    mappings: Sequence[ClockMapping]
+    track_ids: Ints
+
+    def located(self) -> Iterator[Located]:
+        for first, batch in self.participant.recording.events.numbered():
+            kind, clock, track, begin, end = (
+                events.column(batch, name) for name in ("kind", "clock", "track", "begin", "end")
+            )
+            begin, end = self._times(clock, begin), self._times(clock, end)
+            located = Located(first, batch, kind, self.track_ids[clock, track], begin, np.maximum(begin, end))
+            yield self._bridged(located) if self.participant.recording.bridges else located
+
+    def _times(self, clock: Ints, ticks: Ints) -> Ints:
+        if (clock == clock[0]).all():
+            return self.mappings[int(clock[0])](ticks)
+        times, order = np.empty(len(ticks), np.int64), np.argsort(clock, kind="stable")
+        for rows in np.split(order, np.flatnonzero(np.diff(clock[order])) + 1):
+            times[rows] = self.mappings[int(clock[rows[0]])](ticks[rows])
+        return times
+
+    def _bridged(self, located: Located) -> Located:
+        kind = located.kind.copy()
+        for event, clock in self.participant.recording.bridges.items():
+            row, span = event - located.first, self.mappings[clock].span
+            if 0 <= row < len(kind) and span and kind[row] == Kind.INSTANT and span[0] > located.begin[row]:
+                kind[row], located.end[row] = Kind.SLICE, span[0]
+        return located._replace(kind=kind)
+
+    def error(self) -> int | None:
+        """The most that any event can be off. Where there is no event, the error does not count."""
+        used = {clock: mapping for clock, mapping in enumerate(self.mappings) if mapping.use.span}
+        if not all(mapping.states_error for mapping in used.values()):
+            return None
+        times = self._occupied(
+            [clock for clock, mapping in used.items() if mapping.steps and mapping.use.events]
+        )
+        errors = (
+            mapping.error(
+                np.append(times.get(clock, mapping.use.span or ()), mapping.use.covered).astype(np.int64)
+            ).max()
+            for clock, mapping in used.items()
+        )
+        return math.ceil(max(errors, default=0))
+
+    def _occupied(self, clocks: list[int]) -> dict[int, Ints]:
+        """For each clock, ticks that closely enclose each begin and end."""
+        uses = self.participant.recording.clocks
+        widths = {clock: (uses[clock].last - uses[clock].first) // _ERROR_BUCKETS + 1 for clock in clocks}
+        buckets = {clock: np.zeros(_ERROR_BUCKETS + 2, bool) for clock in clocks}
+        for batch in self.participant.recording.events if clocks else ():
+            on = np.where(events.column(batch, "kind") == Kind.VOID, -1, events.column(batch, "clock"))
+            for clock in set(np.unique(on).tolist()) & buckets.keys():
+                for name in ("begin", "end"):
+                    bucket = (events.column(batch, name)[on == clock] - uses[clock].first) // widths[clock]
+                    buckets[clock][bucket] = buckets[clock][bucket + 1] = True
+        return {
+            clock: (uses[clock].first + np.flatnonzero(buckets[clock]) * widths[clock]).clip(
+                max=uses[clock].last
+            )
+            for clock in clocks
+        }

@@ -1,0 +1,71 @@
+"""Reads one source into a recording on disk. This is the only stage that runs in other processes."""
+
+import errno
+import tempfile
+from pathlib import Path
+
+from attrs import evolve, frozen
+
+from tracemerge.sources import Input
+from tracemerge.sources.registry import readers
+from tracemerge.timeline import Clock, InputError, Recorder
+from tracemerge.timeline.errors import TracemergeError
+from tracemerge.timeline.recorder import OrderedMap
+from tracemerge.timeline.recording import Recording
+
+from .impossible_times import set_aside_impossible_times
+
+_NOT_THE_INPUTS_FAULT = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG, errno.EMFILE)
+
+
+@frozen
+class ReadJob:
+    file: Input
+    format: str
+    scratch: Path
+
+    @property
+    def weight(self) -> int:
+        """About how many bytes there are to parse."""
+        files = (self.file, *self.file.companions)
+        return sum(file.path.stat().st_size * (1 if file.name == file.path.name else 12) for file in files)
+
+
+def read_source(job: ReadJob, ordered_map: OrderedMap = map) -> Recording | InputError:
+    """A bad input is returned, not raised, so that the caller can choose to keep going."""
+    file = job.file
+    # A folder for each attempt, since a worker that was given up on may still be writing.
+    out = Recorder(Recording.at(Path(tempfile.mkdtemp(dir=job.scratch), "source")), ordered_map)
+    try:
+        type(readers().named(job.format))().read(file, out)
+        for part in (file, *file.companions):
+            if part.damage:
+                out.cut(part.damage if part is file else f"{part.shown}: {part.damage}")
+        recording = out.finish()
+    except InputError as error:
+        return error
+    except (TracemergeError, MemoryError):
+        raise
+    except Exception as error:
+        if isinstance(error, OSError) and error.errno in _NOT_THE_INPUTS_FAULT:
+            raise
+        failure = file.error(f"the {job.format} reader failed: {type(error).__name__}: {error}")
+        failure.__cause__ = error
+        return failure
+    if file.clock:
+        _rename_main_clock(recording, file.clock)
+    set_aside_impossible_times(recording)
+    return recording
+
+
+def _rename_main_clock(recording: Recording, named: Clock) -> None:
+    """The reader knows the unit of its times. The user says only which counter they are of."""
+    timed = [use for use in recording.clocks if use.span and not use.clock.order_only]
+    if not timed or any(use.clock.name == named.name and use.clock.shared for use in timed):
+        return
+    old = max(timed, key=lambda use: use.events).clock.name
+    for use in recording.clocks:
+        if use.clock.name == old:
+            use.clock = evolve(use.clock, name=named.name, shared=True, advice="")
+        elif use.clock.follows == old:
+            use.clock = evolve(use.clock, follows=named.name)

@@ -1,0 +1,67 @@
+"""Cuts the ordered stream into consecutive parts that each make sense alone."""
+
+from collections.abc import Iterable, Iterator
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+import pyarrow as pa
+
+from tracemerge.timeline import Kind, events
+from tracemerge.timeline.arrays import INT64_MAX, INT64_MIN, Ints
+from tracemerge.timeline.batch_file import BatchFile
+
+from .arrows import arrow_ids, without_arrows
+
+
+class Part(NamedTuple):
+    window: tuple[int, int]
+    batches: Iterable[pa.RecordBatch]
+    cut_arrows: int
+    """Arrows into this part that come from an earlier one, and so cannot be drawn."""
+
+
+def split(batches: Iterable[pa.RecordBatch], size: int, scratch: Path) -> list[Part]:
+    """Parts of about `size` events. Each repeats the slices and counter values that reach into it."""
+    files, starts, room = [BatchFile(scratch / "0.part")], [INT64_MIN], size
+    lasting: list[pa.RecordBatch] = []
+    repeated = [0]
+    for batch in batches:
+        while batch.num_rows:
+            begin = events.column(batch, "begin")
+            if room <= 0:
+                files.append(BatchFile(scratch / f"{len(files)}.part"))
+                starts.append(int(begin[0]))
+                lasting, room = [_lasting(lasting, starts[-1])], size
+                repeated.append(lasting[0].num_rows)
+                if lasting[0].num_rows:
+                    files[-1].append(lasting[0])
+            cut = int(np.searchsorted(begin, begin[min(room, len(begin)) - 1], side="right"))
+            files[-1].append(head := events.concatenate([batch[:cut]]))
+            lasting = [_lasting([*lasting, head], int(begin[cut - 1]))]
+            batch, room = batch[cut:], room - cut
+    windows = zip(starts, [*(start - 1 for start in starts[1:]), INT64_MAX], strict=True)
+    return [_part(*each) for each in zip(files, windows, repeated, strict=True)]
+
+
+def _lasting(batches: list[pa.RecordBatch], time: int) -> pa.RecordBatch:
+    """The slices that are open at this time, and each counter's latest value."""
+    batch = events.concatenate(batches)
+    kind, track = events.column(batch, "kind"), events.column(batch, "track")
+    lasts = (events.column(batch, "end") > time) | (kind == Kind.UNFINISHED)
+    counters = np.flatnonzero(kind == Kind.COUNTER)[::-1]
+    lasts[counters[np.unique(track[counters], return_index=True)[1]]] = True
+    return events.concatenate([events.take(batch, np.flatnonzero(lasts))])
+
+
+def _part(file: BatchFile, window: tuple[int, int], repeated: int) -> Part:
+    def ids(name: str) -> Ints:
+        return np.concatenate([np.empty(0, np.int64), *(arrow_ids(batch, name)[0] for batch in file)])
+
+    def batches() -> Iterator[pa.RecordBatch]:
+        halves = np.setxor1d(ids("arrows_out"), ids("arrows_in"))
+        yield from (without_arrows(batch, halves) for batch in file)
+        file.delete()
+
+    seen_before = len(arrow_ids(file.read(0), "arrows_in")[0]) if repeated else 0
+    return Part(window, batches(), len(np.setdiff1d(ids("arrows_in")[seen_before:], ids("arrows_out"))))

@@ -1,0 +1,144 @@
+"""Reads a TOML manifest, and checks one that was built in Python."""
+
+import math
+import tomllib
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any, TypeVar
+
+from attrs import NOTHING, fields_dict
+
+from tracemerge.sources import Input
+from tracemerge.timeline.errors import UsageError, unknown
+
+from .manifest import SOURCE_KEYS, ClockSpec, Events, Manifest, Match, Source, Sync
+from .settings import check_keys
+
+T = TypeVar("T")
+_MOST_BYTES = 64 * 2**20
+_NUMBER = (int, float)
+_TYPES: dict[str, Any] = {
+    "hz": _NUMBER,
+    "wander_ppm": _NUMBER,
+    "bits": int,
+    "samples": list,
+    "offset": (str, int),
+}
+_TYPE_WORDS = {str: "text in quotes", int: "an integer", list: "a list", _NUMBER: "a number"}
+
+
+def read_manifest(file: Input) -> Manifest:
+    with file.open_text() as stream:
+        text = stream.read(_MOST_BYTES).decode(errors="surrogateescape")
+    try:
+        document = tomllib.loads(text)
+    except (ValueError, RecursionError) as error:
+        raise file.error(f"is not valid TOML: {error}") from None
+
+    @contextmanager
+    def at(place: str | None) -> Iterator[None]:
+        try:
+            yield
+        except UsageError as error:
+            raise file.error(str(error), place) from None
+
+    parts: dict[str, list[Any]] = {"source": [], "sync": [], "match": []}
+    with at(None):
+        _only(document, [*parts, "clocks"])
+        declared = _table(document.get("clocks", {}))
+    for key, build in (("source", _source), ("sync", _sync), ("match", _match)):
+        if not isinstance(tables := document.get(key, []), list):
+            raise file.error(f"write [[{key}]], with two brackets")
+        for number, table in enumerate(tables, 1):
+            with at(f"[[{key}]] {number}"):
+                parts[key].append(build(_table(table)))
+    clocks = {}
+    for name, table in declared.items():
+        with at(f"[clocks.{name}]"):
+            clocks[name] = _checked_clock(_build(ClockSpec, table))
+    return Manifest(sources=parts["source"], clocks=clocks, syncs=parts["sync"], matches=parts["match"])
+
+
+def check_manifest(manifest: Manifest) -> None:
+    for clock in manifest.clocks.values():
+        _checked_clock(clock)
+    for sync in manifest.syncs:
+        _checked_sync(sync)
+    for match in manifest.matches:
+        _checked_match(match)
+
+
+def _table(value: Any) -> dict[str, Any]:
+    if not isinstance(value, dict):
+        raise UsageError(f"expected a table of keys, not {str(value)[:40]!r}")
+    return value
+
+
+def _only(table: dict[str, Any], known: list[str]) -> None:
+    for key in table:
+        if key not in known:
+            raise UsageError(unknown("key", key, known))
+
+
+def _check_types(table: dict[str, Any]) -> None:
+    for key, value in table.items():
+        wanted = _TYPES.get(key, str)
+        if isinstance(value, bool) or not isinstance(value, wanted):
+            words = _TYPE_WORDS.get(wanted, 'a duration like "-1.5ms"')
+            raise UsageError(f"`{key}` must be {words}, not {str(value)[:40]!r}")
+
+
+def _build(kind: type[T], table: Any) -> T:
+    known = fields_dict(kind)  # type: ignore[arg-type]
+    _only(_table(table), list(known))
+    _check_types(table)
+    for name, field in known.items():
+        if field.default is NOTHING and name not in table:
+            raise UsageError(f"`{name}` is missing")
+    return kind(**table)
+
+
+def _source(table: dict[str, Any]) -> Source:
+    check_keys([key for key in table if key != "path"], table.get("format"), also=("path",))
+    if "path" not in table:
+        raise UsageError("`path` is missing")
+    _check_types({key: value for key, value in table.items() if key in (*SOURCE_KEYS, "path")})
+    return Source(**table)
+
+
+def _sync(table: dict[str, Any]) -> Sync:
+    return _checked_sync(_build(Sync, table))
+
+
+def _match(table: dict[str, Any]) -> Match:
+    _only(table, list(fields_dict(Match)))
+    return _checked_match(Match(**{role: _build(Events, events) for role, events in table.items()}))
+
+
+def _checked_clock(clock: ClockSpec) -> ClockSpec:
+    if clock.hz is not None and not 1e-6 <= clock.hz <= 1e15:
+        raise UsageError(f"`hz` must be a rate above zero, not {clock.hz}")
+    if clock.bits is not None and not 4 <= clock.bits <= 64:
+        raise UsageError(f"`bits` must be from 4 to 64, not {clock.bits}")
+    if clock.wander_ppm is not None and not 0 <= clock.wander_ppm < math.inf:
+        raise UsageError(f"`wander_ppm` must be zero or more, not {clock.wander_ppm}")
+    return clock
+
+
+def _checked_sync(sync: Sync) -> Sync:
+    if (sync.path is None) == (sync.samples is None):
+        raise UsageError("a sync needs either `path` or `samples`")
+    if sync.clock == sync.reference and sync.reference_host in (None, sync.host):
+        raise UsageError(f"a sync ties two clocks, but both are {sync.clock!r}")
+    for sample in () if sync.samples is None else sync.samples:
+        is_row = hasattr(sample, "__len__") and len(sample) == 3
+        if not (is_row and all(hasattr(tick, "__index__") for tick in sample)):
+            raise UsageError(f"a sample is three integers, [ticks, before, after], not {str(sample)[:60]}")
+    return sync
+
+
+def _checked_match(match: Match) -> Match:
+    given = {role for role in fields_dict(Match) if getattr(match, role)}
+    if given not in ({"outer", "inner"}, {"cause", "effect"}):
+        raise UsageError("a match needs `outer` and `inner`, or `cause` and `effect`")
+    return match

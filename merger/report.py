@@ -1,0 +1,118 @@
+"""What a merge did with each input. The JSON form has these same keys."""
+
+from typing import Any
+
+import msgspec
+from attrs import Factory, asdict, define
+
+from tracemerge.timeline.errors import TracemergeError
+
+
+@define(kw_only=True)
+class ClockPlot:
+    """One clock's offset from its reference, less the straight line through the fit's two ends.
+
+    Each point is (timeline nanoseconds since the report's `start_ns`, offset in nanoseconds).
+    """
+
+    fit: list[tuple[float, float]]
+    error_ns: list[float] | None
+    """For each point of `fit`, how far the truth can be from it."""
+    upper: list[tuple[float, float]]
+    """Some of the bounds that the offset must lie under, the tightest first choice."""
+    lower: list[tuple[float, float]]
+    hints: list[tuple[float, float]]
+
+
+@define(kw_only=True)
+class ClockReport:
+    """One fitted step on the way to the timeline."""
+
+    name: str
+    host: str
+    source: str | None
+    """The label of the source that it is private to."""
+    reference: str
+    reference_host: str
+    placement: str
+    """`sampled` or `inferred`."""
+    rate_ppm: float
+    """How much faster than its reference it ran, on average."""
+    bounds: int
+    set_aside: int
+    plot: ClockPlot
+
+
+@define(kw_only=True)
+class SourceReport:
+    path: str
+    label: str
+    format: str
+    host: str = ""
+    rank: int | None = None
+    events: int = 0
+    skipped: int = 0
+    """Records that could not be used."""
+    lost: int | None = 0
+    """Records that the producer lost; None for an unknown number."""
+    damaged: bool = False
+    placement: str = "unaligned"
+    error_ns: int | None = None
+    """The most that any of its events can be off; None if the evidence sets no bound."""
+    start_ns: int | None = None
+    end_ns: int | None = None
+    clocks: list[str] = Factory(list)
+    devices: list[str] = Factory(list)
+    arrows: int = 0
+    effects_before_cause: int = 0
+    """After alignment. They get no arrow."""
+    filtered: int = 0
+    """Events that the selection left out."""
+    skipped_by_reason: dict[str, int] = Factory(dict)
+    tallies: dict[str, int] = Factory(dict)
+    """Records that needed no event and lose nothing, by kind."""
+    warnings: list[str] = Factory(list)
+    notes: list[str] = Factory(list)
+
+
+@define(kw_only=True)
+class Report:
+    version: int = 1
+    timeline: str
+    """The clock whose nanoseconds the output's times are."""
+    shift_ns: int = 0
+    """Added to all times, so that none is negative."""
+    start_ns: int = 0
+    end_ns: int = 0
+    outputs: list[str] = Factory(list)
+    sources: list[SourceReport] = Factory(list)
+    ignored: list[str] = Factory(list)
+    """Files in the given folders that no reader claimed."""
+    unreadable: list[str] = Factory(list)
+    """With `keep_going`, the error of each input that was left out."""
+    not_exported: dict[str, int] = Factory(dict)
+    """What the output's format could not carry, by reason."""
+    warnings: list[str] = Factory(list)
+    clocks: list[ClockReport] = Factory(list)
+
+    def to_dict(self) -> dict[str, Any]:
+        return asdict(self, value_serializer=_encodable)
+
+    def to_json(self) -> str:
+        return msgspec.json.format(msgspec.json.encode(self.to_dict())).decode() + "\n"
+
+
+def _encodable(_owner: object, _field: object, value: Any) -> Any:
+    # A file name that is not UTF-8 holds lone surrogates.
+    return value.encode(errors="backslashreplace").decode() if isinstance(value, str) else value
+
+
+class StrictError(TracemergeError):
+    """With `strict`, something was skipped, damaged or unaligned. `report` says what."""
+
+    def __init__(self, message: str, report: Report) -> None:
+        super().__init__(message, report)
+        self.report = report
+
+    def __str__(self) -> str:
+        return str(self.args[0])
