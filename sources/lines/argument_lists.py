@@ -20,7 +20,8 @@ from .typed_texts import TypedTexts
 
 _PLAIN_ITEM = r'(?:[^,"{}\[\]]*|"[^",]*"|\{[^ "{}\[\]]*\})'
 _LABELLED_ITEM = rf"\w+: {_PLAIN_ITEM}"
-_FLAT = rf"^(?:{_LABELLED_ITEM}(?:, {_LABELLED_ITEM})*|{_PLAIN_ITEM}(?:, {_PLAIN_ITEM})*)$"
+_BARE_ITEM = _PLAIN_ITEM.replace("[^,", "[^:,", 1)
+_FLAT = rf"^(?:{_LABELLED_ITEM}(?:, {_LABELLED_ITEM})*|{_BARE_ITEM}(?:, {_PLAIN_ITEM})*)$"
 _CUT = "\x1f"
 _MAX_ITEMS = 256
 

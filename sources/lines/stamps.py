@@ -27,7 +27,7 @@ TIME_OF_DAY = r"\d\d:\d\d:\d\d"
 MONTHS = ("Jan", "Feb", "Mar", "Apr", "May", "Jun", "Jul", "Aug", "Sep", "Oct", "Nov", "Dec")
 
 _SECOND = 10**9
-_LAST_SECOND = 2**62 // _SECOND
+_NEVER = 2**62 // _SECOND
 _YEAR_2001 = 978_307_200
 # Threads print out of order and summer time ends, so a small step back is not the next day or year.
 _STEP_BACK = timedelta(hours=2)
@@ -89,31 +89,31 @@ class Stamps:
     def times(self, match: Match) -> tuple[Ints, Mask]:
         """Each row's time, and whether it has one."""
         stamped = match.has("whole")
-        seconds = np.full(len(stamped), -1)
+        seconds = np.full(len(stamped), _NEVER)
         if stamped.any():
             whole = text.pick(text.joined(match.text("whole"), match.text("zone"), separator="|"), stamped)
             coded = text.distinct(whole)
             changes = arrays.run_starts(coded.indices)
             runs = [self._seconds(*coded.values[code].split("|")) for code in coded.indices[changes].tolist()]
             seconds[stamped] = np.array(runs)[np.cumsum(changes) - 1]
-        known = (seconds >= 0) & (seconds < _LAST_SECOND)
-        times = np.where(known, seconds * _SECOND + match.nanoseconds("fraction"), 0)
+        known = np.abs(seconds) < _NEVER
+        times = (seconds * known * _SECOND + match.nanoseconds("fraction")) * known
         if self._form is Form.DELTA and len(times):
             times = np.cumsum(times) + self._sum
             self._sum = int(times[-1])
         return times, known
 
     def _seconds(self, whole: str, zone: str) -> int:
-        """Below zero for a stamp that is impossible, or not of this log's form."""
+        """`_NEVER` for a stamp that is impossible, or not of this log's form."""
         try:
             if self._form not in _CALENDAR:
-                return int(whole) if (int(whole) >= _YEAR_2001) == (self._form is Form.EPOCH) else -1
+                return int(whole) if (int(whole) >= _YEAR_2001) == (self._form is Form.EPOCH) else _NEVER
             moment = self._moment(whole[:-8], time.fromisoformat(whole[-8:]))
             self._previous, self._first = moment, self._first or moment
             given = _offset(zone) or (self._zone if self._is_on_realtime else None)
             return int(moment.replace(tzinfo=given or UTC).timestamp())
         except (ValueError, OverflowError):
-            return -1
+            return _NEVER
 
     def _moment(self, day: str, clock: time) -> datetime:
         """The earliest moment that the stamp can mean, given the one before it."""

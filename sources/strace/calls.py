@@ -39,11 +39,10 @@ class _Parts:
         bodies = timed.before("start")
         size, suspended = text.lengths(bodies), Match(bodies, grammar.SUSPENDED)
         close, result = Match(bodies, grammar.RESULT).span("close", size)
-        quoted = np.flatnonzero((close == size) & ~suspended.found)
-        close, result = close.copy(), result.copy()
-        close[quoted], result[quoted] = Match(text.pick(bodies, quoted), grammar.QUOTED_RESULT).span(
-            "close", size[quoted]
-        )
+        for pattern in grammar.OTHER_RESULTS:
+            if len(rows := np.flatnonzero((close == size) & ~suspended.found)):
+                close, result = close.copy(), result.copy()
+                close[rows], result[rows] = Match(text.pick(bodies, rows), pattern).span("close", size[rows])
         self.returned: Mask = (close < size) & ~suspended.found
         start = np.maximum(call.span("open")[1], resumed.span("open")[1])
         stop = np.where(self.returned, close, suspended.span("close", size)[0])
@@ -125,8 +124,6 @@ class Calls:
             end = np.where(
                 usable & by_stamps, stamp, np.where(usable & (duration >= 0), begin + duration, -1)
             )
-            if (usable & (duration < 0) & parts.returned[final]).mean() > 0.5:
-                self._pen.out.note(f"most calls have no duration; record them with `{self._tool} -T`")
         return np.where(end < 0, Kind.INSTANT, Kind.SLICE), end
 
     def _arguments(self, halves: pa.StringArray, first: Ints, final: Ints) -> pa.StringArray:

@@ -23,7 +23,7 @@ SUSPENDED = r"(?P<close> ?<(?:unfinished|no return|detached|pid changed to \d+) 
 DURATION = r"(?P<start> <(?:(?P<whole>\d{1,9})(?:\.(?P<fraction>\d{1,9}))?|unavailable)>)$"
 # Strings can hold anything, so the result is looked for after the last quote, and else from the right.
 RESULT = r'(?P<close>\) += )(?:[-\d?<][^"]*|nil|\{[^"]*|\'.+\')$'
-QUOTED_RESULT = r"^.*(?P<close>\) += ).+$"
+OTHER_RESULTS = (r'^.*(?P<close>\) += )".*"(?:\.\.\.)?$', r"^.*(?P<close>\) += ).+$")
 RESULT_PARTS = r"^(?:0x[0-9a-f]+|-?\d+|\?)(?P<rest> (?P<error>E[A-Z\d_]+)(?: |$)| |\b)"
 ENDS = r"\) += \S|<(?:unfinished|no return|detached|pid changed to \d+) \.\.\.>$"
 
@@ -40,13 +40,13 @@ WHOLE = r"(?: <\d+\.\d+>| \.\.\.>| ---| \+\+\+|\) += (?:0|-1 E\w+ \(.*\)))$"
 
 # What text about mathematics or code, which also has `f(x) = 1`, does not have.
 UNMISTAKABLE = (
-    r"^\[pid +\d+|^\d+(?:<[^>]*>)? +(?:[\d:.]+ )?[\w@.>-]+\(.*\) += |^ *[\d:]+\.\d{3,9} \w+\(.*\) += "
-    r"|\.\.\.>$|\+\+\+$|\) += -1 E[A-Z]+ \(|\) += \S+ <\d+\.\d+>$|^[\w.+-]+->\w+\(|^\w+@lib|\) {4,}= "
+    r"^\[pid +\d+|^ *[\d:]+\.\d{3,9} .*\) += |^\d+(?:<[^>]*>)? +(?:[\d:.]{8,} |\w+(?:@\S+)?\().*\) += "
+    r"|\.\.\.>$|\+\+\+$|--- SIG|\) += -1 E[A-Z]+ \(|\) += \S+ <\d+\.\d+>$|^[\w.+-]+->\w|^\w+@lib|\) {4,}= "
     r'|^(?:execve|openat|mmap|munmap|brk|ioctl|futex|read|write|close)\((?:\d|NULL|AT_|").*\) += '
 )
 LTRACE = (
     r"\+\+\+ exited \(status|= <void>|<no return \.\.\.>"
-    r"|(?:^|[\d\]] +)(?:\w+@lib\S*|SYS_\w+|[\w.+-]+->\w+|__libc_start_main)\("
+    r"|(?:^|[\d\]] +)(?:\w+@lib\S*|SYS_\w+|[\w.+-]+->[\w: ]+|__libc_start_main)\("
 )
 # A line with one of these is the tracer's, even if the rest of it makes no sense.
 REMNANT = r"(?:\) += .* <\d+\.\d+>|\) += -1 E[A-Z]+ \(.*\)|<unfinished \.\.\.>)$"

@@ -24,7 +24,7 @@ class StraceReader:
         lines = prefixes.choose(lines, grammar.START).strip(lines)
         ours = text.pick(lines, text.matches(lines, f"^{grammar.START}"))
         certain = int(text.matches(ours, grammar.UNMISTAKABLE).sum())
-        return certain >= 3 or (certain > 0 and 4 * len(ours) >= len(sample.first_lines(file)))
+        return certain >= 3 or (certain > 0 and 8 * len(ours) >= len(sample.first_lines(file)))
 
     def group(self, detected: Sequence[Input], unclaimed: Sequence[Input]) -> Iterable[Sequence[Input]]:
         """`-ff` writes a file for each thread, `NAME.TID`, and only all together show the processes."""

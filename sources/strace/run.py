@@ -60,6 +60,8 @@ class _File:
         self._calls = Calls(self._pen, tasks, is_ltrace=bool(text.matches(log.sample, grammar.LTRACE).any()))
         self._time = stamps.first if stamps else 0
         self._held = Lines.none()
+        if stamps and not text.matches(log.sample, grammar.DURATION).any():
+            log.out.note("calls on one line have no duration, and are instants; record with `-T`")
 
     def read(self, lines: Lines, *, last: bool = False) -> None:
         lines = self._mended(self._held + self._without_header(lines), last)

@@ -66,7 +66,8 @@ class Driver:
         self._streams: Handles[Ordinal] = Handles()
         self._blocks: Handles[Usage] = Handles()
         self._allocated: Counter[Ordinal] = Counter()
-        self._capturing: set[int] = set()
+        self._capturing: dict[int | str, int] = {}
+        """For each stream or event that is part of a capture, the stream where that began."""
         self._context, self._pushed = 0, list[int]()
         self._latest_device: Ordinal = None
 
@@ -111,9 +112,8 @@ class Driver:
             "cuCtxGetDevice": self._learn_device,
             "cuStreamCreate": self._create_stream,
             "cuStreamCreateWithPriority": self._create_stream,
-            "cuStreamBeginCapture": lambda args: self._capturing.add(_handle(args, "hStream")),
-            "cuStreamBeginCaptureToGraph": lambda args: self._capturing.add(_handle(args, "hStream")),
-            "cuStreamEndCapture": lambda args: self._capturing.discard(_handle(args, "hStream")),
+            **dict.fromkeys(("cuStreamBeginCapture", "cuStreamBeginCaptureToGraph"), self._begin_capture),
+            "cuStreamEndCapture": self._end_capture,
             **dict.fromkeys(("cuMemAlloc", "cuMemAllocManaged", "cuMemAllocPitch"), self._allocate),
             **dict.fromkeys(("cuMemAllocAsync", "cuMemAllocFromPoolAsync", "cuMemCreate"), self._allocate),
             **dict.fromkeys(("cuMemFree", "cuMemFreeAsync", "cuMemRelease"), self._free),
@@ -184,7 +184,26 @@ class Driver:
         stream = (_handle(args, "hStream") if isinstance(args, dict) else 0) or default
         device = self._streams[stream] if stream in self._streams else self._device()
         stream = DEFAULT_STREAM if stream == LEGACY_STREAM else stream
+        if self._capturing:
+            self._spread_capture(kind, subject, stream)
         return Work(kind, subject, device, stream, stream in self._capturing)
+
+    def _begin_capture(self, args: Arguments) -> None:
+        origin = _handle(args, "hStream") or PER_THREAD_STREAM
+        self._capturing[origin] = origin
+
+    def _spread_capture(self, kind: str, event: str, stream: int) -> None:
+        """A stream joins a capture by waiting for an event that was recorded in it."""
+        if kind == "record" and stream in self._capturing:
+            self._capturing[event] = self._capturing[stream]
+        elif kind == "record":
+            self._capturing.pop(event, None)
+        elif kind == "wait" and event in self._capturing:
+            self._capturing[stream] = self._capturing[event]
+
+    def _end_capture(self, args: Arguments) -> None:
+        ended = _handle(args, "hStream") or PER_THREAD_STREAM
+        self._capturing = {part: origin for part, origin in self._capturing.items() if origin != ended}
 
     # Memory
 

@@ -1,0 +1,152 @@
+import pytest
+
+from support.logs import FOREIGN, LOGS, names, read_log, read_text
+from tracemerge.sources import Input
+from tracemerge.sources.orc import OrcReader
+from tracemerge.timeline import Kind
+
+BOTH = LOGS / "orc/both_ts.log"
+CONTROLLER, EXECUTOR = "SimpleRemoteEPC", "SimpleRemoteEPCServer"
+
+
+def message(side, verb, opcode, seqno=0, tag=0):
+    fields = f"opc = {opcode}, seqno = {seqno}, tag-addr = {tag:#x}, arg-buffer = 0x20 bytes"
+    return f"{side}::{verb}Message: {fields}"
+
+
+def call(seqno, tag=0x10):
+    return message(CONTROLLER, "send", "CallWrapper", seqno, tag)
+
+
+def result(seqno):
+    return message(CONTROLLER, "handle", "Result", seqno)
+
+
+def calls(found, side="Controller", row="Calls made"):
+    return [
+        e
+        for e in found.events
+        if e.category == "orc.call" and (e.track.parent.name, e.track.name) == (side, row)
+    ]
+
+
+def split(folder, keep=lambda line: line):
+    """The fixture as two files. `keep` may change a line, or drop it."""
+    folder.mkdir(exist_ok=True)
+    lines = list(filter(None, map(keep, BOTH.read_text().splitlines(keepends=True))))
+    for name, is_executor in (("c.log", False), ("e.log", True)):
+        (folder / name).write_text("".join(line for line in lines if (EXECUTOR in line) == is_executor))
+    return folder / "c.log", folder / "e.log"
+
+
+def untimed(line):
+    return line.partition(" ")[2]
+
+
+def assert_every_message_has_its_arrow(found, count=1 + 2 * 25):
+    assert len(found.links) == count
+    for sent, handled in found.links:
+        assert (sent.name, sent.args["seqno"]) == (handled.name, handled.args["seqno"])
+        assert sent.track.parent != handled.track.parent and sent.begin <= handled.begin
+
+
+def test_calls_in_both_directions_are_paired_and_named():
+    found = read_log(BOTH)
+    made, reverse = calls(found), calls(found, "Executor")
+    assert (len(made), len(reverse), len(calls(found, "Executor", "Calls served"))) == (23, 2, 23)
+    assert sum("symbol" in event.args for event in made) == 22
+    assert all(e.args["symbol"] == f"__llvm_orc_{e.name}_wrapper" for e in made if "symbol" in e.args)
+    assert (made[4].args["bytes"], made[4].args["result_bytes"]) == (0x86C, 0x271)
+    assert all(any(m.begin < r.begin and r.end < m.end for m in made) for r in reverse)
+    assert_every_message_has_its_arrow(found)
+
+
+@pytest.mark.parametrize("keep", [str, untimed])
+def test_two_files_give_what_one_does(tmp_path, keep):
+    found = read_log(*split(tmp_path, keep))
+    assert_every_message_has_its_arrow(found)
+    for made, served in zip(calls(found), calls(found, "Executor", "Calls served"), strict=True):
+        assert made.begin < served.begin < served.end < made.end
+
+
+@pytest.mark.parametrize(
+    "lost", [f"{EXECUTOR}::sendMessage: opc = Result", f"{CONTROLLER}::sendMessage: opc = CallWrapper"]
+)
+def test_a_lost_line_costs_only_its_own_arrows(tmp_path, lost):
+    found = read_log(*split(tmp_path, lambda line: f"{lost}, seqno = 3," not in line and untimed(line)))
+    assert_every_message_has_its_arrow(found, 50 if "Result" in lost else 49)
+
+
+def test_files_on_clocks_of_their_own_bound_each_other(tmp_path):
+    found = read_log(*split(tmp_path, lambda line: line[8:]))
+    assert len({event.clock for event in found.events}) == 2
+    assert sum(len(bounds.ticks) for bounds in found.recording.evidence) == 51
+
+
+def test_only_files_of_one_connection_are_grouped(tmp_path):
+    paths = [*split(tmp_path / "a"), *split(tmp_path / "b"), BOTH]
+    paths.append(split(tmp_path / "c", lambda line: line.replace("0x55660c", "0x7f0000"))[1])
+    groups = OrcReader().group([Input(path) for path in paths], [])
+    assert [[file.path for file in group] for group in groups] == [paths[:2], paths[2:4], [BOTH], paths[5:]]
+
+
+def test_calls_may_overlap_and_stay_unanswered():
+    found = read_text(call(0), call(1), call(2), result(0), result(1), result(7))
+    assert [(e.name, e.kind, e.begin) for e in calls(found)] == [
+        ("0x10", Kind.SLICE, 1),
+        ("0x10", Kind.SLICE, 2),
+        ("0x10", Kind.UNFINISHED, 3),
+    ]
+    assert [event.end for event in calls(found)[:2]] == [5, 6]
+    assert found.events[-1].args["remark"] == "its call is not in the log"
+
+
+def test_a_second_setup_is_a_new_connection():
+    def setup(symbol):
+        block = [
+            f"{CONTROLLER} received setup message:",
+            "  Bootstrap symbols:",
+            f"    {symbol}: 0x0000000000000010",
+        ]
+        return [message(CONTROLLER, "handle", "Setup"), *block]
+
+    found = read_text(*setup("old"), call(0), "    other: 0x10", *setup("new"), call(0), result(0))
+    assert [(e.name, e.kind) for e in calls(found)] == [("old", Kind.UNFINISHED)]
+    assert [(e.name, e.kind) for e in calls(found, "Controller, connection 2")] == [("new", Kind.SLICE)]
+    assert found.findings.tallies[FOREIGN] == 1
+
+
+def test_failed_sends_hangups_and_disconnects_are_marked():
+    found = read_text(
+        message(EXECUTOR, "send", "CallWrapper", 0, 0x99),
+        r"  \--> SimpleRemoteEPC::sendMessage failed",
+        message(CONTROLLER, "handle", ""),
+        message(CONTROLLER, "send", "Hangup"),
+        message(EXECUTOR, "handle", "Hangup"),
+        "SimpleRemoteEPC::handleDisconnect: failure",
+    )
+    assert [(event.track.parent.name, event.name) for event in found.events] == [
+        ("Executor", "0x99"),
+        ("Executor", "Send failed: CallWrapper"),
+        ("Controller", "Invalid opcode"),
+        ("Controller", "Hangup"),
+        ("Executor", "Hangup"),
+        ("Controller", "Disconnect: failure"),
+    ]
+    assert found.events[0].args["remark"] == "it could not be sent"
+    assert [names(link) for link in found.links] == [["Hangup", "Hangup"]]
+
+
+def test_torn_lines_are_counted_and_not_repaired():
+    head, _, tail = call(1).partition("seqno = ")
+    found = read_text("Emitting " + call(0), head + result(0), "seqno = " + tail, call(2), call(32), call(3))
+    assert (found.findings.skipped, found.findings.first_skipped) == (
+        {"torn line": 2},
+        {"torn line": "line 2"},
+    )
+    assert [(e.args["seqno"], "remark" in e.args) for e in calls(found)] == [
+        (0, False),
+        (2, False),
+        (32, True),
+        (3, False),
+    ]

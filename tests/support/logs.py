@@ -1,0 +1,46 @@
+"""Reads text logs the way a merge does: the content decides the reader."""
+
+import math
+import tempfile
+from pathlib import Path
+
+from support.data import FIXTURES
+from support.reading import read
+from tracemerge.sources import Input
+from tracemerge.sources.hip import HipReader
+from tracemerge.sources.lines.reader import StampedLogReader
+from tracemerge.sources.orc import OrcReader
+from tracemerge.sources.strace import StraceReader
+from tracemerge.sources.zluda import ZludaReader
+
+LOGS = FIXTURES / "logs"
+READERS = (StraceReader(), ZludaReader(), HipReader(), OrcReader(), StampedLogReader())
+FOREIGN = "lines of other output"
+
+
+def reader_of(path):
+    file = Input(Path(path))
+    return next((reader for reader in READERS if reader.detect(file)), None)
+
+
+def read_log(path, *companions, **options):
+    """What was recorded, with the events in the order of their lines."""
+    found = read(reader_of(path), path, *companions, **options)
+    found.events.sort(key=lambda event: event.args.get("line", math.inf))
+    return found
+
+
+def read_text(*lines, **options):
+    """Like `read_log`, for some lines or for one `bytes`."""
+    with tempfile.TemporaryDirectory() as folder:
+        path = Path(folder, "run.log")
+        path.write_bytes(lines[0] if isinstance(lines[0], bytes) else "\n".join([*lines, ""]).encode())
+        return read_log(path, **options)
+
+
+def on(found, track_name):
+    return [event for event in found.events if event.track.name == track_name]
+
+
+def names(events):
+    return [event.name for event in events]
