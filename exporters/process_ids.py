@@ -17,12 +17,18 @@ def is_thread(track: MergedTrack, tracks: Sequence[MergedTrack]) -> bool:
     return track.kind is TrackKind.THREAD and in_process
 
 
-def process_ids(timeline: Timeline) -> dict[int, int]:
-    """The pid or tid of each process and thread track. The producer's own is kept wherever it can be."""
+def process_ids(timeline: Timeline, hosts_apart: bool = False) -> dict[int, int]:
+    """The pid or tid of each process and thread track. The producer's own is kept wherever it can be.
+
+    `hosts_apart` says that the format gives each host pids of its own.
+    """
     tracks = timeline.tracks
     processes = [index for index, track in enumerate(tracks) if track.kind is TrackKind.PROCESS]
     processes.sort(key=lambda index: tracks[index].host not in timeline.hosts[:1])
-    ids = distinct_ids({index: tracks[index].number for index in processes})
+    by_host: dict[str, dict[int, int | None]] = defaultdict(dict)
+    for index in processes:
+        by_host[tracks[index].host if hosts_apart else ""][index] = tracks[index].number
+    ids = {index: pid for wanted in by_host.values() for index, pid in distinct_ids(wanted).items()}
     threads: dict[int, dict[int, int | None]] = defaultdict(dict)
     for index, track in enumerate(tracks):
         if track.parent is not None and is_thread(track, tracks):

@@ -1,6 +1,6 @@
 """The half of the recorder that takes events: a row at a time for ease, or as columns for speed."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -151,13 +151,18 @@ class EventWriter:
 
     def flush(self) -> None:
         """Put everything so far on disk. A begin still open now stays unfinished."""
+        self.pair()
+
+    def pair(self, *, show_lone_ends: bool = True) -> Callable[[Ints], Ints]:
+        """Like `flush`. Returns what maps the id of an end to that of its slice, and others to themselves."""
         self._flush_rows()
         self._flush_pending()
         self._flush_links()
-        if self._stacked:
-            records = pairing.Stacked(*map(np.concatenate, zip(*self._stacked, strict=True)))
-            self._stacked = []
-            pairing.pair(self._recording, records)
+        if not self._stacked:
+            return lambda ids: ids
+        records = pairing.Stacked(*map(np.concatenate, zip(*self._stacked, strict=True)))
+        self._stacked = []
+        return pairing.pair(self._recording, records, show_lone_ends)
 
     def _row(
         self,

@@ -4,6 +4,8 @@ Within a stack, in time order with file order on ties, a running sum gives every
 begin's end is then the next record at its depth, so no record is visited in Python.
 """
 
+from collections.abc import Callable
+
 import numpy as np
 import pyarrow as pa
 from attrs import frozen
@@ -50,8 +52,11 @@ def match(records: Stacked) -> tuple[Ints, Ints]:
     return partner, depths
 
 
-def pair(recording: Recording, records: Stacked) -> None:
-    """Rewrite the recording with slices for halves. An end's arguments and arrows go to its slice."""
+def pair(recording: Recording, records: Stacked, show_lone_ends: bool = True) -> Callable[[Ints], Ints]:
+    """Rewrite the recording with slices for halves. An end's arguments and arrows go to its slice.
+
+    Returns what maps the id of an end to the id of its slice, and any other id to itself.
+    """
     partner, depths = match(records)
     old = recording.start_over()
     for first, batch in old.numbered():
@@ -60,7 +65,7 @@ def pair(recording: Recording, records: Stacked) -> None:
         kind, end, depth = (events.column(batch, name).copy() for name in ("kind", "end", "depth"))
         closed, lone = (step > 0) & (other >= 0), (step < 0) & (other < 0)
         kind[rows[step > 0]] = np.where(closed[step > 0], Kind.SLICE, Kind.UNFINISHED)
-        kind[rows[step < 0]] = np.where(lone[step < 0], Kind.INSTANT, Kind.VOID)
+        kind[rows[step < 0]] = np.where(lone[step < 0] & show_lone_ends, Kind.INSTANT, Kind.VOID)
         end[rows[closed]] = records.time[other[closed]]
         depth[rows] = depths[here]
         batch = events.replace(batch, kind=kind, end=end, depth=depth)
@@ -68,8 +73,9 @@ def pair(recording: Recording, records: Stacked) -> None:
         if inherits.any():
             batch = _inherit(batch, rows[inherits], old, records.ids[other[inherits]])
         if lone.any():
-            batch = _mark_lone(batch, rows[lone])
-            recording.findings.tallies["ends without a begin, shown as instants"] += int(lone.sum())
+            batch = _mark_lone(batch, rows[lone]) if show_lone_ends else batch
+            fate = "shown as instants" if show_lone_ends else "left out"
+            recording.findings.tallies[f"ends without a begin, {fate}"] += int(lone.sum())
         recording.add(batch)
     old.delete()
 
@@ -81,6 +87,7 @@ def pair(recording: Recording, records: Stacked) -> None:
         causes, effects = recording.read_links()
         recording.links = BatchFile(recording.links.path)
         recording.add_links(owners(causes), owners(effects))
+    return owners
 
 
 def _inherit(batch: pa.RecordBatch, rows: Ints, file: BatchFile, end_ids: Ints) -> pa.RecordBatch:

@@ -189,11 +189,12 @@ class Recorder(EventWriter):
                 pa.RecordBatch.from_arrays([arrays.binaries(payloads)], ["payload"])
             )
 
-    def cover(self, clock: Clock, first: int, last: int) -> None:
+    def cover(self, clock: Clock, first: int, last: int, records: int = 0) -> None:
         """Say that carried records reach from one tick to another, so that the timeline includes them."""
         index = self._declared.clock(clock)
         (ticks,), _ = self._usable((index, [first, last]))
         self._recording.clocks[index].covered.extend(ticks.tolist())
+        self._recording.carried_records += records
 
     # Work
 

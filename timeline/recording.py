@@ -92,6 +92,8 @@ class Recording:
     boot: int | None = None
     primary_clock: int | None = None
     carried_format: str = ""
+    carried_records: int = 0
+    """How many of the carried records stand for something on the timeline."""
 
     @classmethod
     def at(cls, stem: Path) -> "Recording":

@@ -8,10 +8,17 @@ from tracemerge.timeline.arrays import Ints
 from tracemerge.timeline.merged import MergedTrack, Timeline, TrackKind
 
 from ..process_ids import process_ids
-from . import columns, wire
-from .schema import CounterDescriptor, ProcessDescriptor, ThreadDescriptor, TracePacket, TrackDescriptor
+from . import carried, columns, wire
+from .machines import Machines
+from .schema import (
+    FORMAT,
+    CounterDescriptor,
+    ProcessDescriptor,
+    ThreadDescriptor,
+    TracePacket,
+    TrackDescriptor,
+)
 
-FORMAT = "perfetto"
 _UNITS = {"ns": 1, "count": 2, "bytes": 3}
 _EXPLICIT_ORDER = 3
 
@@ -19,16 +26,18 @@ _EXPLICIT_ORDER = 3
 class Descriptors:
     """A track's uuid is its position plus one. Further lanes get the numbers after those, as they appear."""
 
-    def __init__(self, timeline: Timeline) -> None:
+    def __init__(self, timeline: Timeline, machines: Machines) -> None:
         self._tracks = timeline.tracks
-        self._ids = process_ids(timeline)
+        self._machines = machines
+        self._ids = process_ids(timeline, hosts_apart=len(machines) > 1)
         self._parents = {track.parent for track in self._tracks}
         self._lanes: dict[int, int] = {}
         self._unsent: list[bytes] = []
 
-    def of_tracks(self) -> Iterator[bytes]:
-        """The `track_descriptor` field of each track."""
-        return (self._track(index, index + 1) for index in range(len(self._tracks)))
+    def of_tracks(self, machine: int) -> Iterator[bytes]:
+        """The `track_descriptor` field of each track of a machine."""
+        own = np.flatnonzero(self._machines.of_track == machine).tolist()
+        return (self._track(index, index + 1) for index in own)
 
     def uuids(self, track: Ints, lane: Ints) -> Ints:
         uuids = track.astype(np.int64) + 1
@@ -69,7 +78,7 @@ class Descriptors:
         if description := self._description(index):
             fields.append(wire.text(TrackDescriptor.DESCRIPTION, description))
         if track.carried_format == FORMAT:
-            fields.append(track.carried)
+            fields = [carried.merged_descriptor(b"".join(fields), track.carried)]
         return wire.message(TracePacket.TRACK_DESCRIPTOR, *fields)
 
     def _identity(self, index: int) -> bytes:

@@ -11,8 +11,9 @@ from tracemerge.timeline import Timeline, arrays
 
 from . import clocks, columns, compression
 from .columns import Column
-from .descriptors import FORMAT
-from .schema import Trace
+from .descriptors import Descriptors
+from .machines import Machines
+from .schema import FORMAT, Trace
 from .sequence import EventSequence, packet
 from .threads import in_order
 
@@ -26,15 +27,35 @@ class PerfettoExporter:
     def write(self, timeline: Timeline, file: BinaryIO, suffix: str) -> Mapping[str, int]:
         left_out: Counter[str] = Counter()
         file.write(packet(clocks.attributes(timeline)) + packet(clocks.host_snapshot(timeline)))
-        sequence = EventSequence(timeline)
-        chunks = compression.chunks(chain(_carried_packets(timeline, left_out), sequence.packets()))
+        machines = Machines(timeline)
+        for machine in range(len(machines)) if len(machines) > 1 else ():
+            # Times are aligned already, so every machine gets the same readings, and Perfetto moves nothing.
+            file.write(packet(clocks.host_snapshot(timeline), machine=machine) if machine else b"")
+            file.write(packet(machines.name(machine), machine=machine))
+        chunks = compression.chunks(
+            chain(_carried_packets(timeline, left_out), _event_packets(timeline, machines, left_out))
+        )
         for compressed in in_order(compression.compress, chunks, timeline.jobs):
             file.write(compressed)
-        left_out["events' fields of another format"] = sequence.foreign_events
         left_out["tracks' fields of another format"] = sum(
             bool(track.carried) and track.carried_format != FORMAT for track in timeline.tracks
         )
         return dict(+left_out)
+
+
+def _event_packets(
+    timeline: Timeline, machines: Machines, left_out: Counter[str]
+) -> Iterator[pa.BinaryArray]:
+    descriptors = Descriptors(timeline, machines)
+    sequences = [EventSequence(timeline, descriptors, machine) for machine in range(len(machines))]
+    yield from (sequence.tracks() for sequence in sequences)
+    for batch in filter(len, timeline.batches):
+        for machine, own in machines.split(batch):
+            yield from sequences[machine].events(own)
+    for sequence in sequences:
+        yield from sequence.last_ends()
+        left_out["events' fields of another format"] += sequence.foreign_events
+    left_out["arrows between machines, which Perfetto does not draw"] = machines.crossing_arrows
 
 
 def _carried_packets(timeline: Timeline, left_out: Counter[str]) -> Iterator[pa.BinaryArray]:

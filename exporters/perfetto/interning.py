@@ -23,6 +23,7 @@ class Interning:
     def __init__(self) -> None:
         self._tables: dict[InternedData, dict[bytes, int]] = {table: {} for table in InternedData}
         self._unsent: list[Column] = []
+        self._attached: set[bytes] = set()
         self._size = 0
 
     @property
@@ -39,6 +40,13 @@ class Interning:
             strings = columns.messages(InternedString.STR, Column.of(arrays.binaries(new)))
             self._unsent.append(columns.messages(table, iids, strings))
         return np.fromiter(map(known.__getitem__, values), np.int64, len(values))
+
+    def attach(self, interned_data: list[bytes]) -> None:
+        """Take entries that come with their ids, for tables other than ours."""
+        if new := [entries for entries in dict.fromkeys(interned_data) if entries not in self._attached]:
+            self._attached.update(new)
+            self._size += sum(map(len, new)) + _BYTES_PER_ENTRY * len(new)
+            self._unsent.append(Column.of(arrays.binaries(new)))
 
     def take_new(self) -> Iterator[Column]:
         """The `interned_data` fields, one for each packet, of the texts that are new since the last call."""

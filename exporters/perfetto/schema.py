@@ -2,6 +2,8 @@
 
 from enum import IntEnum
 
+FORMAT = "perfetto"
+
 
 class Trace(IntEnum):
     PACKET = 1
@@ -14,10 +16,16 @@ class TracePacket(IntEnum):
     TRACK_EVENT = 11
     INTERNED_DATA = 12
     SEQUENCE_FLAGS = 13
+    SYSTEM_INFO = 45
     COMPRESSED_PACKETS = 50
     TIMESTAMP_CLOCK_ID = 58
     TRACK_DESCRIPTOR = 60
+    MACHINE_ID = 98
     TRACE_ATTRIBUTES = 126
+
+
+class SystemInfo(IntEnum):
+    MACHINE_NAME = 17
 
 
 class TraceAttributes(IntEnum):

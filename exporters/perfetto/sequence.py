@@ -1,6 +1,7 @@
-"""The one packet sequence that holds every track event, with its interned texts and its delta clocks."""
+"""The packet sequence that holds a machine's track events, with its interned texts and its delta clocks."""
 
 from collections.abc import Iterable, Iterator
+from functools import cache
 
 import numpy as np
 import pyarrow as pa
@@ -10,53 +11,65 @@ from tracemerge.timeline.arguments import Type
 from tracemerge.timeline.arrays import Ints
 from tracemerge.timeline.events import column
 
-from . import clocks, columns, track_events, wire
+from . import carried, clocks, columns, track_events, wire
 from .columns import Column
-from .descriptors import FORMAT, Descriptors
+from .descriptors import Descriptors
 from .ends import Ends, OpenSlices
 from .interning import Interning
-from .schema import Trace, TracePacket
+from .schema import FORMAT, Trace, TracePacket
 from .timestamps import DELTA_CLOCK_IDS, DeltaClocks, arrange
 
-SEQUENCE_ID = 1
 MAX_NESTED_BYTES = 8 * 2**20
-_ON_SEQUENCE = wire.number(TracePacket.TRUSTED_PACKET_SEQUENCE_ID, SEQUENCE_ID)
 _STATE_CLEARED = 1
 
 
-def packet(*fields: bytes) -> bytes:
-    return wire.message(Trace.PACKET, *fields, _ON_SEQUENCE)
+def packet(*fields: bytes, machine: int = 0) -> bytes:
+    return wire.message(Trace.PACKET, *fields, _envelope(machine))
+
+
+@cache
+def _envelope(machine: int) -> bytes:
+    sequence = wire.number(TracePacket.TRUSTED_PACKET_SEQUENCE_ID, machine + 1)
+    return sequence + wire.number(TracePacket.MACHINE_ID, machine) if machine else sequence
 
 
 class EventSequence:
-    def __init__(self, timeline: Timeline) -> None:
-        self._timeline = timeline
-        self._descriptors = Descriptors(timeline)
+    """Its methods give framed packets, in file order."""
+
+    def __init__(self, timeline: Timeline, descriptors: Descriptors, machine: int) -> None:
+        self._timeline, self._descriptors, self._machine = timeline, descriptors, machine
+        self._envelope = _envelope(machine)
         self._interning = Interning()
         self._is_ours = np.array([source.carried_format == FORMAT for source in timeline.sources], bool)
         self._clocks = DeltaClocks(0)
+        self._open_slices = OpenSlices()
+        self._is_started = False
         self.foreign_events = 0
         """How many events had carried bytes of another format."""
 
-    def packets(self) -> Iterator[pa.BinaryArray]:
-        """Framed packets, in file order."""
-        yield _packets_of(self._descriptors.of_tracks())
-        open_slices, is_started = OpenSlices(), False
-        for batch in filter(len, self._timeline.batches):
-            if self._interning.is_full or not is_started:
-                yield self._restart(self._clocks.latest if is_started else int(column(batch, "begin")[0]))
-                is_started = True
-            uuid = self._descriptors.uuids(column(batch, "track"), column(batch, "lane"))
-            if lanes := self._descriptors.take_new():
-                yield _packets_of(lanes)
-            yield from self._encode(batch, uuid, open_slices.advance(batch, uuid))
-        if len((ends := open_slices.finish()).time):
+    def tracks(self) -> pa.BinaryArray:
+        return self._packets_of(self._descriptors.of_tracks(self._machine))
+
+    def events(self, batch: pa.RecordBatch) -> Iterator[pa.BinaryArray]:
+        if self._interning.is_full or not self._is_started:
+            yield self._restart(self._clocks.latest if self._is_started else int(column(batch, "begin")[0]))
+            self._is_started = True
+        uuid = self._descriptors.uuids(column(batch, "track"), column(batch, "lane"))
+        if lanes := self._descriptors.take_new():
+            yield self._packets_of(lanes)
+        yield from self._encode(batch, uuid, self._open_slices.advance(batch, uuid))
+
+    def last_ends(self) -> Iterator[pa.BinaryArray]:
+        if len((ends := self._open_slices.finish()).time):
             yield self._timed(track_events.of_ends(ends.uuid), np.zeros(len(ends.time), np.uint8), ends.time)
+
+    def _packets_of(self, fields: Iterable[bytes]) -> pa.BinaryArray:
+        return arrays.binaries([packet(own, machine=self._machine) for own in fields])
 
     def _restart(self, time: int) -> pa.BinaryArray:
         self._interning, self._clocks = Interning(), DeltaClocks(time)
         cleared = wire.number(TracePacket.SEQUENCE_FLAGS, _STATE_CLEARED)
-        return _packets_of([cleared, clocks.delta_snapshot(self._timeline, time)])
+        return self._packets_of([cleared, clocks.delta_snapshot(self._timeline, time)])
 
     def _encode(self, batch: pa.RecordBatch, uuid: Ints, ends: Ends) -> Iterator[pa.BinaryArray]:
         # A list or dict is written out for every event that has it, however small the batch is in memory.
@@ -70,7 +83,7 @@ class EventSequence:
             track_events.of_ends(ends.uuid),
         )
         for interned in self._interning.take_new():
-            on_sequence = Column(arrays.binaries([_ON_SEQUENCE]), np.zeros_like(interned.codes))
+            on_sequence = Column(arrays.binaries([self._envelope]), np.zeros_like(interned.codes))
             yield columns.messages(Trace.PACKET, interned, on_sequence).array()
         order, clock = arrange(batch, uuid, ends)
         yield self._timed(
@@ -78,12 +91,14 @@ class EventSequence:
         )
 
     def _carried(self, batch: pa.RecordBatch) -> Column:
-        carried = Column.of(batch["carried"])
-        if not (has_some := carried.sizes() > 0).any():
-            return carried
+        fields = Column.of(batch["carried"])
+        if not (has_some := fields.sizes() > 0).any():
+            return fields
         is_ours = self._is_ours[column(batch, "source")]
         self.foreign_events += np.count_nonzero(has_some & ~is_ours).item()
-        return carried[np.flatnonzero(is_ours)].spread(is_ours)
+        own, interned_data = carried.detach_interned_data(fields[np.flatnonzero(is_ours)].array())
+        self._interning.attach(interned_data)
+        return own.spread(is_ours)
 
     def _timed(self, events: Column, clock: Ints, times: Ints) -> pa.BinaryArray:
         """A packet for each `TrackEvent`."""
@@ -93,16 +108,12 @@ class EventSequence:
         event_size, delta_size, clock = keys >> 12, keys >> 8 & 0xF, keys & 0xFF
         opening = columns.join(
             columns.numbers(TracePacket.TIMESTAMP_CLOCK_ID, clock + DELTA_CLOCK_IDS.start),
-            columns.varints(_ON_SEQUENCE + wire.tag(TracePacket.TRACK_EVENT, wire.DELIMITED), event_size),
+            columns.varints(self._envelope + wire.tag(TracePacket.TRACK_EVENT, wire.DELIMITED), event_size),
         )
         frame = columns.varints(
             wire.tag(Trace.PACKET, wire.DELIMITED), opening.sizes() + event_size + delta_size
         )
         return columns.join(columns.join(frame, opening)[codes], events, deltas).array()
-
-
-def _packets_of(fields: Iterable[bytes]) -> pa.BinaryArray:
-    return arrays.binaries(list(map(packet, fields)))
 
 
 def _nested_bytes(args: pa.ListArray) -> int:

@@ -1,0 +1,195 @@
+"""A run of packets as columns. Nothing here depends on earlier packets, so any core can do it."""
+
+from collections.abc import Mapping
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+from attrs import frozen
+
+from tracemerge.timeline import arrays
+from tracemerge.timeline.arrays import Floats, Ints, Mask
+
+from . import wire
+from .framing import Run
+from .schema import (
+    ENVELOPE_FIELDS,
+    NEEDS_STATE,
+    REFERRING_FIELDS,
+    STATE_CLEARED,
+    Event,
+    Legacy,
+    Packet,
+    TextTable,
+)
+from .wire import DELIMITED, FIXED64, Fields, Spans
+
+_THREAD_OF_TRACK = 4
+_CATEGORY_FIELDS = [Event.CATEGORY_IIDS, Event.CATEGORIES]
+_RARE_NUMBERS = {
+    Event.TIMESTAMP_DELTA_US: wire.VARINT,
+    Event.TIMESTAMP_ABSOLUTE_US: wire.VARINT,
+    Event.THREAD_TIME_DELTA_US: wire.VARINT,
+    Event.THREAD_TIME_ABSOLUTE_US: wire.VARINT,
+    Event.THREAD_INSTRUCTION_COUNT_DELTA: wire.VARINT,
+    Event.THREAD_INSTRUCTION_COUNT_ABSOLUTE: wire.VARINT,
+    Event.EXTRA_COUNTER_VALUES: wire.VARINT,
+    Event.EXTRA_COUNTER_TRACK_UUIDS: wire.VARINT,
+    Event.EXTRA_DOUBLE_COUNTER_VALUES: FIXED64,
+    Event.EXTRA_DOUBLE_COUNTER_TRACK_UUIDS: wire.VARINT,
+    Event.FLOW_IDS: FIXED64,
+    Event.FLOW_IDS_OLD: wire.VARINT,
+    Event.TERMINATING_FLOW_IDS: FIXED64,
+    Event.TERMINATING_FLOW_IDS_OLD: wire.VARINT,
+}
+
+
+@frozen(eq=False)
+class Packets:
+    spans: Spans
+    broken: Mask
+    kind: Ints
+    """The number of the field that holds the packet's content, or 0."""
+    machine: Ints
+    sequence: Ints
+    """With the machine in its upper half."""
+    timestamp: Ints
+    timed: Mask
+    clock: Ints
+    cleared: Mask
+    needs_state: Mask
+    dropped: Mask
+    has_settings: Mask
+    """It says something that holds for the rest of its sequence: defaults, clocks or a thread."""
+
+
+@frozen(eq=False)
+class InternedEntries:
+    packet: Ints
+    table: Ints
+    iid: Ints
+    value: list[bytes]
+    """The text of an entry of a `TextTable`, and the whole entry of any other."""
+
+
+@frozen(eq=False)
+class RawEvents:
+    """Track events, with their interned ids, defaults and deltas not yet resolved."""
+
+    packet: Ints
+    broken: Mask
+    type: Ints
+    name_iid: Ints
+    name: pa.BinaryArray
+    category: pa.DictionaryArray
+    """The fields that give the categories."""
+    track: Ints
+    has_track: Mask
+    value: Floats
+    has_value: Mask
+    annotation_owner: Ints
+    annotations: pa.DictionaryArray
+    numbers: Mapping[Event, tuple[Ints, Ints]]
+    """The event and the value of each occurrence of a field that most events lack."""
+    legacy_owner: Ints
+    legacy: Fields
+    referring: pa.DictionaryArray
+    """Fields that we do not model and that refer to interned data."""
+    others: pa.BinaryArray
+    """All other fields that we do not model."""
+
+
+@frozen(eq=False)
+class Chunk:
+    offset: int
+    damage: int
+    packets: Packets
+    interned: InternedEntries
+    descriptor_packet: Ints
+    descriptors: pa.BinaryArray
+    events: RawEvents
+
+
+def decode(run: Run) -> Chunk:
+    fields = wire.scan(run.packets)
+    described, descriptors = fields.last_message(Packet.TRACK_DESCRIPTOR)
+    has_settings = fields.owners_of(
+        fields.among([Packet.TRACE_PACKET_DEFAULTS, Packet.CLOCK_SNAPSHOT, Packet.THREAD_DESCRIPTOR])
+    )
+    has_settings[described[wire.scan(descriptors).messages(_THREAD_OF_TRACK)[0]]] = True
+    packets = _packets(run.packets, fields, has_settings)
+    events = _events(*fields.last_message(Packet.TRACK_EVENT))
+    return Chunk(run.offset, run.damage, packets, _interned(fields), described, descriptors.array(), events)
+
+
+def kinds(fields: Fields) -> Ints:
+    kind, at = np.zeros(len(fields.broken), np.int64), np.flatnonzero(~fields.among(ENVELOPE_FIELDS))
+    kind[fields.owner[at]] = fields.tag[at] >> 3
+    # A field that a newer producer adds to the envelope must not hide the content.
+    for number in (Packet.FTRACE_EVENTS, Packet.TRACK_DESCRIPTOR, Packet.CLOCK_SNAPSHOT, Packet.TRACK_EVENT):
+        kind[fields.owner[fields.where(number, DELIMITED)]] = number
+    return kind
+
+
+def _packets(spans: Spans, fields: Fields, has_settings: Mask) -> Packets:
+    flags, machine = fields.number(Packet.SEQUENCE_FLAGS), fields.number(Packet.MACHINE_ID) & 0xFFFFFFFF
+    timestamp, timed = fields.optional(Packet.TIMESTAMP)
+    return Packets(
+        spans,
+        fields.broken,
+        kinds(fields),
+        machine,
+        sequence=machine << 32 | fields.number(Packet.SEQUENCE_ID) & 0xFFFFFFFF,
+        timestamp=timestamp,
+        timed=timed,
+        clock=fields.number(Packet.TIMESTAMP_CLOCK_ID) & 0xFFFFFFFF,
+        cleared=(flags & STATE_CLEARED | fields.number(Packet.INCREMENTAL_STATE_CLEARED)) != 0,
+        needs_state=flags & NEEDS_STATE != 0,
+        dropped=fields.number(Packet.PREVIOUS_PACKET_DROPPED) != 0,
+        has_settings=has_settings,
+    )
+
+
+def _interned(packet_fields: Fields) -> InternedEntries:
+    packet, messages = packet_fields.messages(Packet.INTERNED_DATA)
+    tables = wire.scan(messages)
+    at = np.flatnonzero(tables.tag & 7 == DELIMITED)
+    whole = tables.contents(at)
+    entries = wire.scan(whole)
+    is_text = arrays.to_arrow(tables.among(TextTable)[at])
+    values = pc.if_else(is_text, entries.text(2), whole.array()).to_pylist()
+    return InternedEntries(packet[tables.owner[at]], tables.tag[at] >> 3, entries.number(1), values)
+
+
+def _events(packet: Ints, messages: Spans) -> RawEvents:
+    fields = wire.scan(messages)
+    legacy_owner, legacy_events = fields.last_message(Event.LEGACY_EVENT)
+    legacy = wire.scan(Spans.of(legacy_events.array()))
+    name_iid = np.zeros(len(packet), np.int64)
+    name_iid[legacy_owner] = legacy.number(Legacy.NAME_IID)
+    own_name_iid = fields.number(Event.NAME_IID)
+    (whole, is_whole), (bits, is_double) = (
+        fields.optional(Event.COUNTER_VALUE),
+        fields.optional(Event.DOUBLE_COUNTER_VALUE, FIXED64),
+    )
+    annotation_owner, annotations = fields.messages(Event.DEBUG_ANNOTATIONS)
+    track, has_track = fields.optional(Event.TRACK_UUID)
+    return RawEvents(
+        packet,
+        fields.broken,
+        type=fields.number(Event.TYPE),
+        name_iid=np.where(own_name_iid != 0, own_name_iid, name_iid),
+        name=fields.text(Event.NAME),
+        category=pc.dictionary_encode(fields.joined(fields.among(_CATEGORY_FIELDS))),
+        track=track,
+        has_track=has_track,
+        value=np.where(is_whole, whole, bits.view(np.float64)),
+        has_value=is_whole | is_double,
+        annotation_owner=annotation_owner,
+        annotations=pc.dictionary_encode(annotations.array()),
+        numbers={field: fields.repeated(field, wire_type) for field, wire_type in _RARE_NUMBERS.items()},
+        legacy_owner=legacy_owner,
+        legacy=legacy,
+        referring=pc.dictionary_encode(fields.joined(fields.among(REFERRING_FIELDS))),
+        others=fields.joined(~fields.among([*Event, *REFERRING_FIELDS])),
+    )

@@ -1,0 +1,96 @@
+"""Counter values: those of counter events, and those that ride along on other events."""
+
+from collections.abc import Iterator
+
+import numpy as np
+
+from tracemerge.timeline import Counter, Kind, Recorder, arrays
+from tracemerge.timeline.arrays import Floats, Ints
+
+from . import grouping, varints
+from .events import Events, legacy_readings
+from .schema import Event
+from .sequences import Total
+from .tracks import Spot, Tracks
+
+_EXTRA = (
+    (Event.EXTRA_COUNTER_VALUES, Event.EXTRA_COUNTER_TRACK_UUIDS),
+    (Event.EXTRA_DOUBLE_COUNTER_VALUES, Event.EXTRA_DOUBLE_COUNTER_TRACK_UUIDS),
+)
+_LEGACY = (
+    (Event.THREAD_TIME_ABSOLUTE_US, Event.THREAD_TIME_DELTA_US, "thread_time_us", "thread_time", 1000),
+    (
+        Event.THREAD_INSTRUCTION_COUNT_ABSOLUTE,
+        Event.THREAD_INSTRUCTION_COUNT_DELTA,
+        "instructions",
+        "thread_instruction_count",
+        1,
+    ),
+)
+
+
+def read(events: Events, tracks: Tracks, out: Recorder) -> None:
+    """Make the values of counter events absolute, and record the values that other events hold."""
+    rows = np.flatnonzero(events.kind == Kind.COUNTER)
+    events.value[rows] = _absolute(events, rows, events.spot[rows], events.value[rows], tracks)
+    for rows, spots, values in (*_extra(events, tracks, out), *_of_threads(events, tracks)):
+        for group in grouping.groups(events.clock[rows]):
+            clock, times = events.clocks[events.clock[rows[group[0]]]], events.time[rows[group]]
+            out.columns(clock, tracks.stand_ins(spots[group]), "", times, value=values[group])
+
+
+def _absolute(events: Events, rows: Ints, spots: Ints, values: Floats, tracks: Tracks) -> Floats:
+    for group in grouping.groups(spots):
+        machine, uuid, *_ = tracks.spots[spots[group[0]]]
+        counter = tracks.counter_of(machine, uuid or 0)
+        values[group] *= max(counter.unit_multiplier, 1)
+        for part in grouping.groups(events.states.indices[rows[group]]) if counter.is_incremental else ():
+            totals = events.state_at(rows[group[part[0]]]).counter_totals
+            values[group[part]] = totals.setdefault(uuid or 0, Total()).add(values[group[part]])
+    return values
+
+
+def _extra(events: Events, tracks: Tracks, out: Recorder) -> Iterator[tuple[Ints, Ints, Floats]]:
+    for field, uuid_field in _EXTRA:
+        rows, numbers = events.raw.numbers[field]
+        if not len(rows):
+            continue
+        values = (
+            numbers.astype(np.float64) if field is Event.EXTRA_COUNTER_VALUES else numbers.view(np.float64)
+        )
+        uuids = _uuids(events, rows, uuid_field)
+        out.skip("counter value without a track", np.count_nonzero(events.placed[rows] & (uuids == 0)))
+        usable = events.placed[rows] & (uuids != 0)
+        rows, uuids, values = rows[usable], uuids[usable], values[usable]
+        firsts, codes = grouping.distinct(events.states.indices[rows], uuids)
+        own = [
+            Spot(events.state_at(rows[first]).machine, int(uuids[first]), True) for first in firsts.tolist()
+        ]
+        spots = np.array(list(map(tracks.number, own)), np.int64)[codes]
+        yield rows, spots, _absolute(events, rows, spots, values, tracks)
+
+
+def _uuids(events: Events, rows: Ints, field: Event) -> Ints:
+    """The n-th value of an event is for the n-th track that it lists, or else that its sequence lists."""
+    position = np.arange(len(rows)) - np.searchsorted(rows, rows)
+    firsts, codes = grouping.distinct(events.states.indices[rows], position)
+    defaults = []
+    for first in firsts.tolist():
+        listed = getattr(events.state_at(rows[first]).defaults.track_event_defaults, field.name.lower())
+        defaults.append(varints.signed(listed[int(position[first])]) if position[first] < len(listed) else 0)
+    uuids = np.array(defaults, np.int64)[codes]
+    owners, listed = events.raw.numbers[field]
+    start, lists_own = arrays.find(owners, rows)
+    at = (start + position)[lists_own].clip(max=len(owners) - 1)
+    uuids[lists_own] = np.where(owners[at] == rows[lists_own], listed[at], 0)
+    return uuids
+
+
+def _of_threads(events: Events, tracks: Tracks) -> Iterator[tuple[Ints, Ints, Floats]]:
+    for absolute, delta, total, name, scale in _LEGACY:
+        rows, readings = legacy_readings(events.raw, events.states, events.placed, absolute, delta, total)
+        for group in grouping.groups(events.states.indices[rows]):
+            state = events.state_at(rows[group[0]])
+            if state.thread:
+                spot = Spot(state.machine, None, True, *state.thread, below=Counter(None, name))
+                yield rows[group], np.full(len(group), tracks.number(spot)), readings[group] * float(scale)

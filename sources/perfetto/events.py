@@ -1,0 +1,182 @@
+"""Track events with everything resolved that their sequences left out."""
+
+import numpy as np
+import pyarrow as pa
+from attrs import define
+
+from tracemerge.timeline import Clock, Coded, Kind, Recorder, arrays
+from tracemerge.timeline.arrays import Floats, Ints, Mask, to_arrow, to_numpy
+from tracemerge.timeline.event_writer import NO_STACK
+from tracemerge.timeline.events import column
+
+from . import annotations, grouping, interning, wire
+from .chunk import Chunk, RawEvents
+from .clocks import Clocks
+from .interning import Interned
+from .protos import text
+from .schema import ClockId, Event, EventType, TextTable
+from .sequences import UNKNOWN_CLOCK, Context, State
+from .tracks import Spot, Tracks
+
+_KINDS = np.full(len(EventType) + 2, Kind.VOID, np.uint8)
+_KINDS[list(EventType)] = Kind.BEGIN, Kind.END, Kind.INSTANT, Kind.COUNTER, Kind.BEGIN
+
+
+@define(eq=False)
+class Events:
+    """The events of a chunk, in file order. One that is not to be recorded has the kind `VOID`."""
+
+    chunk: Chunk
+    states: Coded[State]
+    placed: Mask
+    """Its sequence was in order, and it has a time."""
+    kind: Ints
+    stated_clock: Ints
+    stated_time: Ints
+    """As the producer wrote it, on the clock with that id."""
+    clocks: list[Clock]
+    clock: Ints
+    time: Ints
+    duration: Ints
+    spot: Ints
+    stack: Ints
+    name: Coded[str]
+    category: Coded[str]
+    value: Floats
+    args: pa.ListArray
+    carried: pa.BinaryArray
+
+    @property
+    def raw(self) -> RawEvents:
+        return self.chunk.events
+
+    @property
+    def sequence(self) -> Ints:
+        return self.chunk.packets.sequence[self.raw.packet]
+
+    def state_at(self, row: int) -> State:
+        return self.states.values[int(self.states.indices[row])]
+
+    def named(self, name: str) -> Mask:
+        return np.array([value == name for value in self.name.values], bool)[self.name.indices]
+
+    def in_category(self, category: str) -> Mask:
+        return np.array([value == category for value in self.category.values], bool)[self.category.indices]
+
+
+def recorded_column(out: Recorder, ids: Ints, name: str) -> Ints:
+    """What became of some events, once begins and ends were paired."""
+    values, order = np.zeros(len(ids), np.int64), np.argsort(ids)
+    rising = ids[order]
+    for first, batch in out.recorded():
+        here = order[slice(*np.searchsorted(rising, [first, first + batch.num_rows]))]
+        values[here] = column(batch, name)[ids[here] - first]
+    return values
+
+
+def resolve(chunk: Chunk, context: Context, clocks: Clocks, tracks: Tracks) -> Events:
+    raw = chunk.events
+    states = Coded(context.states.values, context.states.indices[raw.packet])
+    interned = context.interned(raw.packet)
+    usable = context.usable[raw.packet] & ~raw.broken
+    clock, time = _stated_times(chunk, context, states, usable, clocks)
+    placed = usable & (clock != UNKNOWN_CLOCK)
+    found, codes, times = clocks.convert_all(chunk.packets.machine[raw.packet], clock * placed, time)
+    kind = _KINDS.take(raw.type, mode="clip")
+    kind[~placed | ((kind == Kind.COUNTER) & ~raw.has_value)] = Kind.VOID
+    spot = _spots(raw, states, kind == Kind.COUNTER, tracks)
+    args, opaque_annotations = annotations.resolve(raw, interned)
+    return Events(
+        chunk,
+        states,
+        placed,
+        kind,
+        clock,
+        time,
+        found,
+        codes,
+        times,
+        duration=np.zeros(len(kind), np.int64),
+        spot=spot,
+        stack=np.where(kind == Kind.COUNTER, NO_STACK, spot),
+        name=_names(raw, interned),
+        category=_categories(raw, interned),
+        value=raw.value.copy(),
+        args=args,
+        carried=wire.join(raw.others, _portable(raw, interned), opaque_annotations),
+    )
+
+
+def _stated_times(
+    chunk: Chunk, context: Context, states: Coded[State], usable: Mask, clocks: Clocks
+) -> tuple[Ints, Ints]:
+    raw = chunk.events
+    clock = np.where(chunk.packets.timed[raw.packet], context.clock[raw.packet], UNKNOWN_CLOCK)
+    time = context.time[raw.packet]
+    absolute, delta = Event.TIMESTAMP_ABSOLUTE_US, Event.TIMESTAMP_DELTA_US
+    rows, microseconds = legacy_readings(raw, states, usable, absolute, delta, "time_us")
+    clock[raw.numbers[delta][0]] = UNKNOWN_CLOCK
+    time[rows] = microseconds * 1000
+    machines = chunk.packets.machine[raw.packet[rows]]
+    for group in grouping.groups(machines):
+        clock[rows[group]] = clocks.or_trace(int(machines[group[0]]), ClockId.MONOTONIC)
+    return clock, time
+
+
+def legacy_readings(
+    raw: RawEvents, states: Coded[State], usable: Mask, absolute: Event, delta: Event, total: str
+) -> tuple[Ints, Ints]:
+    """The events that give a reading outright or counted from the one before, and those readings."""
+    rows, values = raw.numbers[absolute]
+    found = [(rows[usable[rows]], values[usable[rows]])]
+    rows, deltas = raw.numbers[delta]
+    rows, deltas = rows[usable[rows]], deltas[usable[rows]]
+    for group in grouping.groups(states.indices[rows]):
+        if totals := states.values[states.indices[rows[group[0]]]].legacy:
+            found.append((rows[group], getattr(totals, total).add(deltas[group])))
+    rows, values = map(np.concatenate, zip(*found, strict=True))
+    return rows, values
+
+
+def _spots(raw: RawEvents, states: Coded[State], is_counter: Mask, tracks: Tracks) -> Ints:
+    style = raw.has_track + 2 * is_counter + 4 * (raw.type == 0)
+    rows, codes = grouping.distinct(states.indices.astype(np.int64) << 3 | style, raw.track)
+    numbers = []
+    for row in rows.tolist():
+        state = states.values[states.indices[row]]
+        uuid = int(raw.track[row]) if raw.has_track[row] else state.default_track
+        # A track id of 0 is the default track only where a typed event gives it outright.
+        if not uuid and state.thread and not is_counter[row] and not (raw.has_track[row] and raw.type[row]):
+            spot = Spot(state.machine, pid=state.thread[0], tid=state.thread[1])
+        else:
+            spot = Spot(state.machine, uuid, bool(is_counter[row]))
+        numbers.append(tracks.number(spot))
+    return np.array(numbers, np.int64)[codes]
+
+
+def _names(raw: RawEvents, interned: Coded[Interned]) -> Coded[str]:
+    inline, rows = grouping.coded(raw.name), np.flatnonzero(raw.name_iid)
+    tables = Coded(interned.values, interned.indices[rows])
+    by_id = interning.texts(TextTable.EVENT_NAMES, tables, raw.name_iid[rows])
+    codes = inline.indices.copy()
+    codes[rows] = by_id.indices + len(inline.values)
+    return Coded([text(name) for name in (*inline.values, *by_id.values)], codes)
+
+
+def _categories(raw: RawEvents, interned: Coded[Interned]) -> Coded[str]:
+    found = _in_tables(raw.category, interned)
+    return Coded([tables.categories(fields) for tables, fields in found.values], found.indices)
+
+
+def _portable(raw: RawEvents, interned: Coded[Interned]) -> pa.BinaryArray:
+    found = _in_tables(raw.referring, interned)
+    portable = arrays.binaries([tables.portable(fields) for tables, fields in found.values])
+    return portable.take(to_arrow(found.indices))
+
+
+def _in_tables(fields: pa.DictionaryArray, interned: Coded[Interned]) -> Coded[tuple[Interned, bytes]]:
+    """The same ids mean something else in another sequence's tables."""
+    indices, values = to_numpy(fields.indices), fields.dictionary.to_pylist()
+    rows, codes = grouping.distinct(interned.indices, indices)
+    pairs = zip(interned.indices[rows].tolist(), indices[rows].tolist(), strict=True)
+    return Coded([(interned.values[tables], values[index]) for tables, index in pairs], codes)

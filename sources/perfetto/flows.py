@@ -1,0 +1,92 @@
+"""Flow ids to arrows, by Perfetto's rule: events that share an id are chained in time order."""
+
+from collections.abc import Callable
+from enum import IntEnum
+
+import numpy as np
+
+from tracemerge.timeline import Kind, Recorder, arrays
+from tracemerge.timeline.arrays import Ints, Mask
+
+from .events import Events, recorded_column
+from .schema import Event, Legacy
+
+
+class _Role(IntEnum):
+    """The first three are the values of the legacy `flow_direction`."""
+
+    IN = 1
+    OUT = 2
+    IN_AND_OUT = 3
+    LINK = 4
+    """Starts a chain, or goes on with one."""
+    TERMINATE = 5
+
+
+_ROLES = {
+    Event.FLOW_IDS: _Role.LINK,
+    Event.FLOW_IDS_OLD: _Role.LINK,
+    Event.TERMINATING_FLOW_IDS: _Role.TERMINATE,
+    Event.TERMINATING_FLOW_IDS_OLD: _Role.TERMINATE,
+}
+
+
+class Flows:
+    def __init__(self, out: Recorder) -> None:
+        self._out = out
+        # Columns: machine, flow, role, time, event.
+        self._points: list[tuple[Ints, ...]] = []
+        self._some_on_ends = False
+
+    def read(self, events: Events, ids: Ints) -> None:
+        raw = events.raw
+        bind_id, is_bound = raw.legacy.optional(Legacy.BIND_ID)
+        direction = raw.legacy.number(Legacy.FLOW_DIRECTION)
+        is_bound &= (direction >= _Role.IN) & (direction <= _Role.IN_AND_OUT)
+        found = [(raw.legacy_owner[is_bound], bind_id[is_bound], direction[is_bound])]
+        found += [(*raw.numbers[f], np.full(len(raw.numbers[f][0]), role)) for f, role in _ROLES.items()]
+        rows, flows, roles = map(np.concatenate, zip(*found, strict=True))
+        kept = (ids[rows] >= 0) & (events.kind[rows] != Kind.COUNTER)
+        if len(rows := rows[kept]):
+            machines = events.chunk.packets.machine[raw.packet[rows]].astype(np.uint32)
+            self._points.append(
+                (machines, flows[kept], roles[kept].astype(np.uint8), events.time[rows], ids[rows])
+            )
+            self._some_on_ends |= bool((events.kind[rows] == Kind.END).any())
+
+    def link(self, slice_of: Callable[[Ints], Ints]) -> None:
+        """`slice_of` gives the id of the slice that an end went to."""
+        if not self._points:
+            return
+        machine, flow, role, time, event = map(np.concatenate, zip(*self._points, strict=True))
+        self._points = []
+        order = np.lexsort((role, event, time, flow, machine))
+        event, begin = slice_of(event), time
+        if self._some_on_ends:
+            begin = recorded_column(self._out, event, "begin")
+            order = order[recorded_column(self._out, event, "kind")[order] != Kind.VOID]
+        earlier, later = (
+            order[at] for at in _chain(arrays.run_starts(machine[order], flow[order]), role[order])
+        )
+        # An arrow leaves the slice that begins first, even if the id is on its end.
+        backwards = begin[earlier] > begin[later]
+        self._out.link(event[np.where(backwards, later, earlier)], event[np.where(backwards, earlier, later)])
+        is_used = np.zeros(len(event), bool)
+        is_used[earlier] = is_used[later] = True
+        self._out.tally("flow ids with no other end", np.count_nonzero(~is_used))
+
+
+def _chain(new_flow: Mask, role: Ints) -> tuple[Ints, Ints]:
+    """The two points of each arrow, from points sorted by flow and time."""
+    positions = np.arange(len(role))
+    new_chain = new_flow | np.roll(role == _Role.TERMINATE, 1)
+    chain_start = np.maximum.accumulate(np.where(new_chain, positions, 0))
+
+    def latest_before(chosen: Mask) -> Ints:
+        return np.concatenate([[-1], np.maximum.accumulate(np.where(chosen, positions, -1))])[:-1]
+
+    opens = (role == _Role.OUT) | (role == _Role.LINK)
+    is_open = latest_before(opens) >= chain_start
+    leads_on = np.where(is_open, (role == _Role.LINK) | (role == _Role.IN_AND_OUT), opens)
+    later = np.flatnonzero(is_open & (role != _Role.OUT))
+    return latest_before(leads_on)[later], later

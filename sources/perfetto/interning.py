@@ -1,0 +1,107 @@
+"""What a sequence has interned since its state was last cleared."""
+
+from collections import defaultdict
+from collections.abc import Sequence
+from hashlib import blake2b
+from itertools import islice
+from typing import Any
+
+from tracemerge.timeline import Coded
+from tracemerge.timeline.arrays import Ints
+
+from . import grouping, varints, wire
+from .protos import parse, pb, text
+from .schema import ATTACHED_INTERNED_DATA, TextTable
+
+# The table of `InternedData` that each field refers to.
+_REFERENCES = {
+    **dict.fromkeys(("source_location_iid", "posted_from_iid", "io_handler_location_iid"), 4),
+    "function_name_id": 5,
+    "frame_ids": 6,
+    "callstack_iid": 7,
+    "build_id": 16,
+    "path_string_ids": 17,
+    "source_path_iid": 18,
+    "mapping_id": 19,
+    "body_iid": 20,
+    "name_iid": 25,
+    "mojo_interface_method_iid": 28,
+    "correlation_id_str_iid": 43,
+}
+_TEXT_TABLES = frozenset(TextTable)
+
+
+class Interned:
+    def __init__(self) -> None:
+        self.tables: defaultdict[int, dict[int, bytes]] = defaultdict(dict)
+        self._sent: dict[int, int] = {}
+        self._portable: dict[tuple[int, int], tuple[int, dict[bytes, None]]] = {}
+
+    def raw_text(self, table: TextTable, iid: int) -> bytes:
+        found = self.tables[table].get(varints.signed(iid))
+        return b"unknown(%d)" % (iid % 2**64) if found is None else found
+
+    def text(self, table: TextTable, iid: int) -> str:
+        return text(self.raw_text(table, iid))
+
+    def categories(self, fields: bytes) -> str:
+        event = parse(pb.TrackEvent, fields) or pb.TrackEvent()
+        interned = [self.text(TextTable.EVENT_CATEGORIES, iid) for iid in event.category_iids]
+        return ",".join([*interned, *map(text, event.categories)])
+
+    def take_unsent(self) -> bytes:
+        """The entries that are new since the last call, as `InternedData`."""
+        fields = []
+        for table, entries in self.tables.items():
+            for iid, value in islice(reversed(entries.items()), len(entries) - self._sent.get(table, 0)):
+                is_text = table in _TEXT_TABLES
+                entry = wire.number_field(1, iid) + wire.message_field(2, value) if is_text else value
+                fields.append(wire.message_field(table, entry))
+            self._sent[table] = len(entries)
+        return b"".join(reversed(fields))
+
+    def portable(self, event_fields: bytes) -> bytes:
+        """Fields of an event, fit for any sequence: what they refer to comes along, numbered by its content."""
+        event = parse(pb.TrackEvent, event_fields) if event_fields else None
+        if event is None:
+            return b""
+        attached = b"".join(self._renumber(event))
+        own: bytes = event.SerializeToString()
+        return own + wire.message_field(ATTACHED_INTERNED_DATA, attached) if attached else own
+
+    def _renumber(self, message: Any) -> dict[bytes, None]:
+        needed: dict[bytes, None] = {}
+        for field, value in message.ListFields():
+            if field.message_type:
+                for part in [value] if hasattr(value, "ListFields") else value:
+                    needed |= self._renumber(part)
+            elif table := _REFERENCES.get(field.name):
+                found = [self._entry(table, iid) for iid in ([value] if isinstance(value, int) else value)]
+                if isinstance(value, int):
+                    setattr(message, field.name, found[0][0])
+                else:
+                    value[:] = [iid for iid, _ in found]
+                needed |= {entry: None for _, entries in found for entry in entries}
+        return needed
+
+    def _entry(self, table: int, iid: int) -> tuple[int, dict[bytes, None]]:
+        """An entry's new id, and the fields of `InternedData` that define it and all that it refers to."""
+        if (table, iid) not in self._portable:
+            self._portable[table, iid] = iid, {}
+            raw = self.tables[table].get(varints.signed(iid))
+            data = None if raw is None else parse(pb.InternedData, wire.message_field(table, raw))
+            for _, (entry,) in data.ListFields() if data else ():
+                needed = self._renumber(entry)
+                entry.iid = 0
+                digest = blake2b(entry.SerializeToString(), digest_size=7).digest()
+                entry.iid = int.from_bytes(digest, "little") + 1
+                self._portable[table, iid] = entry.iid, needed | {data.SerializeToString(): None}
+        return self._portable[table, iid]
+
+
+def texts(table: TextTable, interned: Coded[Interned], iids: Ints) -> Coded[bytes]:
+    """The text of each id, in the tables of its row."""
+    rows, codes = grouping.distinct(interned.indices, iids)
+    tables: Sequence[Interned] = interned.values
+    pairs = zip(interned.indices[rows].tolist(), iids[rows].tolist(), strict=True)
+    return Coded([tables[index].raw_text(table, iid) for index, iid in pairs], codes)

@@ -1,0 +1,198 @@
+"""Events that give a phase of Chrome's JSON format in place of a type."""
+
+from typing import Any
+
+import numpy as np
+from google.protobuf.descriptor_pb2 import FieldDescriptorProto, FileDescriptorSet
+
+from tracemerge.timeline import Kind, Recorder, Track, arrays
+from tracemerge.timeline.arrays import Ints, Mask
+from tracemerge.timeline.event_writer import NO_STACK
+
+from ..chrome import flows
+from . import grouping, wire
+from .events import Events
+from .protos import text
+from .schema import Legacy, Packet
+from .tracks import Spot, Tracks
+
+_ON_THREAD = {"B": Kind.BEGIN, "E": Kind.END, "X": Kind.SLICE, **dict.fromkeys("iIR", Kind.INSTANT)}
+_ASYNC = {
+    **dict.fromkeys("bS", Kind.BEGIN),
+    **dict.fromkeys("eF", Kind.END),
+    **dict.fromkeys("nTp", Kind.INSTANT),
+}
+_GLOBAL_SCOPE, _PROCESS_SCOPE = 1, 2
+_TRACKS_PER_NAME = 256
+_FIRST_ASYNC_STACK = 2**40
+
+# Perfetto shows a legacy event's id and some phases as arguments. We write ordinary slices, so two extension
+# fields of our own, from the range for private use, bring those arguments back under the same names.
+_SOURCE_ID, _LEGACY_EVENT = 9987, 9988
+_SHOWN_PHASES = "RSTp"
+
+
+def extension_descriptor() -> bytes:
+    """The content of the packet that defines those fields."""
+    files = FileDescriptorSet()
+    file = files.file.add(name="tracemerge/legacy_event.proto", package="tracemerge")
+    types = FieldDescriptorProto
+    file.message_type.add(name="LegacyEvent").field.add(name="phase", number=1, type=types.TYPE_STRING)
+    fields = file.message_type.add(name="LegacyTrackEvent").extension
+    fields.add(name="legacy_trace_source_id", number=_SOURCE_ID, type=types.TYPE_INT64)
+    fields.add(
+        name="legacy_event",
+        number=_LEGACY_EVENT,
+        type=types.TYPE_MESSAGE,
+        type_name=".tracemerge.LegacyEvent",
+    )
+    for field in fields:
+        field.extendee = ".perfetto.protos.TrackEvent"
+    return wire.message_field(Packet.EXTENSION_DESCRIPTOR, wire.message_field(1, files.SerializeToString()))
+
+
+class _BoundFlows(flows.Flows):
+    def add(
+        self, identities: list[tuple[Any, ...]], roles: Ints, times: Ints, tracks: Ints, to_next: Mask
+    ) -> None:
+        numbers = [self._number(*identity) for identity in identities]
+        self._points.append((numbers, roles, times, tracks, to_next, np.full(len(numbers), -1)))
+
+
+class LegacyEvents:
+    def __init__(self, out: Recorder, tracks: Tracks) -> None:
+        self._out, self._tracks = out, tracks
+        self._flows = _BoundFlows(out)
+        self._operations: dict[tuple[Any, ...], int] = {}
+        self._latest_names: dict[tuple[Any, ...], str] = {}
+        self._stacks: dict[tuple[Any, ...], int] = {}
+        self.uses_extensions = False
+
+    def read(self, events: Events) -> tuple[Mask, Mask]:
+        """Give events their kinds and tracks. Returns which were flow events, and which we do not model."""
+        fields, rows = events.raw.legacy, events.raw.legacy_owner
+        is_flow, is_unmodelled = np.zeros((2, len(events.kind)), bool)
+        self._override_threads(events)
+        phases = fields.number(Legacy.PHASE) * events.placed[rows]
+        for at in grouping.groups(phases):
+            if not (code := int(phases[at[0]])):
+                continue
+            phase = chr(code) if 0 < code < 128 else "?"
+            events.kind[rows[at]] = _ON_THREAD.get(phase, _ASYNC.get(phase, Kind.VOID))
+            is_flow[rows[at]] = phase in flows.PHASES
+            is_unmodelled[rows[at]] = phase not in (*_ON_THREAD, *_ASYNC, *flows.PHASES)
+        if phases.any():
+            self._complete_events(events, _among(phases, "X"))
+            self._scoped_instants(events, _among(phases, "iI"))
+            self._async_events(events, _among(phases, *_ASYNC))
+            self._flow_events(events, _among(phases, *flows.PHASES), phases)
+            self._add_arguments(events, phases)
+        return is_flow, is_unmodelled
+
+    def link(self) -> None:
+        self._flows.link()
+
+    def _override_threads(self, events: Events) -> None:
+        fields, rows = events.raw.legacy, events.raw.legacy_owner
+        (pids, has_pid), (tids, has_tid) = map(fields.optional, (Legacy.PID_OVERRIDE, Legacy.TID_OVERRIDE))
+        for at in np.flatnonzero(has_pid | has_tid).tolist():
+            spot = self._tracks.spots[events.spot[rows[at]]]
+            if not spot.uuid and (has_pid[at] or spot.pid is not None):
+                pid, tid = int(pids[at]) if has_pid[at] else spot.pid, int(tids[at]) if has_tid[at] else None
+                number = self._tracks.number(Spot(spot.machine, pid=pid, tid=tid))
+                events.spot[rows[at]] = events.stack[rows[at]] = number
+
+    def _complete_events(self, events: Events, at: Ints) -> None:
+        rows = events.raw.legacy_owner[at]
+        events.duration[rows] = events.raw.legacy.number(Legacy.DURATION_US)[at] * 1000
+        events.stack[rows] = NO_STACK
+
+    def _scoped_instants(self, events: Events, at: Ints) -> None:
+        scopes = events.raw.legacy.number(Legacy.INSTANT_EVENT_SCOPE)
+        for position in at[np.isin(scopes[at], (_GLOBAL_SCOPE, _PROCESS_SCOPE))].tolist():
+            row = events.raw.legacy_owner[position]
+            spot = self._tracks.spots[events.spot[row]]
+            pid = self._tracks.pid_of(spot) if scopes[position] == _PROCESS_SCOPE else None
+            below = Track(None, "Global" if pid is None else "Process")
+            events.spot[row] = self._tracks.number(Spot(spot.machine, pid=pid, below=below))
+            events.stack[row] = NO_STACK
+
+    def _async_events(self, events: Events, at: Ints) -> None:
+        fields, rows = events.raw.legacy, events.raw.legacy_owner[at]
+        ids, is_local = _ids(fields)
+        # The older phases pair by name, and the nestable ones by category.
+        by_name = np.isin(at, _among(fields.number(Legacy.PHASE), "STpF"))
+        columns = (
+            rows,
+            ids[at],
+            is_local[at],
+            by_name,
+            events.name.indices[rows],
+            events.category.indices[rows],
+        )
+        scopes = fields.text(Legacy.ID_SCOPE).take(arrays.to_arrow(at)).to_pylist()
+        for row, number, local, old, name, category, scope in zip(
+            *(c.tolist() for c in columns), scopes, strict=True
+        ):
+            spot = self._tracks.spots[events.spot[row]]
+            name, category = events.name.values[name], events.category.values[category]
+            pid = self._tracks.pid_of(spot) if local else None
+            operation = (
+                spot.machine,
+                pid,
+                number,
+                f"{category}:{text(scope)}" if scope else name if old else category,
+            )
+            if operation not in self._operations:
+                below = Track(None, name or category, key=len(self._operations) % _TRACKS_PER_NAME)
+                self._operations[operation] = self._tracks.number(Spot(spot.machine, pid=pid, below=below))
+            events.spot[row], events.stack[row] = self._operations[operation], NO_STACK
+            if (kind := events.kind[row]) == Kind.BEGIN:
+                self._latest_names[operation] = name
+            if kind != Kind.INSTANT:
+                paired_by = (operation, name or self._latest_names.get(operation, ""))
+                events.stack[row] = self._stacks.setdefault(paired_by, _FIRST_ASYNC_STACK + len(self._stacks))
+
+    def _flow_events(self, events: Events, at: Ints, phases: Ints) -> None:
+        if not len(at):
+            return
+        fields, rows = events.raw.legacy, events.raw.legacy_owner[at]
+        identities = [
+            (
+                events.category.values[events.category.indices[row]],
+                events.name.values[events.name.indices[row]],
+                number,
+            )
+            for row, number in zip(rows.tolist(), _ids(fields)[0][at].tolist(), strict=True)
+        ]
+        roles = np.array([flows.PHASES.index(chr(code)) for code in phases[at].tolist()])
+        tracks = self._tracks.stand_ins(events.spot[rows])
+        numbers = np.array([self._out.declare(track) for track in tracks.values])[tracks.indices]
+        to_next = (phases[at] == ord("f")) & (fields.number(Legacy.BIND_TO_ENCLOSING)[at] == 0)
+        self._flows.add(identities, roles, events.time[rows], numbers, to_next)
+
+    def _add_arguments(self, events: Events, phases: Ints) -> None:
+        has_id, shown = np.zeros(len(phases), bool), _among(phases, _SHOWN_PHASES)
+        has_id[_among(phases, "bSnTp")] = True
+        if not (has_id.any() or len(shown)):
+            return
+        self.uses_extensions = True
+        owners, count = events.raw.legacy_owner, len(events.kind)
+        letters = arrays.binary_from(np.arange(len(shown) + 1), phases[shown].astype(np.uint8))
+        events.carried = wire.join(
+            events.carried,
+            wire.grouped(wire.number_fields(_SOURCE_ID, _ids(events.raw.legacy)[0], has_id), owners, count),
+            wire.grouped(
+                wire.message_fields(_LEGACY_EVENT, wire.message_fields(1, letters)), owners[shown], count
+            ),
+        )
+
+
+def _among(phases: Ints, *letters: str) -> Ints:
+    return np.flatnonzero(np.isin(phases, list("".join(letters).encode())))
+
+
+def _ids(fields: wire.Fields) -> tuple[Ints, Mask]:
+    """Each event's id, and whether it is local to its process."""
+    local, is_local = fields.optional(Legacy.LOCAL_ID)
+    return local | fields.number(Legacy.UNSCOPED_ID) | fields.number(Legacy.GLOBAL_ID), is_local

@@ -1,0 +1,34 @@
+"""Recognises Perfetto traces. The rest of the package is imported only to read one."""
+
+from collections.abc import Iterable, Sequence
+
+from tracemerge.timeline import Recorder
+from tracemerge.timeline.merged import Relocation
+
+from ..input import Input
+
+
+class PerfettoReader:
+    """Perfetto traces: system traces, Chrome, rocprofv3, the Perfetto SDK, and our own output."""
+
+    name = "perfetto"
+
+    def detect(self, file: Input) -> bool:
+        if not file.head.startswith(b"\n"):
+            return False
+        from .framing import starts_a_trace
+
+        return starts_a_trace(file.head)
+
+    def read(self, file: Input, out: Recorder) -> None:
+        from .trace import Trace
+
+        trace = Trace(file, out)
+        for events in trace.events():
+            trace.record(events)
+        trace.finish({})
+
+    def relocate(self, payloads: Iterable[Sequence[bytes]], to: Relocation) -> Iterable[Sequence[bytes]]:
+        from .relocation import relocate
+
+        return relocate(payloads, to)

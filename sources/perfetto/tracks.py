@@ -1,0 +1,201 @@
+"""Decides the track of each event. That waits for the end of the file, where a descriptor may be."""
+
+from collections.abc import Iterator, Mapping
+from typing import Any, NamedTuple
+
+import numpy as np
+from attrs import evolve
+
+from tracemerge.timeline import Coded, Counter, Group, Process, Recorder, Thread, Track, arrays
+from tracemerge.timeline.arrays import Ints
+from tracemerge.timeline.tracks import AnyTrack
+
+from . import grouping, varints
+from .protos import parse, pb, text
+
+_MAX_DEPTH = 64
+_CHRONOLOGICAL, _EXPLICIT = 2, 3
+_UNITS = {1: "ns", 2: "count", 3: "bytes"}
+_BUILT_IN_COUNTERS = {1: ("thread_time", "ns"), 2: ("thread_instruction_count", "count")}
+_MODELLED = {
+    "": ("uuid", "parent_uuid", "name", "static_name", "atrace_name", "description", "sibling_order_rank"),
+    "process": ("pid", "process_name", "start_timestamp_ns"),
+    "thread": ("pid", "tid", "thread_name", "reference_timestamp_us"),
+    "counter": ("unit", "unit_name", "unit_multiplier", "is_incremental"),
+}
+
+
+class Spot(NamedTuple):
+    """Where an event says it belongs: on a described track, or else with a thread, a process or neither."""
+
+    machine: int
+    uuid: int | None = None
+    is_counter: bool = False
+    pid: int | None = None
+    tid: int | None = None
+    below: Track | None = None
+    """A further track below that thread or process, given without a parent."""
+
+
+class Tracks:
+    def __init__(self, out: Recorder) -> None:
+        self._out = out
+        self._descriptors: dict[tuple[int, int], Any] = {}
+        self._owners: dict[tuple[int, int, int | None], Any] = {}
+        self._numbers: dict[Spot, int] = {}
+        self._first_events: dict[int, tuple[int, str]] = {}
+        self._machine_names = {0: ""}
+        self._settled: dict[Spot, AnyTrack] = {}
+        self.spots: list[Spot] = []
+
+    # While reading
+
+    def describe(self, machine: int, raw: bytes) -> None:
+        described = parse(pb.TrackDescriptor, raw)
+        if described is None:
+            self._out.skip("broken track descriptor")
+            return
+        # The first descriptor of a track stands, but threads and processes may be renamed.
+        known = self._descriptors.setdefault((machine, varints.signed(described.uuid)), described)
+        if known is not described and not _name(known):
+            known.name = _name(described)
+        if described.HasField("thread") or described.HasField("process"):
+            self.describe_owner(machine, described)
+
+    def describe_owner(self, machine: int, described: Any) -> None:
+        is_thread = described.HasField("thread")
+        ids = (described.thread.pid, described.thread.tid) if is_thread else (described.process.pid, None)
+        _update(self._owners.setdefault((machine, *ids), pb.TrackDescriptor()), described)
+
+    def name_machine(self, machine: int, name: str = "") -> str:
+        """A machine keeps the first name that it is given or asked for."""
+        if machine not in self._machine_names:
+            is_free = name not in self._machine_names.values()
+            self._machine_names[machine] = name if is_free else f"machine {machine}"
+        return self._machine_names[machine]
+
+    def counter_of(self, machine: int, uuid: int) -> Any:
+        return self._descriptors.get((machine, uuid), pb.TrackDescriptor()).counter
+
+    def pid_of(self, spot: Spot) -> int | None:
+        for described in self._ancestry(spot):
+            if described.HasField("thread") or described.HasField("process"):
+                return int(described.thread.pid or described.process.pid)
+        return spot.pid
+
+    def number(self, spot: Spot) -> int:
+        number = self._numbers.setdefault(spot, len(self.spots))
+        if number == len(self.spots):
+            self.spots.append(spot)
+        return number
+
+    def stand_ins(self, numbers: Ints) -> Coded[AnyTrack]:
+        rows, codes = grouping.distinct(numbers)
+        return Coded([_stand_in(number) for number in numbers[rows].tolist()], codes)
+
+    def note_first_events(self, numbers: Ints, times: Ints, names: Coded[str]) -> None:
+        """A track with no name is called after its earliest event."""
+        least = np.full(len(self.spots), arrays.INT64_MAX)
+        np.minimum.at(least, numbers, times)
+        earliest = np.flatnonzero(times == least[numbers])
+        for row in earliest[grouping.distinct(numbers[earliest])[0]].tolist():
+            number, time = int(numbers[row]), int(times[row])
+            if number not in self._first_events or time < self._first_events[number][0]:
+                self._first_events[number] = time, names.values[names.indices[row]]
+
+    # At the end
+
+    def settle(self, special: Mapping[int, AnyTrack]) -> None:
+        """Move every stand-in to its real track. `special` holds those that a dialect has decided."""
+        for machine, pid, tid in self._owners:
+            self._out.declare(self._owner(machine, pid, tid))
+        for number, spot in enumerate(self.spots):
+            self._out.move(_stand_in(number), special.get(number) or self._track(spot))
+
+    def _ancestry(self, spot: Spot) -> Iterator[Any]:
+        """The descriptor of a track and those of its parents, up to a thread, a process or a loop."""
+        uuid, seen = spot.uuid, set()
+        while uuid is not None and uuid not in seen and (spot.machine, uuid) in self._descriptors:
+            seen.add(uuid)
+            yield (described := self._descriptors[spot.machine, uuid])
+            if described.HasField("thread") or described.HasField("process") or len(seen) == _MAX_DEPTH:
+                return
+            uuid = varints.signed(described.parent_uuid) or None
+
+    def _track(self, spot: Spot) -> AnyTrack:
+        if spot.uuid is None:
+            owner = Group() if spot.pid is None else self._owner(spot.machine, spot.pid, spot.tid)
+            return evolve(spot.below, parent=owner) if spot.below else owner
+        ancestry = list(self._ancestry(spot)) or [pb.TrackDescriptor(uuid=spot.uuid % 2**64)]
+        track, ordering = None, 0
+        for described in reversed(ancestry):
+            is_counter = spot.is_counter and described is ancestry[0]
+            own = Spot(spot.machine, varints.signed(described.uuid), is_counter)
+            if own not in self._settled:
+                self._settled[own] = self._described(own, described, track, ordering)
+            track, ordering = self._settled[own], described.child_ordering
+        return self._settled[own]
+
+    def _described(self, spot: Spot, described: Any, parent: AnyTrack | None, ordering: int) -> AnyTrack:
+        if described.HasField("thread") or described.HasField("process"):
+            tid = described.thread.tid if described.HasField("thread") else None
+            parent = self._owner(spot.machine, described.thread.pid or described.process.pid, tid)
+            if not spot.is_counter:
+                return parent
+            described = pb.TrackDescriptor()
+        time, first_name = self._first_events.get(self._numbers.get(spot, -1), (0, ""))
+        details: dict[str, Any] = {
+            "key": f"{spot.machine}/{spot.uuid}",
+            "order": {_CHRONOLOGICAL: time, _EXPLICIT: described.sibling_order_rank}.get(ordering, 0),
+            "description": text(described.description),
+        }
+        if not spot.is_counter:
+            name = _name(described) or (first_name if spot.uuid else "Default Track")
+            return Track(parent, name, carried=_unmodelled(described, "counter", "state"), **details)
+        counter = described.counter
+        name, unit = _BUILT_IN_COUNTERS.get(counter.type, (first_name, _UNITS.get(counter.unit)))
+        unit = unit or text(counter.unit_name)
+        return Counter(parent, _name(described) or name, unit=unit, carried=_unmodelled(described), **details)
+
+    def _owner(self, machine: int, pid: int, tid: int | None) -> Process | Thread:
+        described = self._owners.get((machine, pid, None), pb.TrackDescriptor())
+        name, carried = text(described.process.process_name), _unmodelled(described, "counter")
+        process = Process(pid, name, machine=self.name_machine(machine), carried=carried)
+        if tid is None:
+            return process
+        described = self._owners.get((machine, pid, tid), pb.TrackDescriptor())
+        carried = _unmodelled(described, "counter", "process")
+        return Thread(process, tid, text(described.thread.thread_name), carried=carried)
+
+
+def _stand_in(number: int) -> Track:
+    return Track(None, "", key=number)
+
+
+def _name(described: Any) -> str:
+    return text(described.name or described.static_name or described.atrace_name)
+
+
+def _update(known: Any, described: Any) -> None:
+    for field in ("cmdline", "process_labels"):
+        if getattr(described.process, field) and known.HasField("process"):
+            known.process.ClearField(field)
+    for field in ("process_name", "thread_name"):
+        owner = getattr(described, field.removesuffix("_name"))
+        if owner.HasField(field) and not getattr(owner, field):
+            owner.ClearField(field)
+    known.MergeFrom(described)
+
+
+def _unmodelled(described: Any, *unwanted: str) -> bytes:
+    """The descriptor without what the exporter writes from the track itself."""
+    rest = pb.TrackDescriptor()
+    rest.CopyFrom(described)
+    for field, value in rest.ListFields():
+        if field.name in _MODELLED:
+            for name in _MODELLED[field.name]:
+                value.ClearField(name)
+        is_emptied = field.name in _MODELLED and not value.ByteSize()
+        if is_emptied or field.name in (*_MODELLED[""], "child_ordering", *unwanted):
+            rest.ClearField(field.name)
+    return bytes(rest.SerializeToString())

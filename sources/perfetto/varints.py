@@ -1,0 +1,91 @@
+"""Protobuf's variable-length integers. Every value is held as its 64 bits, signed."""
+
+from typing import TypeAlias
+
+import numpy as np
+import pyarrow as pa
+from numpy.typing import NDArray
+
+from tracemerge.timeline import arrays
+from tracemerge.timeline.arrays import Ints
+
+Bytes: TypeAlias = NDArray[np.uint8]
+
+_PADDING = np.zeros(32, np.uint8)
+_TOP_BITS = np.uint64(0x8080808080808080)
+
+
+def padded(data: bytes | Bytes) -> Bytes:
+    """A buffer in which a tag and a value can be read from any position with no check."""
+    return np.concatenate([np.frombuffer(data, np.uint8), _PADDING])
+
+
+def words(data: Bytes) -> NDArray[np.uint64]:
+    """The eight bytes that start at each position."""
+    return np.ndarray((len(data) - 7,), "<u8", data, strides=(1,))
+
+
+def read(data: Bytes, positions: Ints) -> tuple[Ints, Ints]:
+    """The value at each position, and the position after it."""
+    first = data.take(positions)
+    values, after = first.astype(np.int64), positions + 1
+    if len(longer := np.flatnonzero(first > 0x7F)):
+        values[longer], after[longer] = _read_long(data, positions[longer])
+    return values, after
+
+
+def _read_long(data: Bytes, positions: Ints) -> tuple[Ints, Ints]:
+    word = words(data)[positions]
+    last_bytes = ~word & _TOP_BITS
+    used = last_bytes ^ (last_bytes - 1)
+    word &= used
+    # Close the gaps between the groups of seven bits: within pairs of bytes, then fours, then all eight.
+    word = word & 0x007F007F007F007F | (word & 0x7F007F007F007F00) >> 1
+    word = word & 0x00003FFF00003FFF | (word & 0x3FFF00003FFF0000) >> 2
+    word = word & 0x000000000FFFFFFF | (word & 0x0FFFFFFF00000000) >> 4
+    values, after = word.view(np.int64), positions + (np.bitwise_count(used) >> 3)
+    if len(longest := np.flatnonzero(last_bytes == 0)):
+        ninth, tenth = (data.take(after[longest] + step).astype(np.int64) for step in (0, 1))
+        values[longest] |= (ninth & 0x7F) << 56 | (tenth & ninth >> 7) << 63
+        after[longest] += 1 + (ninth >> 7)
+    return values, after
+
+
+def read_one(data: bytes | memoryview, position: int) -> tuple[int, int]:
+    """Raises `IndexError` at the end of the data."""
+    value = data[position]
+    if value < 0x80:
+        return value, position + 1
+    value &= 0x7F
+    for shift in range(7, 70, 7):
+        position += 1
+        value |= (data[position] & 0x7F) << shift
+        if data[position] < 0x80:
+            break
+    return signed(value), position + 1
+
+
+def signed(value: int) -> int:
+    return (value + 2**63) % 2**64 - 2**63
+
+
+def write(values: Ints, prefix: bytes = b"") -> pa.BinaryArray:
+    rest = values.astype(np.uint64)
+    cells = np.empty((len(rest), len(prefix) + len(write_one(int(rest.max(initial=0))))), np.uint8)
+    cells[:, : len(prefix)] = list(prefix)
+    sizes = np.full(len(rest), len(prefix) + 1)
+    for position in range(len(prefix), cells.shape[1]):
+        continues = rest > 0x7F
+        cells[:, position] = rest.astype(np.uint8) | continues.view(np.uint8) << 7
+        sizes += continues
+        rest >>= 7
+    return arrays.binary_from(arrays.offsets_of(sizes), cells[np.arange(cells.shape[1]) < sizes[:, None]])
+
+
+def write_one(value: int) -> bytes:
+    value %= 2**64
+    encoded = bytearray()
+    while value > 0x7F:
+        encoded.append(value & 0x7F | 0x80)
+        value >>= 7
+    return bytes(encoded) + bytes([value])

@@ -1,0 +1,5 @@
+"""Traces of the Vulkan layer vulkan-shader-profiler."""
+
+from .reader import VulkanReader
+
+__all__ = ["VulkanReader"]
