@@ -56,7 +56,7 @@ class ClockSamplesReader:
                 _skip(out, "sample of another host", rows, usable & ~is_own)
                 count += _record(columns, [column[usable & is_own] for column in times], out)
         if not count:
-            raise file.error("holds no usable sample")
+            raise file.error("holds no usable sample; each reading must be whole nanoseconds in plain digits")
         out.identify(host=host)
         out.tally("clock samples", count)
 

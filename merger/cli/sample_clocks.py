@@ -55,7 +55,7 @@ def _run(program: Sequence[str]) -> int:
         try:
             child = subprocess.Popen(program, close_fds=False)
         except OSError as error:
-            click.echo(f"error: {program[0]}: {error.strerror}", err=True)
+            click.echo(f"tracemerge: error: {program[0]}: {error.strerror}", err=True)
             return 127 if isinstance(error, FileNotFoundError) else 126
         adopt(child)
         status = child.wait()

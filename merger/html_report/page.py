@@ -155,7 +155,8 @@ def _clock(clock: ClockReport, several_hosts: bool) -> Element:
     picture, outside = plot.draw(clock.plot, title)
     facts = [f"{clock.placement} from {_count(clock.bounds, 'bound')}", f"drift {clock.rate_ppm:+.3f} ppm"]
     if clock.plot.error_ns:
-        facts.append(f"error up to {_error(round(max(clock.plot.error_ns)))}")
+        least, most = (_error(round(extreme(clock.plot.error_ns))) for extreme in (min, max))
+        facts.append(f"error {least}" + f" near the evidence, {most} away from it" * (most != least))
     facts += [f"{clock.set_aside:,} set aside as wrong"] * bool(clock.set_aside)
     facts += [f"{_count(outside, 'far point')} not drawn"] * bool(outside)
     return tag("section", tag("h3", title), tag("p", " · ".join(facts), class_="faint"), picture)

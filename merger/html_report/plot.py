@@ -1,7 +1,6 @@
 """One clock's evidence, fit and error band, as SVG."""
 
 from collections.abc import Iterable, Iterator
-from statistics import median
 from xml.etree.ElementTree import Element
 
 from ..report import ClockPlot
@@ -44,7 +43,7 @@ def draw(plot: ClockPlot, title: str) -> tuple[Element, int]:
 def _heights(plot: ClockPlot, errors: list[float]) -> list[float]:
     """What must show: the fit, its usual error and the nearer evidence. Strays would flatten the rest."""
     fit = [offset for _, offset in plot.fit] or [0.0]
-    usual_error = median(errors or [0.0])
+    usual_error = sorted(errors or [0.0])[len(errors) * 4 // 5]
     heights = [min(fit) - usual_error, max(fit) + usual_error]
     for points in (plot.upper, plot.lower, plot.hints):
         nearest = sorted((offset for _, offset in points), key=abs)

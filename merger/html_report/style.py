@@ -22,7 +22,7 @@ th { color: var(--faint); font-size: .85em; white-space: nowrap; }
 td[colspan] { padding-top: 0; font-size: .9em; }
 .number { text-align: right; white-space: nowrap; font-variant-numeric: tabular-nums; }
 .placement { white-space: nowrap; font-weight: 600; }
-.span { width: 34%; padding-right: 0; }
+.span { width: 32%; padding-left: 1.5em; }
 .span svg { display: block; width: 100%; height: 20px; overflow: visible; }
 .span rect { fill: currentColor; stroke: currentColor; stroke-width: 2; }
 .bounded { color: var(--green); }

@@ -12,7 +12,7 @@ from tracemerge.clock_sampler import sample_clocks, sampling_clocks
 from tracemerge.sources.clock_samples import ClockSamplesReader
 from tracemerge.timeline.errors import TracemergeError
 
-SAMPLE_CLOCKS = [sys.executable, "-c", "from tracemerge.cli.sample_clocks import command; command()"]
+SAMPLE_CLOCKS = [sys.executable, "-m", "tracemerge", "sample-clocks"]
 CLOCKS = {
     "monotonic_raw_before_ns": time.CLOCK_MONOTONIC_RAW,
     "realtime_ns": time.CLOCK_REALTIME,
@@ -61,7 +61,10 @@ def test_a_command_is_sampled_while_it_runs_and_keeps_its_output_and_status(tmp_
 
 def test_a_command_that_does_not_exist(tmp_path):
     done = subprocess.run([*SAMPLE_CLOCKS, "--", "./missing"], cwd=tmp_path, capture_output=True, text=True)
-    assert (done.returncode, done.stderr) == (127, "error: ./missing: No such file or directory\n")
+    assert (done.returncode, done.stderr) == (
+        127,
+        "tracemerge: error: ./missing: No such file or directory\n",
+    )
 
 
 def test_termination_reaches_the_command(tmp_path):

@@ -24,7 +24,7 @@ from tracemerge.timeline.errors import InputError, TracemergeError, UsageError
 from tracemerge.viewer import open_trace
 
 UI = "http://ui.invalid"
-OPEN = [sys.executable, "-c", "from tracemerge.cli.open import command; command()"]
+OPEN = [sys.executable, "-m", "tracemerge", "open"]
 
 
 @pytest.fixture

@@ -6,6 +6,7 @@ from hypothesis import strategies as st
 
 from support.data import FIXTURES
 from support.reading import read
+from tracemerge import Source
 from tracemerge.sources import Input
 from tracemerge.sources.clock_samples import ClockSamplesReader
 from tracemerge.timeline import InputError
@@ -43,6 +44,26 @@ def test_each_clock_is_tied_to_the_reference_and_steered_clocks_to_each_other():
     assert len(samples) == 6
     assert found.recording.boot == 1798174114135170184 - 149611054882
     assert (found.events, found.recording.host or None) == ([], None)
+
+
+def test_logs_on_four_clocks_meet_with_no_manifest(merged, tmp_path):
+    moment = {"realtime": 1_700_000_000 * 10**9, "monotonic": 50 * 10**9, "boottime": 80 * 10**9}
+    raw = 49 * 10**9
+    (samples := tmp_path / "clocks.csv").write_text(
+        "version,host,monotonic_raw_before_ns,realtime_ns,monotonic_ns,boottime_ns,monotonic_raw_after_ns\n"
+        + ",".join(map(str, [1, "box", raw - 100, *moment.values(), raw + 100]))
+    )
+    logs = []
+    for clock, time in (moment | {"monotonic_raw": raw}).items():
+        (log := tmp_path / f"{clock}.csv").write_text(f"at\n{time + 10 * 10**9}\n")
+        logs.append(Source(log, clock=clock, begin="at"))
+
+    trace = merged(*logs, samples, strict=True)
+
+    times = [found.ts for found in trace.slices()]
+    assert len(times) == 4 and max(times) - min(times) <= 200
+    errors = {source.label: source.error_ns for source in trace.report.sources}
+    assert all(errors[f"{clock}.csv"] < 1000 for clock in moment)
 
 
 def test_a_spreadsheets_form_reads_the_same(path):
