@@ -40,7 +40,6 @@ class Pen:
         if not len(lines):
             return np.empty(0, np.int64)
         if (lines.timing == Timing.OBSERVED).any():
-            self.out.estimated(self.clock, None)
             self.out.note("times come from the lines' prefixes: when each was seen, often milliseconds late")
         kind = np.full(len(lines), Kind.INSTANT) if kind is None else kind
         end = lines.time if end is None else np.where(kind == Kind.SLICE, end, lines.time)

@@ -18,7 +18,7 @@ from ..lines.text import Match
 from ..lines.typed_texts import TypedTexts
 from ..zluda.results import driver_status
 from . import grammar
-from .tasks import TELLING, Tasks
+from .tasks import Tasks, is_telling
 
 _SECOND = 10**9
 _NEVER_RETURNS = re.compile(r"(?:SYS_|_)?(?:exit|exit_group|exec[lv]\w*|abort|pthread_exit|(?:sig)?longjmp)")
@@ -81,7 +81,7 @@ class Calls:
     def _draw(self, lines: Lines, parts: _Parts, first: Ints, final: Ints) -> None:
         """`first` and `final` are the rows where each call begins and ends."""
         calls, split = lines[first], final != first
-        name = Coded(parts.name.values, parts.name.indices[first])
+        name = Coded([name or "(unnamed)" for name in parts.name.values], parts.name.indices[first])
         kind, end = self._extents(lines, parts, first, final)
         kind[~parts.returned[final] & ~text.holds(name, _NEVER_RETURNS.fullmatch)] = Kind.UNFINISHED
         arguments = self._arguments(parts.arguments, first, final)
@@ -103,7 +103,7 @@ class Calls:
         tracks = self._tasks.tracks(calls.column("thread"))
         returned = values.as_argument("returned", np.where(parts.returned[final], codes, -1))
         self._pen.draw(calls, tracks, name, category, args, parsed=returned, kind=kind, end=end)
-        telling = np.flatnonzero(text.holds(name, TELLING.__contains__))
+        telling = np.flatnonzero(text.holds(name, is_telling))
         known = values.values() if len(telling) else []
         for row, listed in zip(telling.tolist(), text.pick(arguments, telling).to_pylist(), strict=True):
             function = name.values[name.indices[row]]
@@ -131,6 +131,8 @@ class Calls:
         rest = text.pick(halves, final[split])
         rest = pc.ascii_ltrim_whitespace(rest) if self._is_ltrace else rest
         whole = text.put(text.pick(halves, first), split, text.joined(text.pick(halves, first[split]), rest))
+        if self._is_ltrace:
+            whole = pc.replace_substring_regex(whole, grammar.DEMANGLED_SIGNATURE, "", max_replacements=1)
         return pc.ascii_trim_whitespace(whole)
 
     def _events(self, lines: Lines) -> None:

@@ -9,16 +9,17 @@ from ..lines.stamps import FRACTION, TIME_OF_DAY
 _ID = r"(?:\[pid +(?P<pid>\d{1,9})(?P<task><[^>]*>)?\] |(?P<tid>\d{1,9})(?P<comm><[^>]*>)? )"
 _TIME = rf"(?P<whole>\d{{1,10}}|{TIME_OF_DAY}){FRACTION} "
 # A second, relative time; the call's number; the instruction pointer.
-_EXTRAS = r"(?:\(\+ *[\d.]+\) )?(?:\[[ \da-f?]+\] )*"
+_EXTRAS = r"(?:\(\+ *[\d.]+\) )?(?:\[[ \da-fx?]+\] )*"
 HEADER = rf"^{_ID}? *(?:{_TIME})?{_EXTRAS} *(?P<end>)"
 
 # ltrace adds the calling object before a name, or the library after it, and may demangle it.
 _NAME = r"operator ?[^(@]+|[A-Za-z_?][\w?.$]*(?:(?:::|<)[^(@]*)?"
-CALL = rf"^(?:[\w.+-]+->)?(?P<name>{_NAME})(?:@(?P<library>[^\s(]+))?(?P<open>\()"
-RESUMED = r"^<\.\.\. (?P<name>[^(@]+?)(?:[(@].*?)? resumed(?P<open>>)"
+CALL = rf"^(?:[\w.+-]+->)?(?P<name>{_NAME})?(?:@(?P<library>[^\s(]+))?(?P<open>\()"
+RESUMED = r"^<\.\.\. (?P<name>[^(@]*?)(?:[(@].*?)? resumed(?P<open>>)"
 EVENT = r"^(?:--- .* ---|\+\+\+ .* \+\+\+)$"
-BEGINS = rf"(?:[\w.+-]+->)?(?:{_NAME})(?:@[^\s(]+)?\(|<\.\.\. |--- \w|\+\+\+ \w"
+BEGINS = rf"(?:[\w.+-]+->)?(?:{_NAME})(?:@[^\s(]+)?\(|[\w.+-]+->\(|<\.\.\. |--- \w|\+\+\+ \w"
 
+DEMANGLED_SIGNATURE = r'^[^"]*\)(?: const)?\('
 SUSPENDED = r"(?P<close> ?<(?:unfinished|no return|detached|pid changed to \d+) \.\.\.>)$"
 DURATION = r"(?P<start> <(?:(?P<whole>\d{1,9})(?:\.(?P<fraction>\d{1,9}))?|unavailable)>)$"
 # Strings can hold anything, so the result is looked for after the last quote, and else from the right.

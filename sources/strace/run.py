@@ -42,8 +42,8 @@ class Run:
         self._tasks.settle()
 
     def _stamps_of(self, log: Log) -> Stamps | None:
-        header = Match(log.sample, grammar.HEADER)
-        if 2 * header.has("whole").sum() <= len(log.sample):
+        header = Match(text.pick(log.sample, text.matches(log.sample, f"^{grammar.START}")), grammar.HEADER)
+        if 2 * header.has("whole").sum() <= len(header.found):
             return None
         # The files of one run count their days from the same midnight.
         if self._stamps and not self._stamps.is_relative:
@@ -73,6 +73,7 @@ class _File:
     def _without_header(self, lines: Lines) -> Lines:
         if not len(lines):
             return lines
+        lines = _from_id_on(lines)
         header = Match(lines.text, grammar.HEADER)
         body = header.after("end")
         starts = text.matches(body, f"^(?:{grammar.BEGINS})")
@@ -107,7 +108,7 @@ class _File:
 
     def _mended(self, lines: Lines, last: bool) -> Lines:
         """The tracer's lines. What it traces shares its stderr, and breaks a line wherever it writes."""
-        self._held = Lines.none()
+        lines, self._held = _without_false_suspensions(lines), Lines.none()
         starts, ends = lines.column("starts") > 0, text.matches(lines.text, f"{grammar.ENDS}|{grammar.EVENT}")
         marks = np.flatnonzero(starts | ends)
         if len(marks) and not ends[marks[-1]] and not last:
@@ -123,3 +124,18 @@ class _File:
         self._log.foreign(lines, foreign)
         self._owners.announce(lines)
         return lines.reading(text.put(lines.text, first, whole))[ours]
+
+
+def _from_id_on(lines: Lines) -> Lines:
+    """The program's output may have had no line end. Within the tracer's own line, an id is in a string."""
+    rows = np.flatnonzero(text.matches(lines.text, r'^[^"(]+\[pid +\d'))
+    late = Match(text.pick(lines.text, rows), r'^(?P<output>[^"(]+?)\[pid +\d')
+    return lines.reading(text.put(lines.text, rows, late.after("output")))
+
+
+def _without_false_suspensions(lines: Lines) -> Lines:
+    """With `-z` or `-Z`, a call may be called unfinished and then go on, bare, on the next line."""
+    bare = np.flatnonzero(lines.column("starts")[1:] == 0)
+    rows = bare[text.matches(text.pick(lines.text, bare + 1), r"^[^(]*\) += ")]
+    begun = Match(text.pick(lines.text, rows), grammar.SUSPENDED).before("close")
+    return lines.reading(text.put(lines.text, rows, begun))

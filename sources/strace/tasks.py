@@ -15,9 +15,13 @@ from .owners import NAMELESS
 _FORKS = ("fork", "vfork", "SYS_fork", "SYS_vfork")
 _CLONES = ("clone", "clone2", "clone3", "SYS_clone")
 _EXECS = ("execve", "execveat", "SYS_execve")
-TELLING = {*_FORKS, *_CLONES, *_EXECS, "getpid", "prctl", "pthread_create"}
+_THREAD_MAKERS = ("pthread_create", "thrd_create", "std::thread::_M_start", "_ZNSt6thread15_M_start")
 
 _CLONE_THREAD = 0x10000
+
+
+def is_telling(name: str) -> bool:
+    return name in (*_FORKS, *_CLONES, *_EXECS, "getpid", "prctl") or name.startswith(_THREAD_MAKERS)
 
 
 class Tasks:
@@ -43,7 +47,9 @@ class Tasks:
         return Coded([_stand_in(tid) for tid in used.tolist()], codes)
 
     def learn(self, tid: int, name: str, arguments: str, result: object) -> None:
-        """Takes a call that is one of `TELLING`."""
+        """Takes a call that `is_telling`."""
+        if name.startswith(_THREAD_MAKERS):
+            self._thread_makers.add(tid)
         if not isinstance(result, int) or not 0 <= result < 2**31:
             return
         if name in _EXECS and not result:
@@ -57,8 +63,6 @@ class Tasks:
             self._parents[int(result)] = tid
         elif name == "getpid":
             self._claimed_pids[tid] = int(result)
-        elif name == "pthread_create":
-            self._thread_makers.add(tid)
         elif name == "prctl" and (named := re.match(r'PR_SET_NAME, "([^"]*)"', arguments)):
             self._names[tid] = named[1]
 

@@ -52,9 +52,10 @@ def test_a_prefix_gives_instants_and_keeps_the_indentation(template, clock, firs
     assert (inner.args["called_by"], inner.args["timing"]) == ("cublasCreate_v2", "observed")
 
 
-def test_times_from_a_prefix_claim_no_accuracy():
-    (use,) = prefixed("170000000{}.123456 ").recording.clocks
-    assert (use.estimated, use.error_ns, use.clock.resolution) == (True, None, 1000)
+def test_the_report_says_what_a_prefix_tells():
+    found = prefixed("170000000{}.123456 ")
+    assert found.events[0].clock.resolution == 1000
+    assert "when each was seen" in found.findings.notes[0]
 
 
 @pytest.mark.parametrize(

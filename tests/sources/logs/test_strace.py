@@ -72,7 +72,8 @@ def test_ltrace_nests_and_trusts_its_stamps():
     ("line", "name", "args"),
     [
         ('demo->getenv("A") = "b) = c"', "getenv", {"arguments": '"A"', "returned": '"b) = c"'}),
-        ("demo->operator new(unsigned long)(8) = 0x10", "operator new", {"returned": 16}),
+        ("demo->operator new(unsigned long)(8) = 0x10", "operator new", {"returned": 16, "arguments": "8"}),
+        ("41 0.000123 [0x5646] libc.so.6->(0x7f, 0) = 5", "(unnamed)", {"returned": 5}),
         ("demo->std::ios_base::Init::Init()(0x1) = <void>", "std::ios_base::Init::Init", {}),
         (
             "cuInit@libcuda.so.1(0)   = 100",
@@ -130,12 +131,19 @@ def test_the_programs_own_output_breaks_no_call():
     assert (found.events[0].args["returned"], found.findings.tallies[FOREIGN]) == (11, 2)
 
 
+def test_a_call_that_goes_on_without_being_resumed():
+    (call,) = read_text(
+        "41 1700000000.000100 madvise(0x7f, 8 <unfinished ...>", ")     = 0 <0.000022>"
+    ).events
+    assert (call.end - call.begin, call.args["arguments"]) == (22_000, "0x7f, 8")
+
+
 def test_lines_after_the_first_task_has_gone_belong_to_the_one_that_is_left():
     found = read_text(
         "vfork( <unfinished ...>",
         '[pid 42] execve("/bin/daemon", [], NULL) = 0',
         "[pid 41] <... vfork resumed>) = 42",
-        "[pid 41] +++ exited with 0 +++",
+        "50%[pid 41] +++ exited with 0 +++",
         "close(3) = 0",
     )
     assert [(e.name[:6], e.track.tid) for e in found.events] == [
