@@ -65,6 +65,12 @@ class Link:
         step = max(each.source.resolution(each.clock) for each in (side, other))
         self._hints.append(_Pairs(side.node, times, other_times, spread + step))
 
+    def times_of(self, node: Node) -> Iterator[int]:
+        """The first and last nanosecond of that clock in each piece of evidence."""
+        for pairs in self._bounds:
+            own = pairs.times if pairs.node == node else pairs.other_times
+            yield from (own.base + int(time) for time in np.quantile(own.since(own.base), [0, 1]))
+
     def seen_from(self, node: Node) -> tuple[Evidence, int, int]:
         """The evidence for mapping `node` onto the other clock, and the origins that it counts from."""
         first = max(self._bounds + self._hints, key=lambda pairs: len(pairs.times))

@@ -103,6 +103,14 @@ def spikes(upper: Points, lower: Points, allowed: Slopes, wander: float, most: i
         bad[side][row] = False
         return bend
 
+    def sharpness(side: int, row: int) -> float:
+        own, others = (-lower, -upper[~bad[0]]) if side else (upper, lower[~bad[1]])
+        run, rise = others.x - own.x[row], others.y - own.y[row]
+        left, right = np.flatnonzero(run < 0)[-_NEIGHBOURS:], np.flatnonzero(run > 0)[:_NEIGHBOURS]
+        return float(
+            (rise[right] / run[right]).max(initial=-np.inf) - (rise[left] / run[left]).min(initial=np.inf)
+        )
+
     size = len(upper) + len(lower)
     price = min(0.7, 16 / size)
     bend, suspects = needed_bend()
@@ -111,7 +119,10 @@ def spikes(upper: Points, lower: Points, allowed: Slopes, wander: float, most: i
         lone = sorted((side, row) for side, row in suspects if not bad[side][max(row - 1, 0) : row + 2].any())
         if bend <= wander or not lone:
             break
-        side, row = min(lone, key=bend_without)
+        # While other spikes hide the gain of taking one out, its own sharpness has to tell.
+        side, row = min(
+            lone, key=lambda suspect: (min(bend_without(suspect), 0.6 * bend), -sharpness(*suspect))
+        )
         bad[side][row] = True
         bend, suspects = needed_bend()
         if (cost := math.log(bend) + price * count + math.log(2)) < least_cost:

@@ -96,8 +96,10 @@ class Router:
         fitted = fit(evidence)
         cost = 0.0
         if fitted.error:
-            span = [float(time - origin) for time in self._spans.get(node, ())] or fitted.error.x[[0, -1]]
-            cost = float(np.mean(fitted.error(np.linspace(span[0], span[1], 64))))
+            # A clock with no events serves others, wherever its evidence reaches.
+            times = self._spans.get(node) or [t for each in self._links.at(node) for t in each.times_of(node)]
+            span = np.linspace(float(min(times) - origin), float(max(times) - origin), 64)
+            cost = float(np.mean(fitted.error(span)))
         step = Step(origin, next_origin, fitted.offset, fitted.error)
         placement = Placement.SAMPLED if link.sampled else Placement.INFERRED
         further = route.extended(node, placement, step, Hop(link, evidence, fitted), cost)

@@ -70,8 +70,8 @@ def _tangled_tracks(slices: Ints, order: Ints) -> Ints:
 
 def _walk(slices: Ints, known: int) -> list[int]:
     """Each slice goes into the tightest one that holds it, or else onto the lowest empty lane."""
-    lanes: list[int]
-    begins, ends, depths, lanes = slices.tolist()
+    begins, ends, depths = slices[:3].tolist()
+    lanes: list[int] = slices[3].tolist()
     stacks: list[list[tuple[int, int, int]]] = [[] for _ in range(max(lanes) + 1)]
     for row in range(known):
         stacks[lanes[row]].append((ends[row], lanes[row], depths[row]))

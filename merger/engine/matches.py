@@ -52,7 +52,7 @@ def _is_like(column: pa.DictionaryArray, pattern: str) -> Mask:
 
 def _selected(recording: Recording, batch: pa.RecordBatch, wanted: Events) -> Mask:
     tracks = np.array([fnmatchcase(track.name, wanted.track) for track in recording.tracks])
-    chosen = (
+    chosen: Mask = (
         np.isin(events.column(batch, "kind"), (Kind.SLICE, Kind.INSTANT))
         & tracks[events.column(batch, "track")]
     )
