@@ -83,7 +83,9 @@ def _sources(report: Report) -> Iterator[Element]:
 def _source(source: SourceReport, axis: Axis, start: int) -> Element:
     trust, meaning = _PLACEMENTS.get(source.placement, ("unbounded", ""))
     rank = "" if source.rank is None else f"rank {source.rank}"
-    facts = " · ".join(filter(None, [source.format, source.host, rank, *source.devices]))
+    # A device's name may say its rank already.
+    parts = " · ".join(filter(None, [source.format, source.host, rank, *source.devices])).split(" · ")
+    facts = " · ".join(dict.fromkeys(parts))
     has_events = source.start_ns is not None
     row = tag(
         "tr",

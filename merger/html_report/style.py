@@ -8,7 +8,7 @@ STYLE = """
     --blue: #6cacff; --green: #58c48e; --amber: #eaa944; --red: #ff8177; }
 }
 body { font: 15px/1.45 system-ui, sans-serif; color: var(--ink); background: var(--paper);
-  max-width: 1100px; margin: 2em auto; padding: 0 1.5em; overflow-wrap: anywhere; }
+  max-width: 1240px; margin: 2em auto; padding: 0 1.5em; overflow-wrap: anywhere; }
 h1 { font-size: 1.5em; margin-bottom: .2em; }
 h2 { font-size: 1.15em; margin-top: 2em; }
 h3 { font-size: 1em; margin: 1.8em 0 0; }
