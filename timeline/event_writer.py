@@ -153,7 +153,9 @@ class EventWriter:
         """Put everything so far on disk. A begin still open now stays unfinished."""
         self.pair()
 
-    def pair(self, *, show_lone_ends: bool = True) -> Callable[[Ints], Ints]:
+    def pair(
+        self, *, show_lone_ends: bool = True, match: pairing.Match = pairing.match
+    ) -> Callable[[Ints], Ints]:
         """Like `flush`. Returns what maps the id of an end to that of its slice, and others to themselves."""
         self._flush_rows()
         self._flush_pending()
@@ -162,7 +164,7 @@ class EventWriter:
             return lambda ids: ids
         records = pairing.Stacked(*map(np.concatenate, zip(*self._stacked, strict=True)))
         self._stacked = []
-        return pairing.pair(self._recording, records, show_lone_ends)
+        return pairing.pair(self._recording, records, show_lone_ends, match)
 
     def _row(
         self,

@@ -5,6 +5,7 @@ begin's end is then the next record at its depth, so no record is visited in Pyt
 """
 
 from collections.abc import Callable
+from typing import TypeAlias
 
 import numpy as np
 import pyarrow as pa
@@ -52,7 +53,13 @@ def match(records: Stacked) -> tuple[Ints, Ints]:
     return partner, depths
 
 
-def pair(recording: Recording, records: Stacked, show_lone_ends: bool = True) -> Callable[[Ints], Ints]:
+Match: TypeAlias = Callable[[Stacked], tuple[Ints, Ints]]
+"""Like `match`. Several begins may name one end, whose fields go to the begin that it names itself."""
+
+
+def pair(
+    recording: Recording, records: Stacked, show_lone_ends: bool = True, match: Match = match
+) -> Callable[[Ints], Ints]:
     """Rewrite the recording with slices for halves. An end's arguments and arrows go to its slice.
 
     Returns what maps the id of an end to the id of its slice, and any other id to itself.
@@ -69,7 +76,7 @@ def pair(recording: Recording, records: Stacked, show_lone_ends: bool = True) ->
         end[rows[closed]] = records.time[other[closed]]
         depth[rows] = depths[here]
         batch = events.replace(batch, kind=kind, end=end, depth=depth)
-        inherits = closed & records.has_fields[other]
+        inherits = closed & records.has_fields[other] & (partner[other] == here)
         if inherits.any():
             batch = _inherit(batch, rows[inherits], old, records.ids[other[inherits]])
         if lone.any():

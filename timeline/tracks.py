@@ -68,6 +68,8 @@ class Track:
     name: str
     key: Key = field(default="", kw_only=True)
     """Tells apart siblings of one name."""
+    machine: str = field(default="", kw_only=True)
+    """For a track with no parent, as for a `Process`."""
     order: int = field(default=0, kw_only=True, eq=False)
     """Siblings are sorted by this, then by name with numbers in natural order."""
     description: str = field(default="", kw_only=True, eq=False)

@@ -38,6 +38,8 @@ def _say_whose(roots: Sequence[MergedTrack]) -> None:
     for root in roots:
         rank = f"rank {root.rank:0{digits}}" if len(ranks) > 1 and root.rank is not None else ""
         host = root.host if len(hosts) > 1 and root.host in hosts - {UNNAMED_HOST} else ""
+        # An output that is merged again says so already.
+        host = "" if host in root.name.split(SEPARATOR)[:-1] else host
         root.name = SEPARATOR.join(filter(None, (rank, host, root.name)))
 
 

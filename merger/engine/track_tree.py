@@ -81,6 +81,7 @@ class TrackTree:
         kind = TrackKind.COUNTER if isinstance(track, Counter) else TrackKind.TRACK
         new = self._new(source, kind, parent, track.name, track.carried)
         new.order, new.description = track.order, track.description
+        new.host = machine_host(source, track.machine) if track.machine else new.host
         new.unit = track.unit if isinstance(track, Counter) else ""
         # Keys mean something only within their source, and so do times that are not placed.
         is_private = track.key != "" or mark or parent is None

@@ -81,6 +81,7 @@ class RawEvents:
     type: Ints
     name_iid: Ints
     name: pa.BinaryArray
+    has_name: Mask
     category: pa.DictionaryArray
     """The fields that give the categories."""
     track: Ints
@@ -108,6 +109,10 @@ class Chunk:
     descriptor_packet: Ints
     descriptors: pa.BinaryArray
     events: RawEvents
+
+    @property
+    def place(self) -> str:
+        return f"after byte {self.offset:,}"
 
 
 def decode(run: Run) -> Chunk:
@@ -167,7 +172,7 @@ def _events(packet: Ints, messages: Spans) -> RawEvents:
     legacy = wire.scan(Spans.of(legacy_events.array()))
     name_iid = np.zeros(len(packet), np.int64)
     name_iid[legacy_owner] = legacy.number(Legacy.NAME_IID)
-    own_name_iid = fields.number(Event.NAME_IID)
+    name_iid = np.where(own := fields.number(Event.NAME_IID), own, name_iid)
     (whole, is_whole), (bits, is_double) = (
         fields.optional(Event.COUNTER_VALUE),
         fields.optional(Event.DOUBLE_COUNTER_VALUE, FIXED64),
@@ -178,8 +183,9 @@ def _events(packet: Ints, messages: Spans) -> RawEvents:
         packet,
         fields.broken,
         type=fields.number(Event.TYPE),
-        name_iid=np.where(own_name_iid != 0, own_name_iid, name_iid),
+        name_iid=name_iid,
         name=fields.text(Event.NAME),
+        has_name=(name_iid != 0) | fields.owners_of(fields.where(Event.NAME, DELIMITED)),
         category=pc.dictionary_encode(fields.joined(fields.among(_CATEGORY_FIELDS))),
         track=track,
         has_track=has_track,

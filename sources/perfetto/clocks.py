@@ -25,7 +25,7 @@ HOST_CLOCKS = {
 }
 FINE_TWINS = {ClockId.REALTIME_COARSE: ClockId.REALTIME, ClockId.MONOTONIC_COARSE: ClockId.MONOTONIC}
 _ADVICE = "the trace has no clock snapshot that ties it to a host clock; name its `clock` in a manifest"
-# A snapshot reads its clocks one after the other, which takes a few hundred nanoseconds if nothing interrupts.
+# A snapshot reads its clocks one after the other, within a microsecond if nothing interrupts it.
 _SNAPSHOT_ERROR_NS = 1000
 _LONGEST_INTERRUPTION_NS = 10**7
 _LONGEST_ROUND_TRIP_NS = 30 * 10**9
@@ -102,7 +102,7 @@ class Clocks:
         return self.main, times - self._remote_leads.get(machine, 0)
 
     def convert_all(self, machines: Ints, clocks: Ints, times: Ints) -> tuple[list[Clock], Ints, Ints]:
-        """`convert` for columns: the clocks that the times end up on, each row's index into them, the times."""
+        """`convert` for columns. Returns the clocks, each row's index into them, and the times."""
         found, codes, converted = {self.main: 0}, np.zeros(len(times), np.int64), times.copy()
         for rows in grouping.groups(machines, clocks):
             clock, converted[rows] = self.convert(int(machines[rows[0]]), int(clocks[rows[0]]), times[rows])

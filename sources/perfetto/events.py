@@ -1,5 +1,7 @@
 """Track events with everything resolved that their sequences left out."""
 
+from collections.abc import Iterator
+
 import numpy as np
 import pyarrow as pa
 from attrs import define
@@ -56,6 +58,10 @@ class Events:
 
     def state_at(self, row: int) -> State:
         return self.states.values[int(self.states.indices[row])]
+
+    def by_clock(self, rows: Ints) -> Iterator[tuple[Clock, Ints]]:
+        for group in grouping.groups(self.clock[rows]):
+            yield self.clocks[self.clock[rows[group[0]]]], rows[group]
 
     def named(self, name: str) -> Mask:
         return np.array([value == name for value in self.name.values], bool)[self.name.indices]

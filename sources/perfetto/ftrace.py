@@ -1,7 +1,8 @@
 """Makes a bundle of kernel events mean the same in a merged trace as in its own."""
 
-from bisect import bisect_left
+from bisect import bisect_left, bisect_right
 from itertools import accumulate
+from operator import attrgetter
 from typing import Any
 
 import numpy as np
@@ -12,20 +13,21 @@ from tracemerge.timeline.arrays import Ints
 from . import inner_times, varints
 from .clocks import Clocks
 from .inner_times import Stamp
-from .protos import parse, pb
 from .schema import ClockId
 
 _MONOTONIC_RAW = 4  # of FtraceClock
 _COMPACT_KINDS = ("switch", "waking")
 
 
-def on_boottime(bundle: Any, machine: int, clocks: Clocks) -> Any:
-    """The bundle with BOOTTIME for whichever clock the kernel used; None if nothing relates the two."""
+def put_on_boottime(bundle: Any, machine: int, clocks: Clocks) -> bool:
+    """Change its times to BOOTTIME from whichever clock the kernel used. Returns whether that can be done."""
     if not bundle.ftrace_clock:
-        return bundle
+        return True
     has_pair = bundle.HasField("ftrace_timestamp") and bundle.HasField("boot_timestamp")
-    if not has_pair and bundle.ftrace_clock != _MONOTONIC_RAW:
-        return None
+    if not has_pair and not (
+        bundle.ftrace_clock == _MONOTONIC_RAW and clocks.relates(machine, ClockId.MONOTONIC_RAW)
+    ):
+        return False
 
     def move(stamp: Stamp, times: Ints) -> Ints:
         if stamp.clock != ClockId.BOOTTIME:
@@ -36,7 +38,8 @@ def on_boottime(bundle: Any, machine: int, clocks: Clocks) -> Any:
 
     layout = {**inner_times.FTRACE_BUNDLE, **dict.fromkeys(inner_times.FTRACE_CLOCK_FIELDS)}
     moved = inner_times.rewritten(arrays.binaries([bundle.SerializeToString()]), layout, move)
-    return parse(pb.FtraceEventBundle, moved[0].as_py())
+    bundle.ParseFromString(moved[0].as_py())
+    return True
 
 
 def span(bundle: Any) -> Ints:
@@ -48,18 +51,29 @@ def span(bundle: Any) -> Ints:
     return np.array([varints.signed(time) for time in times if time], np.int64)
 
 
-def drop_before(bundle: Any, start: int) -> int:
-    """Remove what lay in the kernel's buffer before the recording began, as Perfetto does. Returns how much."""
-    dropped = bisect_left(bundle.event, start, key=lambda event: event.timestamp)
-    del bundle.event[:dropped]
+def count(bundle: Any) -> int:
+    return (
+        len(bundle.event)
+        + len(bundle.compact_sched.switch_timestamp)
+        + len(bundle.compact_sched.waking_timestamp)
+    )
+
+
+def trim(bundle: Any, first: int, last: int = 2**64) -> int:
+    """Keep only the events from one time to another. Returns how many went."""
+    before, time_of = count(bundle), attrgetter("timestamp")
+    del bundle.event[bisect_right(bundle.event, last, key=time_of) :]
+    del bundle.event[: bisect_left(bundle.event, first, key=time_of)]
     compact = bundle.compact_sched
     for kind in _COMPACT_KINDS:
-        times = list(accumulate(getattr(compact, f"{kind}_timestamp")))
-        if stale := bisect_left(times, start):
-            for field, values in compact.ListFields():
-                if field.name.startswith(kind):
-                    del values[:stale]
-            if stale < len(times):
-                getattr(compact, f"{kind}_timestamp")[0] = times[stale] % 2**64
-        dropped += stale
-    return dropped
+        deltas = getattr(compact, f"{kind}_timestamp")
+        if not deltas or (first <= deltas[0] and last == 2**64):
+            continue
+        times = list(accumulate(deltas))
+        start, stop = bisect_left(times, first), bisect_right(times, last)
+        for field, values in compact.ListFields():
+            if field.name.startswith(kind):
+                del values[stop:], values[:start]
+        if start < stop:
+            deltas[0] = times[start] % 2**64
+    return before - count(bundle)

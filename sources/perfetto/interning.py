@@ -61,7 +61,7 @@ class Interned:
         return b"".join(reversed(fields))
 
     def portable(self, event_fields: bytes) -> bytes:
-        """Fields of an event, fit for any sequence: what they refer to comes along, numbered by its content."""
+        """Fields of an event, fit for any sequence: what they refer to comes along, under a hash."""
         event = parse(pb.TrackEvent, event_fields) if event_fields else None
         if event is None:
             return b""

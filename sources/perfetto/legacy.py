@@ -10,21 +10,13 @@ from tracemerge.timeline.arrays import Ints, Mask
 from tracemerge.timeline.event_writer import NO_STACK
 
 from ..chrome import flows
-from . import grouping, wire
+from . import async_events, grouping, wire
 from .events import Events
-from .protos import text
 from .schema import Legacy, Packet
 from .tracks import Spot, Tracks
 
 _ON_THREAD = {"B": Kind.BEGIN, "E": Kind.END, "X": Kind.SLICE, **dict.fromkeys("iIR", Kind.INSTANT)}
-_ASYNC = {
-    **dict.fromkeys("bS", Kind.BEGIN),
-    **dict.fromkeys("eF", Kind.END),
-    **dict.fromkeys("nTp", Kind.INSTANT),
-}
 _GLOBAL_SCOPE, _PROCESS_SCOPE = 1, 2
-_TRACKS_PER_NAME = 256
-_FIRST_ASYNC_STACK = 2**40
 
 # Perfetto shows a legacy event's id and some phases as arguments. We write ordinary slices, so two extension
 # fields of our own, from the range for private use, bring those arguments back under the same names.
@@ -63,9 +55,7 @@ class LegacyEvents:
     def __init__(self, out: Recorder, tracks: Tracks) -> None:
         self._out, self._tracks = out, tracks
         self._flows = _BoundFlows(out)
-        self._operations: dict[tuple[Any, ...], int] = {}
-        self._latest_names: dict[tuple[Any, ...], str] = {}
-        self._stacks: dict[tuple[Any, ...], int] = {}
+        self.operations = async_events.AsyncEvents(tracks)
         self.uses_extensions = False
 
     def read(self, events: Events) -> tuple[Mask, Mask]:
@@ -78,13 +68,13 @@ class LegacyEvents:
             if not (code := int(phases[at[0]])):
                 continue
             phase = chr(code) if 0 < code < 128 else "?"
-            events.kind[rows[at]] = _ON_THREAD.get(phase, _ASYNC.get(phase, Kind.VOID))
+            events.kind[rows[at]] = _ON_THREAD.get(phase, async_events.KINDS.get(phase, Kind.VOID))
             is_flow[rows[at]] = phase in flows.PHASES
-            is_unmodelled[rows[at]] = phase not in (*_ON_THREAD, *_ASYNC, *flows.PHASES)
+            is_unmodelled[rows[at]] = phase not in (*_ON_THREAD, *async_events.KINDS, *flows.PHASES)
         if phases.any():
             self._complete_events(events, _among(phases, "X"))
             self._scoped_instants(events, _among(phases, "iI"))
-            self._async_events(events, _among(phases, *_ASYNC))
+            self.operations.place(events, _among(phases, *async_events.KINDS))
             self._flow_events(events, _among(phases, *flows.PHASES), phases)
             self._add_arguments(events, phases)
         return is_flow, is_unmodelled
@@ -117,42 +107,6 @@ class LegacyEvents:
             events.spot[row] = self._tracks.number(Spot(spot.machine, pid=pid, below=below))
             events.stack[row] = NO_STACK
 
-    def _async_events(self, events: Events, at: Ints) -> None:
-        fields, rows = events.raw.legacy, events.raw.legacy_owner[at]
-        ids, is_local = _ids(fields)
-        # The older phases pair by name, and the nestable ones by category.
-        by_name = np.isin(at, _among(fields.number(Legacy.PHASE), "STpF"))
-        columns = (
-            rows,
-            ids[at],
-            is_local[at],
-            by_name,
-            events.name.indices[rows],
-            events.category.indices[rows],
-        )
-        scopes = fields.text(Legacy.ID_SCOPE).take(arrays.to_arrow(at)).to_pylist()
-        for row, number, local, old, name, category, scope in zip(
-            *(c.tolist() for c in columns), scopes, strict=True
-        ):
-            spot = self._tracks.spots[events.spot[row]]
-            name, category = events.name.values[name], events.category.values[category]
-            pid = self._tracks.pid_of(spot) if local else None
-            operation = (
-                spot.machine,
-                pid,
-                number,
-                f"{category}:{text(scope)}" if scope else name if old else category,
-            )
-            if operation not in self._operations:
-                below = Track(None, name or category, key=len(self._operations) % _TRACKS_PER_NAME)
-                self._operations[operation] = self._tracks.number(Spot(spot.machine, pid=pid, below=below))
-            events.spot[row], events.stack[row] = self._operations[operation], NO_STACK
-            if (kind := events.kind[row]) == Kind.BEGIN:
-                self._latest_names[operation] = name
-            if kind != Kind.INSTANT:
-                paired_by = (operation, name or self._latest_names.get(operation, ""))
-                events.stack[row] = self._stacks.setdefault(paired_by, _FIRST_ASYNC_STACK + len(self._stacks))
-
     def _flow_events(self, events: Events, at: Ints, phases: Ints) -> None:
         if not len(at):
             return
@@ -163,7 +117,7 @@ class LegacyEvents:
                 events.name.values[events.name.indices[row]],
                 number,
             )
-            for row, number in zip(rows.tolist(), _ids(fields)[0][at].tolist(), strict=True)
+            for row, number in zip(rows.tolist(), async_events.ids_of(fields)[0][at].tolist(), strict=True)
         ]
         roles = np.array([flows.PHASES.index(chr(code)) for code in phases[at].tolist()])
         tracks = self._tracks.stand_ins(events.spot[rows])
@@ -181,7 +135,11 @@ class LegacyEvents:
         letters = arrays.binary_from(np.arange(len(shown) + 1), phases[shown].astype(np.uint8))
         events.carried = wire.join(
             events.carried,
-            wire.grouped(wire.number_fields(_SOURCE_ID, _ids(events.raw.legacy)[0], has_id), owners, count),
+            wire.grouped(
+                wire.number_fields(_SOURCE_ID, async_events.ids_of(events.raw.legacy)[0], has_id),
+                owners,
+                count,
+            ),
             wire.grouped(
                 wire.message_fields(_LEGACY_EVENT, wire.message_fields(1, letters)), owners[shown], count
             ),
@@ -190,9 +148,3 @@ class LegacyEvents:
 
 def _among(phases: Ints, *letters: str) -> Ints:
     return np.flatnonzero(np.isin(phases, list("".join(letters).encode())))
-
-
-def _ids(fields: wire.Fields) -> tuple[Ints, Mask]:
-    """Each event's id, and whether it is local to its process."""
-    local, is_local = fields.optional(Legacy.LOCAL_ID)
-    return local | fields.number(Legacy.UNSCOPED_ID) | fields.number(Legacy.GLOBAL_ID), is_local

@@ -9,27 +9,23 @@ from functools import partial
 
 import numpy as np
 import pyarrow as pa
+from attrs import define
 
 from tracemerge.timeline import arrays
 from tracemerge.timeline.arrays import Ints, Mask
 from tracemerge.timeline.merged import Relocation
 
-from . import grouping, inner_times, wire
-from .chunk import kinds
+from . import chunk, ftrace, grouping, inner_times, packet_kinds, wire
 from .clocks import FINE_TWINS, HOST_CLOCKS, Clocks, clock_named
 from .inner_times import Layout, Stamp
-from .passthrough import TIMELESS
+from .packet_kinds import FOR_RELOCATION, NO_CONTENT, TIMELESS
 from .protos import parse, pb, text
 from .schema import MACHINE_NAME, MAIN_CLOCK_NAME, ClockId, Packet
-from .wire import Fields, Spans
+from .wire import Spans
 
 _BATCH_BYTES = 8 * 2**20
 _REPLACED = (Packet.TIMESTAMP, Packet.TIMESTAMP_CLOCK_ID, Packet.SEQUENCE_ID, Packet.MACHINE_ID)
-_FOR_US = (MAIN_CLOCK_NAME, MACHINE_NAME, Packet.CLOCK_SNAPSHOT, Packet.REMOTE_CLOCK_SYNC)
-_ABOUT_WHOLE_TRACE = (Packet.TRACE_CONFIG, Packet.TRACE_STATS, Packet.UI_STATE, Packet.TRACE_ATTRIBUTES)
-# Trace provenance and programs that patch packets name sequences by the ids that we replace.
-_TIED_TO_SEQUENCE_IDS = (124, 125)
-_TIMED_BY_OTHERS = (0, Packet.STREAMING_PROFILE_PACKET)
+_NEED_NO_TIMESTAMP = (NO_CONTENT, Packet.STREAMING_PROFILE_PACKET, *TIMELESS, *inner_times.LAYOUTS)
 _PROBE = np.array([2**40])
 # The exporter's sequences have low ids. Each source gets a range of the high ones.
 _FIRST_SEQUENCE_ID, _SEQUENCES_PER_SOURCE = 2**31, 2**16
@@ -37,6 +33,23 @@ _FIRST_SEQUENCE_ID, _SEQUENCES_PER_SOURCE = 2**31, 2**16
 
 class _UnknownClockError(Exception):
     """The source or the timeline has no reading of the clock that a packet's content is timed by."""
+
+
+@define(eq=False)
+class _Batch:
+    kind: Ints
+    machine: Ints
+    sequence: Ints
+    clock: Ints
+    time: Ints
+    timed: Mask
+    bodies: pa.BinaryArray
+    kept: Mask
+
+    def replace_bodies(self, rows: Ints, bodies: pa.BinaryArray) -> None:
+        order = np.arange(len(self.bodies))
+        order[rows] = len(order) + np.arange(len(rows))
+        self.bodies = pa.concat_arrays([self.bodies, bodies]).take(arrays.to_arrow(order))
 
 
 def relocate(payloads: Iterable[Sequence[bytes]], to: Relocation) -> Iterator[list[bytes]]:
@@ -57,98 +70,106 @@ class _Relocator:
     def __init__(self, to: Relocation) -> None:
         self._to = to
         self._clocks = Clocks(ClockId.BOOTTIME, HOST_CLOCKS[ClockId.BOOTTIME])
+        self._leads = _leads(to)
         self._hosts = {0: to.host_number("")}
         self._sequences: dict[int, int] = {}
-        self._coarse_hosts: set[int] = set()
-        self._leads = _leads(to)
+        self._kinds_seen: set[tuple[int, int]] = set()
+        """By sequence."""
 
     def moved(self, payloads: Sequence[bytes]) -> list[bytes]:
-        fields = wire.scan(Spans.of(arrays.binaries(payloads)))
-        kind, machine = kinds(fields), fields.number(Packet.MACHINE_ID)
-        for row in np.flatnonzero(np.isin(kind, _FOR_US)).tolist():
-            self._learn(fields, row, int(kind[row]), payloads[row])
-        kept = ~np.isin(kind, _FOR_US) & self._can_move(fields, kind, payloads)
-        bodies = self._bodies(fields, kind, machine, kept)
-        hosts = np.array([self._hosts.get(m, 0) for m in np.unique(machine).tolist()])[
-            np.unique(machine, return_inverse=True)[1]
-        ]
+        batch = self._read(payloads)
+        self._leave_out_immovable(batch)
+        self._move_timestamps(batch)
+        self._move_inner_times(batch)
+        firsts = self._firsts_of_their_kind(batch)
+        if self._to.window:
+            self._cut_to_window(batch, firsts, *self._to.window)
+        rows, codes = grouping.distinct(batch.machine)
+        hosts = np.array([self._hosts.get(machine, 0) for machine in batch.machine[rows].tolist()])[codes]
         packets = wire.join(
-            self._timestamps(fields, machine, kept),
-            bodies,
-            wire.number_fields(Packet.SEQUENCE_ID, self._sequence_ids(fields, machine)),
+            # Only a packet whose time does not matter can lie before the timeline's zero.
+            wire.number_fields(Packet.TIMESTAMP, batch.time, batch.timed & (batch.time >= 0)),
+            batch.bodies,
+            wire.number_fields(Packet.SEQUENCE_ID, self._sequence_ids(batch.sequence)),
             wire.number_fields(Packet.MACHINE_ID, hosts, hosts != 0),
         )
-        profiled = set(hosts[kept & (kind == Packet.PROFILE_PACKET)].tolist()) - self._coarse_hosts
-        self._coarse_hosts |= profiled
-        return [*map(_coarse_snapshot, sorted(profiled)), *packets.filter(arrays.to_arrow(kept)).to_pylist()]
+        profiled = hosts[firsts & batch.kept & (batch.kind == Packet.PROFILE_PACKET)].tolist()
+        return [*map(_coarse_snapshot, profiled), *packets.filter(arrays.to_arrow(batch.kept)).to_pylist()]
 
-    def _learn(self, fields: Fields, row: int, kind: int, payload: bytes) -> None:
-        if kind not in (MAIN_CLOCK_NAME, MACHINE_NAME):
-            self._clocks.learn(pb.TracePacket.FromString(payload))
-            return
-        owners, names = fields.messages(kind)
-        name, packet = text(names[owners == row].bytes_at(0)), pb.TracePacket.FromString(payload)
-        if kind == MAIN_CLOCK_NAME:
-            self._clocks = Clocks(packet.timestamp_clock_id, clock_named(name))
-        else:
-            self._hosts[packet.machine_id] = self._to.host_number(name)
+    def _read(self, payloads: Sequence[bytes]) -> _Batch:
+        fields = wire.scan(Spans.of(arrays.binaries(payloads)))
+        kind, machine = chunk.kinds(fields), fields.number(Packet.MACHINE_ID)
+        clock, for_us = fields.number(Packet.TIMESTAMP_CLOCK_ID), np.isin(kind, FOR_RELOCATION)
+        main_names, machine_names = fields.text(MAIN_CLOCK_NAME), fields.text(MACHINE_NAME)
+        for row in np.flatnonzero(for_us).tolist():
+            if kind[row] == MAIN_CLOCK_NAME:
+                self._clocks = Clocks(int(clock[row]), clock_named(text(main_names[row].as_py())))
+            elif kind[row] == MACHINE_NAME:
+                self._hosts[int(machine[row])] = self._to.host_number(text(machine_names[row].as_py()))
+            else:
+                self._clocks.learn(pb.TracePacket.FromString(payloads[row]))
+        sequence, bodies = (
+            machine << 32 | fields.number(Packet.SEQUENCE_ID),
+            fields.joined(~fields.among(_REPLACED)),
+        )
+        return _Batch(kind, machine, sequence, clock, *fields.optional(Packet.TIMESTAMP), bodies, ~for_us)
 
     def _is_shifted(self) -> bool:
         return not np.array_equal(self._to.place(self._clocks.main, _PROBE), _PROBE)
 
-    def _can_move(self, fields: Fields, kind: Ints, payloads: Sequence[bytes]) -> Mask:
-        about_trace = np.isin(kind, () if self._to.alone else _ABOUT_WHOLE_TRACE)
-        if about_trace.any():
-            self._to.findings.tallies["packets about the recording as a whole, left out"] += int(
-                about_trace.sum()
-            )
-        stuck = np.isin(kind, _TIED_TO_SEQUENCE_IDS)
+    def _leave_out_immovable(self, batch: _Batch) -> None:
+        if not self._to.alone:
+            about_trace = np.isin(batch.kind, packet_kinds.ABOUT_WHOLE_TRACE)
+            self._tally("packets about the recording as a whole, left out", np.count_nonzero(about_trace))
+            batch.kept &= ~about_trace
         # With no timestamp, a packet of a kind that we do not know may hold its times anywhere.
-        untimed = ~fields.optional(Packet.TIMESTAMP)[1] & ~np.isin(
-            kind, (*TIMELESS, *_TIMED_BY_OTHERS, *_FOR_US, *inner_times.LAYOUTS)
-        )
-        for row in np.flatnonzero(kind == Packet.TRACK_EVENT).tolist():
+        opaque = batch.kept & ~batch.timed & ~np.isin(batch.kind, _NEED_NO_TIMESTAMP)
+        for row in np.flatnonzero(batch.kind == Packet.TRACK_EVENT).tolist():
             # A JavaScript profile has its times in JSON text.
-            untimed[row] = (
-                parse(pb.TracePacket, payloads[row]) or pb.TracePacket()
-            ).track_event.legacy_event.phase == ord("P")
-        if untimed.any() and self._is_shifted():
-            stuck |= untimed
-        for rows in grouping.groups(kind[stuck]):
-            self._leave_out(int(kind[stuck][rows[0]]), len(rows), "cannot be moved to the merged timeline")
-        return ~stuck & ~about_trace
+            packet = parse(pb.TracePacket, batch.bodies[row].as_py()) or pb.TracePacket()
+            opaque[row] = packet.track_event.legacy_event.phase == ord("P")
+        stuck = np.flatnonzero(
+            np.isin(batch.kind, packet_kinds.TIED_TO_SEQUENCE_IDS) | (opaque & self._is_shifted())
+        )
+        for group in grouping.groups(batch.kind[stuck]):
+            self._leave_out(batch, stuck[group], "cannot be moved to the merged timeline")
 
-    def _leave_out(self, kind: int, count: int, why: str) -> None:
-        field = pb.TracePacket.DESCRIPTOR.fields_by_number.get(kind)
-        reason = f"packets with {field.name if field else f'field {kind}'} {why}"
-        self._to.findings.skip(reason, count)
-        self._to.findings.warn(f"{reason}, and were left out")
+    def _leave_out(self, batch: _Batch, rows: Ints, why: str) -> None:
+        batch.kept[rows] = False
+        self._to.findings.skip(
+            f"packets with {packet_kinds.name_of(int(batch.kind[rows[0]]))} {why}", len(rows)
+        )
 
-    def _bodies(self, fields: Fields, kind: Ints, machine: Ints, kept: Mask) -> pa.BinaryArray:
-        """Also clears `kept` for the packets whose times cannot be written."""
-        bodies = fields.joined(~fields.among(_REPLACED))
-        parts, order = [bodies], np.arange(len(bodies))
-        for rows in grouping.groups(np.where(kept, kind, 0), machine):
-            number, own_machine = int(kind[rows[0]]), int(machine[rows[0]])
-            if kept[rows[0]] and (layout := self._layout(number, own_machine)):
+    def _tally(self, what: str, count: int | np.intp) -> None:
+        if count:
+            self._to.findings.tallies[what] += int(count)
+
+    def _move_timestamps(self, batch: _Batch) -> None:
+        rows = np.flatnonzero(batch.timed & batch.kept)
+        clocks, codes, times = self._clocks.convert_all(
+            batch.machine[rows], batch.clock[rows], batch.time[rows]
+        )
+        for group in grouping.groups(codes):
+            batch.time[rows[group]] = self._to.place(clocks[codes[group[0]]], times[group])
+
+    def _move_inner_times(self, batch: _Batch) -> None:
+        kept = np.flatnonzero(batch.kept)
+        for group in grouping.groups(batch.kind[kept], batch.machine[kept]):
+            rows = kept[group]
+            kind, machine = int(batch.kind[rows[0]]), int(batch.machine[rows[0]])
+            if layout := self._layout(kind, machine):
+                bodies, move = batch.bodies.take(arrays.to_arrow(rows)), partial(self._move, machine)
                 try:
-                    own = bodies.take(arrays.to_arrow(rows))
-                    parts.append(
-                        inner_times.rewritten(own, {number: layout}, partial(self._move, own_machine))
-                    )
-                    order[rows] = sum(map(len, parts[:-1])) + np.arange(len(rows))
+                    batch.replace_bodies(rows, inner_times.rewritten(bodies, {kind: layout}, move))
                 except _UnknownClockError:
-                    self._leave_out(number, len(rows), "are timed by a clock that the timeline does not know")
-                    kept[rows] = False
-        return pa.concat_arrays(parts).take(arrays.to_arrow(order))
+                    self._leave_out(batch, rows, "are timed by a clock that the timeline does not know")
 
     def _layout(self, kind: int, machine: int) -> Layout | None:
         if kind != Packet.FTRACE_EVENTS:
             return inner_times.LAYOUTS.get(kind)
-        if not self._to.alone:
-            return {**inner_times.FTRACE_BUNDLE, **dict.fromkeys(inner_times.FTRACE_DATA_START_FIELDS)}
         stays = not machine and self._clocks.primary == ClockId.BOOTTIME and not self._leads[ClockId.BOOTTIME]
-        return None if stays and not self._is_shifted() else inner_times.FTRACE_BUNDLE
+        layout = {} if stays and not self._is_shifted() else inner_times.FTRACE_BUNDLE
+        return layout if self._to.alone else {**layout, **dict.fromkeys(inner_times.FTRACE_DATA_START_FIELDS)}
 
     def _move(self, machine: int, stamp: Stamp, times: Ints) -> Ints:
         lead = self._leads.get(stamp.clock)
@@ -157,34 +178,41 @@ class _Relocator:
         clock, times = self._clocks.convert(machine, self._clocks.or_trace(machine, stamp.clock), times)
         return self._to.place(clock, times) + (lead or 0)
 
-    def _timestamps(self, fields: Fields, machine: Ints, kept: Mask) -> pa.BinaryArray:
-        time, timed = fields.optional(Packet.TIMESTAMP)
-        rows = np.flatnonzero(timed & kept & (time != 0))
-        found, codes, times = self._clocks.convert_all(
-            machine[rows], fields.number(Packet.TIMESTAMP_CLOCK_ID)[rows], time[rows]
-        )
-        for group in grouping.groups(codes):
-            time[rows[group]] = self._to.place(found[codes[group[0]]], times[group])
-        # Only a packet whose time does not matter can lie before the timeline's zero.
-        return wire.number_fields(Packet.TIMESTAMP, time, timed & (time >= 0))
+    def _firsts_of_their_kind(self, batch: _Batch) -> Mask:
+        firsts = np.zeros(len(batch.kind), bool)
+        for row in grouping.distinct(batch.sequence, batch.kind)[0].tolist():
+            key = int(batch.sequence[row]), int(batch.kind[row])
+            firsts[row] = key not in self._kinds_seen
+            self._kinds_seen.add(key)
+        return firsts
 
-    def _sequence_ids(self, fields: Fields, machine: Ints) -> Ints:
-        sequences = machine << 32 | fields.number(Packet.SEQUENCE_ID)
+    def _cut_to_window(self, batch: _Batch, firsts: Mask, first: int, last: int) -> None:
+        # A sequence's first packet of a kind may describe the later ones, as with counters and power rails.
+        needed = firsts | np.isin(batch.kind, (*TIMELESS, Packet.FTRACE_EVENTS, Packet.PROFILE_PACKET))
+        outside = batch.kept & batch.timed & ~needed & ((batch.time < first) | (batch.time > last))
+        batch.kept &= ~outside
+        dropped, lead = int(np.count_nonzero(outside)), self._leads[ClockId.BOOTTIME]
+        rows = np.flatnonzero(batch.kept & (batch.kind == Packet.FTRACE_EVENTS))
+        packets = [pb.TracePacket.FromString(batch.bodies[row].as_py()) for row in rows.tolist()]
+        dropped += sum(ftrace.trim(packet.ftrace_events, first + lead, last + lead) for packet in packets)
+        batch.replace_bodies(rows, arrays.binaries([packet.SerializeToString() for packet in packets]))
+        self._tally("records outside the time window, once for each part", dropped)
+
+    def _sequence_ids(self, sequences: Ints) -> Ints:
         rows, codes = grouping.distinct(sequences)
-        numbers = np.array(
-            [self._sequences.setdefault(s, len(self._sequences)) for s in sequences[rows].tolist()]
-        )
-        own: Ints = self._to.source * _SEQUENCES_PER_SOURCE + numbers[codes] % _SEQUENCES_PER_SOURCE
+        numbers = [self._sequences.setdefault(own, len(self._sequences)) for own in sequences[rows].tolist()]
+        own: Ints = self._to.source * _SEQUENCES_PER_SOURCE + np.array(numbers)[codes] % _SEQUENCES_PER_SOURCE
         return _FIRST_SEQUENCE_ID + own % _FIRST_SEQUENCE_ID
 
 
 def _leads(to: Relocation) -> dict[int, int]:
     """How far each clock of the merged trace is ahead of its timeline."""
+    offsets = to.clock_offsets
     leads: dict[int, int] = {
-        i: to.clock_offsets[c.name] for i, c in HOST_CLOCKS.items() if c.name in to.clock_offsets
+        number: offsets[c.name] for number, c in HOST_CLOCKS.items() if c.name in offsets
     }
     # Where the timeline is not a host clock as it ticks, the merged trace calls it BOOTTIME.
-    if not clock_named(to.timeline_clock).shared or to.clock_offsets.get(to.timeline_clock):
+    if not clock_named(to.timeline_clock).shared or offsets.get(to.timeline_clock):
         leads.pop(ClockId.BOOTTIME, None)
     coarse = {twin: leads[fine] for twin, fine in FINE_TWINS.items() if fine in leads}
     return {ClockId.TRACE: 0, ClockId.BOOTTIME: 0, **leads, **coarse}

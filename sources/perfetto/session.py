@@ -7,10 +7,11 @@ import numpy as np
 
 from tracemerge.timeline import REALTIME, Clock, Group, Recorder, Track
 
-from .chunk import Chunk
+from .chunk import Chunk, Packets
 from .clocks import HOST_CLOCKS, Clocks, clock_named
 from .protos import parse, pb, text
 from .schema import ClockId, Packet
+from .sequences import UNKNOWN_CLOCK, Context
 from .tracks import Tracks
 
 _EPOCH_NS = range(10**18, 4 * 10**18)  # the years 2001 to 2096
@@ -93,10 +94,22 @@ class Session:
         self._out.warn(warning)
         self._out.lose(None)
 
-    def mark_loss(self, name: str, clock: Clock, time: int) -> None:
+    def mark_loss(self, name: str, machine: int, clock_id: int, time: int) -> None:
         self._loss_marks += 1
         if self._loss_marks <= _MAX_LOSS_MARKS:
-            self._out.loss(clock, Track(Group(), "Lost events"), name, time, None, None)
+            clock, times = self.clocks.convert(machine, clock_id, np.array([time]))
+            self._out.loss(clock, Track(Group(), "Lost events"), name, int(times[0]), None, None)
+
+    def mark_dropped_packets(self, packets: Packets, context: Context) -> None:
+        """Each gap is marked at its sequence's next packet with a time, or else at its last."""
+        for row in context.after_loss[:_MAX_LOSS_MARKS].tolist():
+            self.lose("the producer dropped packets")
+            has_time = context.usable & (context.clock != UNKNOWN_CLOCK) & (context.time != 0)
+            own = np.flatnonzero(has_time & (packets.sequence == packets.sequence[row]))
+            if len(own := own[packets.kind[own] != Packet.CLOCK_SNAPSHOT]):
+                near = own[min(int(np.searchsorted(own, row)), len(own) - 1)]
+                place = packets.machine[near], context.clock[near], context.time[near]
+                self.mark_loss("packets dropped", *map(int, place))
 
     def finish(self) -> None:
         self.clocks.give_evidence(self._out, self._real_clocks)

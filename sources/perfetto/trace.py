@@ -1,5 +1,6 @@
 """Takes a trace through the stages of reading, a chunk at a time."""
 
+from collections import Counter
 from collections.abc import Iterator, Mapping
 from itertools import chain, islice
 
@@ -11,37 +12,19 @@ from tracemerge.timeline.event_writer import NO_STACK
 from tracemerge.timeline.tracks import AnyTrack
 
 from ..input import Input
-from . import chunk as chunks
 from . import counters, events, grouping, legacy
-from .chunk import Chunk
+from .chunk import Chunk, decode
 from .events import Events
 from .flows import Flows
 from .framing import Framing, TooLargeError
-from .passthrough import CONSUMED, Passthrough
+from .packet_kinds import CONSUMED
+from .passthrough import Passthrough
 from .schema import EventType, Packet
-from .sequences import UNKNOWN_CLOCK, Context, Sequences
+from .sequences import Context, Sequences
 from .session import Session
 from .tracks import Tracks
 
-
-def decoded_chunks(file: Input, out: Recorder) -> Iterator[Chunk]:
-    """Raises the file's error if there is none."""
-    with file.open() as stream:
-        framing = Framing(stream)
-        try:
-            runs = framing.runs()
-            first = list(islice(runs, 3))
-            if not first:
-                raise file.error("it holds no whole trace packet")
-            yield from (map if len(first) < 3 else out.map)(chunks.decode, chain(first, runs))
-        except TooLargeError as error:
-            raise file.error(str(error)) from None
-    if framing.gaps:
-        out.skip("damaged data", len(framing.gaps), f"byte {framing.gaps[0]:,}")
-        out.damage(f"passed over damaged data, first near byte {framing.gaps[0]:,}")
-    if framing.cut_at is not None:
-        out.skip("packet cut short", place=f"byte {framing.cut_at:,}")
-        out.cut(f"the file ends inside the packet at byte {framing.cut_at:,}")
+_RUNS_WORTH_A_WORKER = 4
 
 
 class Trace:
@@ -49,15 +32,16 @@ class Trace:
 
     def __init__(self, file: Input, out: Recorder) -> None:
         self._out = out
-        self._chunks = decoded_chunks(file, out)
-        self._first = next(self._chunks)
+        chunks = _decoded_chunks(file, out)
+        first = next(chunks)
+        self._chunks = chain([first], chunks)
         self.tracks = Tracks(out)
-        self.session = Session(out, self.tracks, self._first)
+        self.session = Session(out, self.tracks, first)
         self._sequences = Sequences(self.session.clocks)
         self._passthrough = Passthrough(out, self.session, self.tracks)
         self._legacy = legacy.LegacyEvents(out, self.tracks)
         self._flows = Flows(out)
-        self._events_by_clock: dict[Clock, int] = {self.session.clocks.main: 0}
+        self._events_by_clock = Counter({self.session.clocks.main: 0})
         self._has_skipped = False
 
     @property
@@ -66,30 +50,15 @@ class Trace:
         return not (self._has_skipped or self.session.has_lost)
 
     def events(self) -> Iterator[Events]:
-        for chunk in chain([self._first], self._chunks):
+        for chunk in self._chunks:
             self._passthrough.keep(self.session.read(chunk))
             context = self._sequences.resolve(chunk)
+            self.session.mark_dropped_packets(chunk.packets, context)
             self._describe_tracks(chunk)
-            found = (
-                events.resolve(chunk, context, self.session.clocks, self.tracks)
-                if len(chunk.events.packet)
-                else None
-            )
-            kind = chunk.packets.kind
-            consumed = np.isin(
-                kind, (*CONSUMED, Packet.TRACE_ATTRIBUTES) if self.session.is_ours else CONSUMED
-            )
-            kept = context.usable & ~consumed & (kind != Packet.TRACK_EVENT)
-            self._out.tally(
-                "descriptors, snapshots and service packets",
-                np.count_nonzero(consumed & ~chunk.packets.broken),
-            )
-            self._report_losses(chunk, context, consumed)
-            if found:
-                self._prepare(found, context, kept)
-            self._passthrough.read(chunk, context, kept)
-            if found:
-                yield found
+            unmodelled = self._sort_out(chunk, context)
+            if len(chunk.events.packet):
+                yield self._resolve(chunk, context, unmodelled)
+            self._passthrough.read(chunk, context, unmodelled)
 
     def _describe_tracks(self, chunk: Chunk) -> None:
         described, machines = (
@@ -99,54 +68,43 @@ class Trace:
         for row in grouping.distinct(machines, described.indices)[0].tolist():
             self.tracks.describe(int(machines[row]), described.values[described.indices[row]])
 
-    def _report_losses(self, chunk: Chunk, context: Context, consumed: Mask) -> None:
-        packets = chunk.packets
-        if packets.broken.any():
-            self._skip("broken packet", chunk, packets.broken)
+    def _sort_out(self, chunk: Chunk, context: Context) -> Mask:
+        """Returns the packets to pass through."""
+        kind, broken = chunk.packets.kind, chunk.packets.broken
+        consumed = np.isin(kind, CONSUMED) | ((kind == Packet.TRACE_ATTRIBUTES) & self.session.is_ours)
+        self._out.tally("descriptors, snapshots and service packets", np.count_nonzero(consumed & ~broken))
+        self._skip("broken packet", chunk, broken)
+        self._skip("packet whose sequence lost its state", chunk, ~context.usable & ~broken & ~consumed)
+        if broken.any():
             self._out.damage("some packets are broken")
-        self._skip("the start of its sequence was lost", chunk, ~context.usable & ~packets.broken & ~consumed)
         self._has_skipped |= chunk.damage > 0
-        if not len(context.after_loss):
-            return
-        self.session.lose("the producer dropped packets")
-        timed = np.flatnonzero(
-            context.usable
-            & packets.timed
-            & (context.clock != UNKNOWN_CLOCK)
-            & (packets.kind != Packet.CLOCK_SNAPSHOT)
-        )
-        for row in context.after_loss[:1000].tolist():
-            own = timed[packets.sequence[timed] == packets.sequence[row]]
-            # The first packet after the gap that has a time, or else the last one before it.
-            for near in (own[own >= row][:1] if len(own) and own[-1] >= row else own[-1:]).tolist():
-                clock, times = self.session.clocks.convert(
-                    int(packets.machine[near]), int(context.clock[near]), context.time[[near]]
-                )
-                self.session.mark_loss("packets dropped", clock, int(times[0]))
+        unmodelled: Mask = context.usable & ~consumed & (kind != Packet.TRACK_EVENT)
+        return unmodelled
 
     def _skip(self, reason: str, chunk: Chunk, chosen: Mask) -> None:
         self._has_skipped |= bool(chosen.any())
-        self._out.skip(reason, np.count_nonzero(chosen), f"after byte {chunk.offset:,}")
+        self._out.skip(reason, np.count_nonzero(chosen), chunk.place)
 
-    def _prepare(self, found: Events, context: Context, kept: Mask) -> None:
-        """Also adds to `kept` the packets of the events that we do not model."""
-        raw, chunk = found.raw, found.chunk
-        is_flow, is_unmodelled = self._legacy.read(found)
-        packets = raw.packet[is_unmodelled]
-        kept[packets] = chunk.packets.timed[packets] = True
+    def _resolve(self, chunk: Chunk, context: Context, unmodelled: Mask) -> Events:
+        """Also adds to `unmodelled` the packets of the events that are neither slices nor counters."""
+        found, raw = events.resolve(chunk, context, self.session.clocks, self.tracks), chunk.events
+        is_flow, is_other = self._legacy.read(found)
+        packets = raw.packet[is_other]
+        unmodelled[packets] = chunk.packets.timed[packets] = True
         context.clock[packets], context.time[packets] = (
-            found.stated_clock[is_unmodelled],
-            found.stated_time[is_unmodelled],
+            found.stated_clock[is_other],
+            found.stated_time[is_other],
         )
         self._skip("broken event", chunk, raw.broken)
         self._skip(
             "event without a usable time", chunk, context.usable[raw.packet] & ~raw.broken & ~found.placed
         )
-        unread = found.placed & (found.kind == Kind.VOID) & ~is_flow & ~is_unmodelled
+        unread = found.placed & (found.kind == Kind.VOID) & ~is_flow & ~is_other
         self._skip("counter without a value", chunk, unread & (raw.type == EventType.COUNTER))
         self._skip("event of unknown type", chunk, unread & (raw.type != EventType.COUNTER))
         counters.read(found, self.tracks, self._out)
         self._end_states(found)
+        return found
 
     def _end_states(self, found: Events) -> None:
         """A state lasts until the next one on its track, so it is a slice. One with no name is a pause."""
@@ -156,21 +114,18 @@ class Trace:
         lasting = rows[grouping.distinct(found.spot[rows], found.time[rows])[0]][::-1]
         self._out.tally("states replaced at once", len(rows) - len(lasting))
         found.kind[rows] = Kind.VOID
-        found.kind[lasting[~found.named("")[lasting]]] = Kind.BEGIN
-        for group in grouping.groups(found.clock[lasting]):
-            own, clock = lasting[group], found.clocks[found.clock[lasting[group[0]]]]
-            tracks, stack = self.tracks.stand_ins(found.spot[own]), self._stacks(found.stack[own], clock)
-            self._out.columns(clock, tracks, "", found.time[own], kind=Kind.END, stack=stack)
+        found.kind[lasting[found.raw.has_name[lasting]]] = Kind.BEGIN
+        for clock, own in found.by_clock(lasting):
+            tracks, stacks = self.tracks.stand_ins(found.spot[own]), self._stacks(found.stack[own], clock)
+            self._out.columns(clock, tracks, "", found.time[own], kind=Kind.END, stack=stacks)
 
     def record(self, found: Events) -> Ints:
         """Returns the id of each event, or -1."""
         ids, live = np.full(len(found.kind), -1), np.flatnonzero(found.kind != Kind.VOID)
         starts = live[found.kind[live] != Kind.END]
-        self.tracks.note_first_events(
-            found.spot[starts], found.time[starts], Coded(found.name.values, found.name.indices[starts])
-        )
-        for group in grouping.groups(found.clock[live]):
-            rows, clock = live[group], found.clocks[found.clock[live[group[0]]]]
+        names = Coded(found.name.values, found.name.indices[starts])
+        self.tracks.note_first_events(found.spot[starts], found.time[starts], names)
+        for clock, rows in found.by_clock(live):
             is_all, chosen = len(rows) == len(ids), arrays.to_arrow(rows)
             ids[rows] = self._out.columns(
                 clock,
@@ -185,24 +140,44 @@ class Trace:
                 carried=found.carried if is_all else found.carried.take(chosen),
                 stack=self._stacks(found.stack[rows], clock),
             )
-            self._events_by_clock[clock] += len(rows)
         self._flows.read(found, ids)
+        self._legacy.operations.note(found, ids)
         return ids
 
     def _stacks(self, stacks: Ints, clock: Clock) -> Ints:
         """Times of unrelated clocks cannot be compared, so their begins and ends must not meet."""
-        self._events_by_clock.setdefault(clock, 0)
+        self._events_by_clock[clock] += len(stacks)
         return np.where(stacks == NO_STACK, NO_STACK, stacks << 16 | list(self._events_by_clock).index(clock))
 
     def finish(self, special_tracks: Mapping[int, AnyTrack]) -> None:
         """`special_tracks` holds, by the number of their spot, those that a dialect has decided."""
-        self._flows.link(self._out.pair(show_lone_ends=False))
+        self._flows.link(self._out.pair(show_lone_ends=False, match=self._legacy.operations.match))
         self._legacy.link()
         if self._legacy.uses_extensions:
             self._passthrough.keep([legacy.extension_descriptor()])
         self.tracks.settle(special_tracks)
         self._passthrough.finish()
         self.session.finish()
-        main = self.session.clocks.main
-        busiest = max(self._events_by_clock, key=self._events_by_clock.__getitem__)
-        self._out.prefer(main if self._events_by_clock[main] else busiest)
+        main, busiest = self.session.clocks.main, self._events_by_clock.most_common(1)[0][0]
+        self._out.prefer(main)  # `relocation` asks for this clock, so it must be mentioned in any case
+        if not (main.shared or self._events_by_clock[main]):
+            self._out.prefer(busiest)
+
+
+def _decoded_chunks(file: Input, out: Recorder) -> Iterator[Chunk]:
+    """Raises the file's error if there is none."""
+    with file.open() as stream:
+        framing = Framing(stream)
+        try:
+            runs = framing.runs()
+            if not (first := list(islice(runs, _RUNS_WORTH_A_WORKER))):
+                raise file.error("it holds no whole trace packet")
+            yield from (map if len(first) < _RUNS_WORTH_A_WORKER else out.map)(decode, chain(first, runs))
+        except TooLargeError as error:
+            raise file.error(str(error)) from None
+    if framing.gaps:
+        out.skip("stretch of damaged data", len(framing.gaps), f"near byte {framing.gaps[0]:,}")
+        out.damage("passed over damaged data")
+    if framing.cut_at is not None:
+        out.skip("packet cut short", place=f"byte {framing.cut_at:,}")
+        out.cut(f"the file ends inside the packet at byte {framing.cut_at:,}")

@@ -107,6 +107,9 @@ class Tracks:
 
     def settle(self, special: Mapping[int, AnyTrack]) -> None:
         """Move every stand-in to its real track. `special` holds those that a dialect has decided."""
+        # The engine learns of further machines from their processes, and a machine may have none.
+        for machine in sorted({*(spot.machine for spot in self.spots), *self._machine_names} - {0}):
+            self._out.declare(Process(0, machine=self.name_machine(machine)))
         for machine, pid, tid in self._owners:
             self._out.declare(self._owner(machine, pid, tid))
         for number, spot in enumerate(self.spots):
@@ -124,7 +127,11 @@ class Tracks:
 
     def _track(self, spot: Spot) -> AnyTrack:
         if spot.uuid is None:
-            owner = Group() if spot.pid is None else self._owner(spot.machine, spot.pid, spot.tid)
+            owner: AnyTrack = Group()
+            if spot.pid is not None:
+                owner = self._owner(spot.machine, spot.pid, spot.tid)
+            elif spot.machine:
+                owner = Track(None, "Global", machine=self.name_machine(spot.machine))
             return evolve(spot.below, parent=owner) if spot.below else owner
         ancestry = list(self._ancestry(spot)) or [pb.TrackDescriptor(uuid=spot.uuid % 2**64)]
         track, ordering = None, 0
@@ -146,6 +153,7 @@ class Tracks:
         time, first_name = self._first_events.get(self._numbers.get(spot, -1), (0, ""))
         details: dict[str, Any] = {
             "key": f"{spot.machine}/{spot.uuid}",
+            "machine": self.name_machine(spot.machine) if parent is None else "",
             "order": {_CHRONOLOGICAL: time, _EXPLICIT: described.sibling_order_rank}.get(ordering, 0),
             "description": text(described.description),
         }

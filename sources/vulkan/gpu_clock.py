@@ -42,14 +42,12 @@ def true_clock(queues: Sequence[Queue], recordings: Table, clocks: Clocks, out: 
     length = format_duration(suspended)
     if wrong_as_read < wrong_as_labelled:
         out.warn(
-            f"moved {len(ticks):,} dispatches {length} later: the layer timed them by MONOTONIC and labelled that"
-            " BOOTTIME, which is ahead by the time that the machine was suspended"
+            f"moved {len(ticks):,} dispatches {length} later: the layer timed them by MONOTONIC"
+            " and labelled that BOOTTIME, which is ahead by the time that the machine was suspended"
         )
         return MONOTONIC
     if wrong_as_read == wrong_as_labelled:
-        out.warn(
-            f"dispatches may be shown {length} early, after a suspend; the trace lacks the calls that would tell"
-        )
+        out.warn(f"dispatches may be shown {length} early, after a suspend; no call in the trace can tell")
     return labelled
 
 
