@@ -51,8 +51,7 @@ class Batches:
             if self._take(kind, record, line):
                 usable = True
             else:
-                known = kind in ("batch", "bracket", "clock_sample", "profile")
-                reason = f"{kind} with a wrong field" if known else "record of an unknown type"
+                reason = f"{kind} with a wrong field" if kind else "record of an unknown type"
                 self._out.skip(reason, place=f"line {line:,}")
             if len(self._events) + len(self._brackets) >= CHUNK_ENTRIES:
                 yield self._flush()

@@ -5,6 +5,7 @@ from enum import Enum
 
 from ..input import Input
 
+COMMENT_STARTS = (b"#", b"//", b"```")
 TIMER_NAMES = "dpu_timestamp_info.json"
 
 _COLOUR_CODE = rb"\x1b\[[0-9;?]{0,32}[A-Za-z]"
@@ -29,7 +30,7 @@ class Form(Enum):
 
 def form_of(file: Input) -> Form | None:
     text = file.text_head
-    if text.lstrip().startswith(b"{") and _has_batches(text):
+    if _has_batches(text.lstrip()):
         return Form.BATCHES
     if b"\xca" in file.head and (re.search(_STRIX_ENTRY, file.head) or varies_in_length(file.head)):
         return Form.RAW
@@ -39,7 +40,11 @@ def form_of(file: Input) -> Form | None:
 
 
 def _has_batches(text: bytes) -> bool:
-    found = re.search(_BATCH_LINE, text)
+    if text.startswith(b"["):
+        return bool(re.match(rb"\[\s*\{", text)) and b'"next_position"' in text and b'"lost_bytes"' in text
+    if text.startswith(COMMENT_STARTS):
+        text = next((line for line in text.split(b"\n", 20) if not line.startswith(COMMENT_STARTS)), b"")
+    found = text.startswith(b"{") and re.search(_BATCH_LINE, text)
     # Other tables have a column `event_id` too.
     return bool(
         found and (b'"event_id"' not in found[0] or (b'"events"' in found[0] and b'"sequence"' in text))

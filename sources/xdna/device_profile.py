@@ -7,7 +7,6 @@ line, or inside a report of its own.
 import json
 import re
 from collections.abc import Iterator
-from contextlib import suppress
 from io import TextIOWrapper
 from typing import Any
 
@@ -15,16 +14,16 @@ import msgspec
 
 from tracemerge.timeline import Clock, Device, Recorder, Track
 
-from .. import limits
+from .. import json_repair, limits
 from ..input import Input
-from .gpu_clock import RATE_FACT, gpu_clock
+from .gpu_clock import gpu_clock, state_rate
 from .records import DECODE_ERRORS, Record, Unsigned, closed_after_last_item
 
 _PIECE_BYTES = 2**18
 _FIRST_RENDER_NODE = (226, 128)
 _START = re.compile(
     r'\{\s{0,256}(?:"type"\s?:\s?"\w{1,32}",\s{0,256})?'
-    r'"(?:(?:process|queue|recorder|execution|frequency_hz)"\s?:\s?\d|(?:device|intervals)"\s?:\s?\[)'
+    r'"(?:(?:process|queue|recorder|execution|frequency_hz)"\s?:\s?"?\d|(?:device|intervals)"\s?:\s?\[)'
 )
 _LONGEST_START = 1024
 
@@ -49,12 +48,12 @@ class Profiles:
         hz = profile.frequency_hz
         clock = self.clocks.setdefault((numbers, hz), gpu_clock(hz, numbers))
         index, description = minor % _FIRST_RENDER_NODE[1], f"Linux device {major}:{minor}"
-        device = Device("GPU", index, description=description, facts={RATE_FACT: hz})
+        device = Device("GPU", index, description=description)
         track = Track(device, f"Queue {profile.queue} (pid {profile.process})")
         args = {"recorder": profile.recorder, "execution": profile.execution}
         for fields in profile.intervals or ():
             try:
-                interval = msgspec.convert(fields, _Interval)
+                interval = msgspec.convert(fields, _Interval, strict=False)
             except DECODE_ERRORS:
                 self._out.skip("broken interval", place=place)
             else:
@@ -64,13 +63,15 @@ class Profiles:
         return True
 
     def finish(self) -> None:
-        if len({device for device, _ in self.clocks}) > 1:
+        several = len({device for device, _ in self.clocks}) > 1
+        if several:
             self._out.note(
                 "each GPU has its own counter, so only samples that name their `device` place these"
             )
-            return
         for (_, hz), clock in self.clocks.items():
-            self._out.rebind(clock, gpu_clock(hz))
+            if not several:
+                self._out.rebind(clock, gpu_clock(hz))
+            state_rate(self._out, clock if several else gpu_clock(hz))
 
 
 def read(file: Input, out: Recorder) -> None:
@@ -78,7 +79,7 @@ def read(file: Input, out: Recorder) -> None:
     for each in (file, *file.companions):
         for place, fields in _objects(each, out):
             try:
-                usable = profiles.add(msgspec.convert(fields, Record), place)
+                usable = profiles.add(msgspec.convert(fields, Record, strict=False), place)
             except DECODE_ERRORS:
                 usable = False
             out.skip("profile with a wrong field", not usable, place)
@@ -89,28 +90,43 @@ def read(file: Input, out: Recorder) -> None:
 
 def _objects(file: Input, out: Recorder) -> Iterator[tuple[str, Any]]:
     """Each object that has `intervals`, after its place."""
+    count = 0
+    for fields, text, is_cut in _candidates(file):
+        place = f"profile {count + 1:,} of {file.name}"
+        if fields is None and (fields := json_repair.mend(text.rstrip(", \r\n").encode())):
+            out.damage(f"mended invalid JSON in {file.name}")
+        elif fields is None and is_cut:
+            out.skip("profile cut short", place=place)
+            out.cut(f"the file ends inside {place}")
+            fields = json_repair.mend(closed_after_last_item(text.encode()))
+        elif fields is None:
+            out.skip("broken JSON", place=place)
+        count += fields is None or "intervals" in fields
+        if fields and "intervals" in fields:
+            yield place, fields
+
+
+def _candidates(file: Input) -> Iterator[tuple[dict[str, Any] | None, str, bool]]:
+    """Each object that starts like a profile; or None, its text, and whether the file ends inside it."""
     decode = json.JSONDecoder(strict=False).raw_decode
-    text, position, count, more = "", 0, 0, True
+    text, position, more = "", 0, True
     with TextIOWrapper(file.open_text(), "utf-8", "replace") as stream:
         while (start := _START.search(text, position)) or more:
-            place = f"profile {count + 1:,} of {file.name}"
             keep = start.start() if start else max(position, len(text) - _LONGEST_START)
             try:
                 if start:
                     fields, end = decode(text, keep)
-                    position = end if "intervals" in fields else start.end()
-                    if "intervals" in fields:
-                        count += 1
-                        yield place, fields
+                    position = end if "intervals" in fields else keep + 1
+                    yield fields, "", False
                     continue
             except (ValueError, RecursionError) as error:
-                ran_out = _ran_out(error, text)
-                if not (ran_out and more):
-                    position, count = len(text) if ran_out else keep + 1, count + 1
-                    yield from _broken(text[keep:] if ran_out else None, place, out)
+                if not (more and _ran_out(error, text)):
+                    following = _START.search(text, keep + 1)
+                    position = following.start() if following else len(text)
+                    yield None, text[keep:position], not following and _ran_out(error, text)
                     continue
             if len(text) - keep > limits.MAX_RECORD_BYTES:
-                raise file.error(f"a profile is over {limits.MAX_RECORD_BYTES >> 20} MiB long", place)
+                raise file.error(f"a profile is over {limits.MAX_RECORD_BYTES >> 20} MiB long")
             piece = stream.read(max(_PIECE_BYTES, len(text) - keep))
             text, position, more = text[keep:] + piece, 0, bool(piece)
 
@@ -119,13 +135,3 @@ def _ran_out(error: Exception, text: str) -> bool:
     if not isinstance(error, json.JSONDecodeError):
         return False
     return error.pos >= len(text) - 16 or error.msg.startswith("Unterminated")
-
-
-def _broken(cut_text: str | None, place: str, out: Recorder) -> Iterator[tuple[str, Any]]:
-    if cut_text is None:
-        out.skip("broken JSON", place=place)
-        return
-    out.skip("profile cut short", place=place)
-    out.cut(f"the file ends inside {place}")
-    with suppress(*DECODE_ERRORS):
-        yield place, msgspec.json.decode(closed_after_last_item(cut_text.encode()))

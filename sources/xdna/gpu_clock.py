@@ -7,13 +7,12 @@ from typing import Any
 import numpy as np
 from attrs import evolve
 
-from tracemerge.timeline import BOOTTIME, MONOTONIC_RAW, Clock, Recorder
+from tracemerge.timeline import BOOTTIME, MONOTONIC_RAW, Clock, Device, Recorder
 
 from .records import ClockInfo, Record
 
 # What AMD's APUs nominally count at. It stands in only where nothing states or shows the rate.
 NOMINAL_HZ = 100_000_000
-RATE_FACT = "timestamp counter hz"
 _LARGEST = 2**64 - 1
 
 
@@ -26,6 +25,15 @@ def gpu_clock(hz: int | Fraction, device: tuple[int, int] | None = None, bits: i
         shared=True,
         advice="write a few clock_sample records to the NPU's JSON Lines file, before and after the work",
     )
+
+
+def _keeper_of_rate(clock: Clock) -> Device:
+    return Device("GPU", scope=f"counter {clock.name}", facts={"hz": float(clock.hz)})
+
+
+def state_rate(out: Recorder, clock: Clock) -> None:
+    """Lets samples in another file count in the same unit as the work that they are to place."""
+    out.declare(_keeper_of_rate(clock))
 
 
 class GpuSamples:
@@ -56,7 +64,9 @@ class GpuSamples:
             # `paired`, which is the best estimate, and reach as far as that order leaves open.
             soon_after = paired + np.minimum(paired - before, after - paired)
             for name in (None, device) if device and len(self._readings) == 1 else (device,):
-                self._out.samples(gpu_clock(hz, name, stated.counter_bits), ticks, host, before, soon_after)
+                clock = gpu_clock(hz, name, stated.counter_bits)
+                clock = evolve(clock, rate_from=(evolve(_keeper_of_rate(clock), facts={}), "hz"))
+                self._out.samples(clock, ticks, host, before, soon_after)
             just_before = paired - np.minimum(after - paired, paired)
             for rate in np.unique(system_hz[system_hz > 0]).tolist():
                 rows = system_hz == rate
@@ -74,5 +84,7 @@ class GpuSamples:
         hz = round(counted * host.hz / elapsed) if elapsed else 0
         source = "as measured between them" if hz > 0 else "which is only nominal"
         hz = hz if hz > 0 else NOMINAL_HZ
-        self._out.note(f"the clock samples do not state the GPU's rate; it is taken as {hz:,} Hz, {source}")
+        self._out.note(
+            f"the clock samples do not state the GPU's rate; unless a profile does, it is {hz:,} Hz, {source}"
+        )
         return hz

@@ -89,14 +89,13 @@ def _load(file: Input, out: Recorder) -> tuple[_Header, list[_Reading]]:
     whole = _decoded(text, _File)
     if whole is None:
         head, *rest = re.split(rb'"record_timer_ts"\s*:\s*\[', text, maxsplit=1)
-        whole = _decoded(head + b'"record_timer_ts":[]}', _File)
-        if whole is None or not rest:
-            raise file.error("is not XRT's record_timer_ts.json, or is broken before its first record")
-        whole.record_timer_ts = [
-            msgspec.Raw(found) for found in re.findall(rb"\{[^{}]*\}|\{[^{}]*(?=\{)", rest[0])
-        ]
-        if re.search(rb"\]\s*\}\s*\Z", rest[0][-1024:]):
-            out.damage("the array of records is not valid JSON, and was read record by record")
+        if not rest:
+            raise file.error("is not XRT's record_timer_ts.json, or ends before its first record")
+        whole = _decoded(head + b'"record_timer_ts":[]}', _File) or _File([])
+        # A record that lacks its closing brace is found too, to be counted.
+        whole.record_timer_ts = list(map(msgspec.Raw, re.findall(rb"\{[^{}]*\}?", rest[0])))
+        if re.search(rb"\][\s,]*\}\s*\Z", rest[0][-1024:]):
+            out.damage("the file is not valid JSON, and was read record by record")
         else:
             out.cut(f"the file ends inside its array of records, at byte {len(text):,}")
     records = [] if isinstance(whole.record_timer_ts, str) else whole.record_timer_ts

@@ -11,8 +11,10 @@ from tracemerge.timeline import Recorder
 from .. import json_repair, limits
 from ..input import Input
 from .chunk import NO_SEQUENCE
+from .detection import COMMENT_STARTS
 
 FORM_VERSION = 1
+KINDS = ("batch", "bracket", "clock_sample", "info", "profile")
 DECODE_ERRORS = (msgspec.MsgspecError, UnicodeError, RecursionError)
 
 # msgspec cannot state an upper limit beyond 2^63; `Batches` checks that one.
@@ -63,13 +65,17 @@ class Record(msgspec.Struct, gc=False):
     broken_events: int | None = msgspec.field(default=0, name=" broken")
 
     def kind(self) -> str:
-        if self.events is not None:
-            return self.type or "batch"
-        if self.intervals is not None:
-            return "profile"
+        if self.type in KINDS:
+            return self.type
+        if self.type:
+            # serde spells the variants of an enum like ClockSample.
+            spelled = self.type.strip().lower()
+            return next((kind for kind in KINDS if spelled in (kind, kind.replace("_", ""))), "")
+        if self.events is not None or self.intervals is not None:
+            return "profile" if self.events is None else "batch"
         if self.host is not None:
-            return self.type or ("clock_sample" if self.sequence is None else "bracket")
-        return self.type or ("" if self.format is None else "info")
+            return "clock_sample" if self.sequence is None else "bracket"
+        return "" if self.format is None else "info"
 
 
 _decoder = msgspec.json.Decoder(Record)
@@ -77,16 +83,28 @@ _decoder = msgspec.json.Decoder(Record)
 
 def records_of(file: Input, out: Recorder) -> Iterator[tuple[int, Record | None]]:
     """Each record after its line number; None for a line that cannot be read, which is counted."""
+    for number, line in enumerate(_lines(file), 1):
+        try:
+            yield number, _decoder.decode(line)
+        except DECODE_ERRORS:
+            if len(line) == limits.MAX_RECORD_BYTES:
+                cause = f"a record is over {limits.MAX_RECORD_BYTES >> 20} MiB long"
+                raise file.error(cause, f"line {number:,}") from None
+            if line.strip(b" \t\r\n\0\x1a") and not line.lstrip().startswith(COMMENT_STARTS):
+                yield number, _salvage(line, f"line {number:,}", out)
+
+
+def _lines(file: Input) -> Iterator[bytes]:
+    """The lines, or the items of a file that is one array."""
     with file.open_text() as stream:
-        for number, line in enumerate(iter(partial(stream.readline, limits.MAX_RECORD_BYTES), b""), 1):
-            try:
-                yield number, _decoder.decode(line)
-            except DECODE_ERRORS:
-                if len(line) == limits.MAX_RECORD_BYTES:
-                    cause = f"a record is over {limits.MAX_RECORD_BYTES >> 20} MiB long"
-                    raise file.error(cause, f"line {number:,}") from None
-                if line.strip(b" \t\r\n\0\x1a"):
-                    yield number, _salvage(line, f"line {number:,}", out)
+        if not file.text_head.lstrip().startswith(b"["):
+            yield from iter(partial(stream.readline, limits.MAX_RECORD_BYTES), b"")
+            return
+        try:
+            items = msgspec.json.decode(stream.read(limits.MAX_RECORD_BYTES), type=list[msgspec.Raw])
+        except DECODE_ERRORS as error:
+            raise file.error(f"is a broken or huge array ({error}); write one record to a line") from None
+        yield from (bytes(item) + b"\n" for item in items)
 
 
 def _salvage(line: bytes, place: str, out: Recorder) -> Record | None:

@@ -1,9 +1,13 @@
 """The JSON Lines form."""
 
+import json
+
 import pytest
 
 from support.npu_formats import DISCARDED, GAP, INFO, RESTARTED, batch, clock_sample, json_lines
 from support.npu_results import command, commands, incomplete, losses, slices, spans
+from tracemerge.sources import Input
+from tracemerge.sources.xdna import XdnaReader
 from tracemerge.timeline import InputError
 from tracemerge.timeline.evidence import Bounds
 
@@ -106,6 +110,23 @@ def test_records_need_no_type(decoded):
     result = decoded(json_lines({k: v for k, v in record.items() if k != "type"} for record in records))
 
     assert (spans(result), len(bounds(result)), result.findings.skipped) == (WHOLE, 2, {})
+
+
+@pytest.mark.parametrize(
+    "data",
+    [
+        json.dumps([INFO, batch(RUN)], indent=2).encode(),
+        b"# run 7\n" + json_lines([INFO, batch(RUN)]).replace(b"\n", b"\r\n\r\n"),
+        json_lines([{**batch(RUN), "type": "Batch", "note": "ours"}]).decode().encode("utf-16"),
+        json_lines([batch(RUN)]).replace(b":1150", b':"1150"').replace(b"}]", b"},]"),
+    ],
+    ids=["array", "comment", "serde enum in UTF-16", "quotes and commas"],
+)
+def test_records_as_people_write_them(data, decoded, write):
+    result = decoded(data)
+
+    assert (spans(result), result.findings.skipped) == (WHOLE, {})
+    assert XdnaReader().detect(Input(write(data)))
 
 
 @pytest.mark.parametrize("chunk_entries", [1, 2, 1000])

@@ -5,10 +5,10 @@ import json
 import pytest
 
 from support.data import FIXTURES
-from support.npu_formats import device_profile, gpu_ticks, json_lines
+from support.npu_formats import INFO, device_profile, gpu_ticks, json_lines
 from support.npu_results import incomplete, losses, slices, spans
 from support.reading import read
-from tracemerge.sources.xdna import DeviceProfileReader, RecordTimerReader
+from tracemerge.sources.xdna import DeviceProfileReader, RecordTimerReader, XdnaReader
 from tracemerge.timeline import Device
 
 T = 9_000_000_000
@@ -60,6 +60,17 @@ def test_damage_to_a_profile_costs_only_what_it_touches(write):
 
     assert [event.name for event in result.events] == ['a "}]', "b", "c", 'a "}]', "input cut short"]
     assert result.findings.skipped == {"broken JSON": 1, "broken interval": 1, "profile cut short": 1}
+
+
+def test_a_profile_may_be_a_record_of_the_npus_file(decoded):
+    result = decoded(json_lines([INFO, PROFILES[1]]))
+
+    assert [(event.name, event.clock.name) for event in result.events] == [("c", "gpu")]
+
+
+def test_the_format_xdna_covers_these_files_too():
+    for name, count in (("run/gpu_profile.jsonl", 10), ("timer/record_timer_ts.json", 6)):
+        assert len(slices(read(XdnaReader(), FIXTURES / "npu" / name))) == count
 
 
 def timer(readings, **header):
