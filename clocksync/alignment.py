@@ -132,7 +132,7 @@ class _Clocks:
         routes = self.router.routes
         for node in self._pinned:
             if node not in routes and not any(self._comes_late(node)):
-                self.router.spread(Route(node, Placement.MANUAL, (Step.shift(0),)))
+                self.router.spread(Route(self.best_root([node]), Placement.MANUAL, (Step.shift(0),)))
         start = (self._span(list(routes)) or (0, 0))[0]
         for node in [*self.used, *(side.node for side in self._all)]:
             while node not in routes:
