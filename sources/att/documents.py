@@ -16,8 +16,10 @@ from .capture import no_rows
 MAX_FILE_BYTES = 2**30
 _MAX_MENDING_TRIES = 16
 _PIECE_BYTES = 2**20
+_CSV_FROM_BYTES = 2**13  # below this, starting Arrow's reader takes longer than the rows
 
 _decode_object = msgspec.json.Decoder(dict[str, msgspec.Raw]).decode
+_decode_rows = msgspec.json.Decoder(list[list[int]]).decode
 _UNREADABLE = (msgspec.MsgspecError, UnicodeError, RecursionError)
 
 
@@ -80,25 +82,28 @@ def _text_of(file: Input) -> bytes:
 
 
 def _uniform_rows(text: bytes, width: int) -> Ints | None:
-    """The usual case, without a Python object per number: with a line for each row, it is CSV."""
-    import pyarrow.csv
-
-    text = text.translate(None, b" \t\r\n")
+    """The usual case: rows of one length that hold only integers."""
     if text in (b"", b"null", b"[]"):
         return no_rows(width)
-    lines = text[2:-2].replace(b"],[", b"\n")
-    names = [str(column) for column in range(lines.partition(b"\n")[0].count(b",") + 1)]
-    if not text.startswith(b"[[") or not width <= len(names) < 64:
-        return None
     try:
-        table = pyarrow.csv.read_csv(
-            pa.BufferReader(lines),
-            pyarrow.csv.ReadOptions(use_threads=False, column_names=names),
-            pyarrow.csv.ParseOptions(quote_char=False, ignore_empty_lines=False),
-            pyarrow.csv.ConvertOptions(column_types=dict.fromkeys(names, pa.int64()), null_values=[]),
-        )
-    except pa.ArrowInvalid:
+        rows = np.array(_decode_rows(text), np.int64) if len(text) < _CSV_FROM_BYTES else _as_csv(text)
+    except (*_UNREADABLE, ValueError, OverflowError):
         return None
+    return rows if rows.ndim == 2 and rows.shape[1] >= width else None
+
+
+def _as_csv(text: bytes) -> Ints:
+    """With a line for each row it is CSV, which Arrow reads without a Python object per number."""
+    import pyarrow.csv
+
+    lines = text.translate(None, b" \t\r\n").removeprefix(b"[[").removesuffix(b"]]").replace(b"],[", b"\n")
+    names = [str(column) for column in range(lines[:256].partition(b"\n")[0].count(b",") + 1)]
+    table = pyarrow.csv.read_csv(
+        pa.BufferReader(lines),
+        pyarrow.csv.ReadOptions(use_threads=False, column_names=names),
+        pyarrow.csv.ParseOptions(quote_char=False, ignore_empty_lines=False),
+        pyarrow.csv.ConvertOptions(column_types=dict.fromkeys(names, pa.int64()), null_values=[]),
+    )
     return np.stack([arrays.to_numpy(column.combine_chunks()) for column in table.columns]).T
 
 

@@ -4,6 +4,7 @@ from collections.abc import Callable, Sequence
 from typing import Any, TypeVar
 
 import numpy as np
+import pyarrow as pa
 import pyarrow.compute as pc
 
 from tracemerge.timeline import Clock, Coded, Counter, Device, Kind, Pointer, Recorder, Track, arrays
@@ -33,7 +34,7 @@ class Drawing:
         self._traced_cus = {wave.slot >> 16 for wave in engine.traced if wave.instructions}
         # Groups open collapsed, so their names must lead to the few that have instructions.
         name = f"SE {engine.number}{' (traced)' if self._traced_cus else ''}"
-        self._group = Track(Track(gpu, "Thread trace", order=-1), name)
+        self._group = Track(Track(gpu, "Thread trace", order=3), name)
 
     def waves(self, waves: Waves) -> Ints:
         """Returns the waves' event ids."""
@@ -179,5 +180,7 @@ def _each(numbers: Ints, value: Callable[[int], T]) -> Coded[T]:
     return Coded(list(map(value, distinct.dictionary.to_pylist())), arrays.to_numpy(distinct.indices))
 
 
-def _only(values: Ints, stated: Mask) -> Any:
-    return pc.if_else(arrays.to_arrow(stated), arrays.to_arrow(values), None)
+def _only(values: Ints, stated: Mask) -> pa.Array:
+    """The values, with nulls where they are not stated."""
+    buffers = [arrays.to_arrow(stated).buffers()[1], arrays.to_arrow(values, np.int64).buffers()[1]]
+    return pa.Array.from_buffers(pa.int64(), len(values), buffers)

@@ -11,6 +11,7 @@ from ..input import Input
 from ..rocprofv3.run import run_of
 
 STATISTICS_COLUMNS = ("CodeObj", "Vaddr", "Instruction")
+_IN_FOLDER = r"(code|occupancy|realtime|snapshots)\.json|wstates|se\d+_|other_simd_|shaderdata_|source_"
 _EM_AMDGPU = b"\xe0\x00"
 
 
@@ -102,8 +103,9 @@ def gather(detected: Sequence[Input], unclaimed: Sequence[Input]) -> Iterator[li
         # Users know it by the folder.
         index.shown = index.shown.removesuffix(f"{os.sep}{index.path.name}")
         dispatch = dispatch_of(index)
-        own = [file for file in in_folder[index.path.parent] if _is_part_of_folder(file)]
-        repeats = [file for traces in _twins(index, raw_sets) for file in traces]
+        own = [file for file in in_folder[index.path.parent] if re.match(_IN_FOLDER, file.name)]
+        twins = raw_sets.pop(dispatch, []) if dispatch.agent else _twin_of_renamed(index, indexes, raw_sets)
+        repeats = [file for traces in twins for file in traces]
         yield [index, *own, *repeats, *(statistics[dispatch] if dispatch.agent else ())]
     for dispatch, sets in raw_sets.items():
         for traces in sets:
@@ -115,22 +117,13 @@ def _without_engine(name: str) -> str:
     return re.sub(r"(shader_engine_|(?<![a-z])se_?)\d{1,4}(?!\d)", r"\1", name, count=1, flags=re.IGNORECASE)
 
 
-def _is_part_of_folder(file: Input) -> bool:
-    return bool(
-        re.match(
-            r"(code|occupancy|realtime|snapshots)\.json|wstates|se\d+_|other_simd_|shaderdata_|source_",
-            file.name,
-        )
-    )
-
-
-def _twins(index: Input, raw_sets: dict[Dispatch, list[list[Input]]]) -> list[list[Input]]:
-    """Takes the raw files that this folder was decoded from out of `raw_sets`."""
-    dispatch = dispatch_of(index)
-    if dispatch.agent:
-        return raw_sets.pop(dispatch, [])
-    # A folder that was renamed, or decoded later by hand, can only be of the one raw trace near it.
-    above = index.path.absolute().parent.parent
+def _twin_of_renamed(
+    index: Input, indexes: Sequence[Input], raw_sets: dict[Dispatch, list[list[Input]]]
+) -> list[list[Input]]:
+    """One folder beside one raw trace is taken to be decoded from it. Takes that out of `raw_sets`."""
+    dispatch, above = dispatch_of(index), index.path.absolute().parent.parent
+    if sum(other.path.absolute().parent.parent == above for other in indexes) > 1:
+        return []
     near = [
         (sets, traces)
         for other, sets in raw_sets.items()

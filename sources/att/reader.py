@@ -49,6 +49,8 @@ class AttReader:
             if files.is_index(file):
                 Folder(file, capture, out).read()
                 out.tally("raw .att files, read in their decoded form", len(traces))
+                if traces and not files.dispatch_of(file).agent:
+                    out.note(f"taken to be the decoded form of {traces[0].name} and its fellows")
                 run = files.run_beside(file, file.companions)
             else:
                 from .raw import read_raw

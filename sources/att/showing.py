@@ -45,9 +45,18 @@ def show(capture: Capture, dispatch: int | None, run: str, hz: float | None, out
         drawing.details()
         drawing.notices(waves[number])
     if dispatch is not None and timing.span:
-        begin, end = timing.span
-        events = [min(entrances)[1]] if entrances else None
-        out.keyed(Role.INNER, DISPATCHES, [dispatch], timing.common, [begin], [end], events=events, run=run)
+        out.keyed(
+            Role.INNER,
+            DISPATCHES,
+            [dispatch],
+            timing.common,
+            timing.span[:1],
+            timing.span[1:],
+            events=[min(entrances)[1]] if entrances else None,
+            run=run,
+            # Where every buffer filled up, the waves are only the kernel's beginning.
+            from_start=all((waves[n].kind[own[n]] == Kind.UNFINISHED).any() for n in spans),
+        )
     _report(capture, engines, bool(spans), out)
 
 

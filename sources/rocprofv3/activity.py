@@ -129,7 +129,8 @@ class Activity:
 
 
 def _id(cell: str) -> int:
-    return int(cell) if cell.isdecimal() and len(cell) < 19 else 0
+    digits = cell.removesuffix(".0")
+    return int(digits) if digits.isdecimal() and len(digits) < 19 else 0
 
 
 def _track_of_each(rows: Rows, track: Callable[..., AnyTrack], *columns: str) -> Coded[AnyTrack]:

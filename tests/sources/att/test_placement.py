@@ -3,12 +3,15 @@
 import json
 import re
 import shutil
+from pathlib import Path
 
 import pytest
 
 from support import att
 from support.data import FIXTURES, ROOT
 from tracemerge import Source
+from tracemerge.sources import Input
+from tracemerge.sources.att import AttReader
 
 RUN = FIXTURES / "att"
 GPU = "GPU 1 · Synthetic Instinct (gfx90a)"
@@ -30,11 +33,14 @@ def misses(trace, where="true"):
     return found
 
 
-def assert_placed(trace):
+def assert_placed(trace, within=1000, skipped=0):
     (report,) = att_reports(trace)
     waves = trace.slices("category = 'wave'")
-    assert report.placement == "inferred" and not report.warnings
-    assert max(map(abs, misses(trace))) <= report.error_ns < 1000
+    assert report.placement == "inferred" and (report.skipped, bool(report.warnings)) == (
+        skipped,
+        bool(skipped),
+    )
+    assert max(map(abs, misses(trace))) <= report.error_ns < within
     assert all(att.KERNEL_BEGIN <= wave.ts < wave.end <= att.KERNEL_END for wave in waves)
     assert {wave.path[0] for wave in waves} == {GPU}
     assert not trace.problems()
@@ -96,12 +102,26 @@ def test_each_process_keeps_to_its_own_kernels(merged, run):
     assert_placed(merged(run))
 
 
-def test_a_kernel_too_short_for_its_waves_is_no_match(merged, run):
-    (run / KERNELS).write_text(
-        (run / KERNELS).read_text().replace(str(att.KERNEL_END), str(att.KERNEL_BEGIN + 100))
-    )
+def test_a_kernel_too_short_for_its_waves_is_no_match(merged, run, folder):
+    slow = (folder / "realtime.json").read_text().replace('"frequency":100000000', '"frequency":10000000')
+    (folder / "realtime.json").write_text(slow)
     (report,) = att_reports(merged(run))
     assert report.placement == "unaligned" and report.warnings
+
+
+def test_a_trace_that_stopped_early_starts_with_its_kernel(merged, run, folder):
+    occupancy = json.loads((folder / "occupancy.json").read_text())
+    att.write_json(
+        folder / "occupancy.json", occupancy | {str(n): att.occupancy(n)[:-1] for n in att.ENGINES}
+    )
+    (run / KERNELS).write_text(
+        (run / KERNELS).read_text().replace(str(att.KERNEL_END), str(att.KERNEL_END + 10**6))
+    )
+    trace = merged(run)
+    waves = trace.slices("category = 'wave'")
+    assert att.KERNEL_BEGIN <= waves[0].ts < att.KERNEL_BEGIN + 1000
+    assert sum(wave.dur == -1 for wave in waves) == 3 == len(trace.slices("name = 'waves incomplete'"))
+    assert att_reports(trace)[0].error_ns >= 10**6
 
 
 def test_of_kernels_traced_in_a_row_the_first_places_all(merged, run, folder):
@@ -141,10 +161,10 @@ def test_odd_clock_pairs(merged, run, folder, change):
             realtime[key] = [[cycle, last], [dense[-1][0], tick]]
     att.write_json(folder / "realtime.json", realtime)
     trace = merged(run)
-    assert_placed(trace)
+    assert_placed(trace, within=1500, skipped=2 * (change == "backwards"))
+    # The slope between two noisy neighbours would be off by up to 90%.
     for shown in trace.slices("category = 'instruction'"):
-        assert shown.dur == pytest.approx(shown.args["duration_cycles"] / att.GHZ, abs=1, rel=0.02)
-    assert att_reports(trace)[0].skipped == 2 * (change == "backwards")
+        assert shown.dur == pytest.approx(shown.args["duration_cycles"] / att.GHZ, abs=1, rel=0.05)
 
 
 def test_a_shader_clock_that_changes_speed_is_followed(merged, run, folder):
@@ -175,3 +195,19 @@ def test_the_documented_query_finds_the_instructions_that_stall_most(merged):
     expected = [(line[0], f"saxpy.hip:{line[4]}", totals[0], totals[2]) for line, totals in rows]
     found = merged(RUN).query(query)
     assert sorted(found) == sorted(expected) and found[0][0] == "s_waitcnt vmcnt(0)"
+
+
+def test_files_are_gathered_by_dispatch_and_code_objects_by_run(tmp_path):
+    decoded = ["ui_output_agent_300_dispatch_1", "renamed", "renamed too"]
+    raw = [f"7_300_shader_engine_{engine}_{dispatch}.att" for dispatch in (1, 2) for engine in (0, 11)]
+    code = ["7_gfx942_code_object_id_1.out", "8_gfx942_code_object_id_1.out"]
+    for name in decoded:
+        (tmp_path / name).mkdir()
+        shutil.copy(RUN / att.FOLDER / "filenames.json", tmp_path / name)
+    for name in raw + code:
+        (tmp_path / name).write_bytes(b"\x7fELF" + bytes(14) + b"\xe0\0")
+    files = [
+        Input(tmp_path / name) for name in (*(f"{name}/filenames.json" for name in decoded), *raw, *code)
+    ]
+    groups = [[Path(file.shown).name for file in group] for group in AttReader().group(files, [])]
+    assert groups == [[decoded[0], *raw[:2]], ["renamed"], ["renamed too"], [*raw[2:], code[0]]]

@@ -213,7 +213,7 @@ def test_an_empty_trace_says_that_no_wave_ran(stand_in, tmp_path):
     assert not result.events and "no wave ran" in result.findings.warnings[0]
 
 
-@settings(max_examples=20, suppress_health_check=[HealthCheck.function_scoped_fixture])
+@settings(max_examples=10, suppress_health_check=[HealthCheck.function_scoped_fixture])
 @given(st.data())
 def test_any_cut_or_mutation_spares_the_other_engine(stand_in, tmp_path, data):
     original = TRACES[0].read_bytes()

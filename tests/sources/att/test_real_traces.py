@@ -12,6 +12,7 @@ from support.reading import read
 from tracemerge.sources.att import AttReader
 
 pytestmark = needs_corpus
+# The expected figures are those of version 0.1.6. Others divide the same cycles a little differently.
 needs_decoder = pytest.mark.skipif(
     "ROCPROF_TRACE_DECODER_LIB" not in os.environ, reason="needs AMD's decoder"
 )

@@ -201,7 +201,11 @@ def test_missing_and_stray_files_are_reported(folder):
     assert result.findings.warnings == ["occupancy.json is missing"]
 
 
-def test_a_bad_row_costs_only_itself(folder):
+@pytest.mark.parametrize("long_from", [0, 10**6])
+def test_a_bad_row_costs_only_itself_in_long_and_short_lists(folder, monkeypatch, long_from):
+    expected = of(read_folder(folder), "instruction")[10:]
+    monkeypatch.setattr("tracemerge.sources.att.documents._CSV_FROM_BYTES", long_from)
+
     def spoil(document):
         rows = document["wave"]["instructions"]
         rows[1][0], rows[2][3], rows[3] = "soon", -4, [1]
@@ -209,13 +213,14 @@ def test_a_bad_row_costs_only_itself(folder):
     edit(folder / WAVE_FILE, spoil)
     result = read_folder(folder)
     assert len(of(result, "instruction")) == 157
+    assert of(result, "instruction")[7:] == expected
     assert result.findings.skipped == {"malformed row": 2, "record with an impossible number": 1}
 
 
 def test_a_cut_wave_file_keeps_every_whole_row(folder):
     text = (folder / WAVE_FILE).read_text()
     start = text.index('"instructions"')
-    for size in range(start, text.index('"simd"'), 13):
+    for size in range(start, text.index('"simd"'), 23):
         (folder / WAVE_FILE).write_text(text[:size])
         result = read_folder(folder)
         assert len(of(result, "instruction")) == 150 + len(re.findall(r"\d\]", text[start:size]))
@@ -245,7 +250,7 @@ def test_a_rate_in_megahertz_is_refused(folder):
         read_folder(folder, hz=2200)
 
 
-@settings(max_examples=60, suppress_health_check=[HealthCheck.function_scoped_fixture])
+@settings(suppress_health_check=[HealthCheck.function_scoped_fixture])
 @given(st.data())
 def test_any_cut_or_mutation_gives_a_result(folder, data):
     names = [

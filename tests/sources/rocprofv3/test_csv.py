@@ -124,7 +124,7 @@ def test_statistics_and_counter_tables_are_not_claimed(tmp_path):
         assert not Rocprofv3Reader().detect(Input(table(tmp_path / "x_kernel_trace.csv", header)))
 
 
-@settings(max_examples=60, suppress_health_check=[HealthCheck.function_scoped_fixture])
+@settings(suppress_health_check=[HealthCheck.function_scoped_fixture])
 @given(st.data())
 def test_any_cut_or_mutation_spares_the_other_files(tmp_path, data):
     files = [Path(shutil.copy(path, tmp_path)) for path in FILES]

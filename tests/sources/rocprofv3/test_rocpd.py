@@ -150,7 +150,7 @@ def test_a_cut_file_keeps_the_rows_that_can_be_read(database, monkeypatch):
     assert 1500 < len(result.named("saxpy")) < 2**11 and result.findings.damaged
 
 
-@settings(max_examples=60, suppress_health_check=[HealthCheck.function_scoped_fixture])
+@settings(suppress_health_check=[HealthCheck.function_scoped_fixture])
 @given(st.data())
 def test_any_cut_or_mutation_gives_a_result_or_our_error(database, data):
     original, changed = database.read_bytes(), database.with_name("changed.db")
