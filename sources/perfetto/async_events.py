@@ -38,6 +38,7 @@ class AsyncEvents:
         """The spot and the stack of each."""
         self._families: list[int] = []
         """By operation: a number that those share which Perfetto draws on the same rows."""
+        self._first_names: dict[tuple[Spot, int], str] = {}
         self._numbers: dict[Any, int] = {}
         # Columns: event, operation, name.
         self._recorded: list[tuple[Ints, ...]] = []
@@ -68,7 +69,8 @@ class AsyncEvents:
             count = len(self._operations)
             spot = self._tracks.number(owner._replace(below=Track(None, name, key=count % _TRACKS_PER_NAME)))
             self._operations[owner, number, scope] = spot, _FIRST_STACK + count
-            self._families.append(self._number((owner, scope, name)))
+            first_name = self._first_names.setdefault((owner, number), name)
+            self._families.append(self._number((owner, scope, first_name)))
         return self._operations[owner, number, scope]
 
     def _number(self, value: Any) -> int:

@@ -7,9 +7,8 @@ import numpy as np
 from tracemerge.timeline import Device
 from tracemerge.timeline.arrays import INT64_MIN
 
+from .matching import DEVICE_KIND
 from .records import Table
-
-DEVICE_KIND = "Vulkan device"
 
 
 class Created(NamedTuple):

@@ -6,7 +6,7 @@ from collections import Counter, defaultdict
 import numpy as np
 from attrs import evolve
 
-from tracemerge.timeline import Clock, Device, Kind, Pointer, Recorder, Track, arguments, arrays
+from tracemerge.timeline import Clock, Coded, Device, Group, Kind, Pointer, Recorder, Track, arguments, arrays
 from tracemerge.timeline.arrays import INT64_MAX, Ints, Mask
 from tracemerge.timeline.tracks import AnyTrack
 
@@ -14,7 +14,7 @@ from ..perfetto import grouping
 from ..perfetto.events import Events, recorded_column
 from ..perfetto.schema import ClockId
 from ..perfetto.trace import Trace
-from . import calls, gpu_clock
+from . import gpu_clock, matching
 from .devices import Created, Devices
 from .queues import Queue
 from .records import Records, Table
@@ -26,7 +26,7 @@ _IDLE, _WAIT, _REPORT = "vksp_wait", "vkWaitSemaphores", "GenerateTraces"
 _DISPATCH, _QUEUE_NAME = "(dispatch)", "(queue name)"
 # The arguments to keep as `handle` and `number`.
 _GATHERED = {
-    **{name: (handle, "dispatchId") for name, handle in calls.MATCHED.items()},
+    **{name: (handle, "dispatchId") for name, handle in matching.MATCHED.items()},
     _CREATED: ("device", ""),
     _UNTRACKED: ("device", ""),
     _IDLE: ("queue", "device"),
@@ -112,7 +112,7 @@ class Layer:
         special: dict[int, AnyTrack] = {spot: queue.track for spot, queue in queues.items()}
         self._trace.finish(special)
         if self._trace.is_whole and len(tables[_CREATED]):
-            self._state_calls(tables)
+            self._state_calls(tables, list(queues.values()))
 
     def _queues(self, tables: defaultdict[str, Table], devices: Devices) -> dict[int, Queue]:
         """By the spot of each one's track."""
@@ -180,22 +180,23 @@ class Layer:
             self._out.loss(clock, track, f"{_NOT_TRACKED}: {reason}", begin, end, None, args=args)
             self._out.warn(f"{_title(device)}: {_NOT_TRACKED}, so its GPU work is not shown: {reason}")
 
-    def _state_calls(self, tables: defaultdict[str, Table]) -> None:
-        for name in calls.MATCHED:
+    def _state_calls(self, tables: defaultdict[str, Table], queues: list[Queue]) -> None:
+        clock = self._trace.session.clocks.main
+        for name in matching.MATCHED:
             if len(own := tables[name]):
                 keys, ends = (
-                    calls.keys_of(own["handle"], own["time"]),
+                    matching.keys_of(own["handle"], own["time"]),
                     recorded_column(self._out, own["id"], "end"),
                 )
-                over = ends > own["time"]
-                calls.state_slices(
-                    self._out,
-                    name,
-                    keys[over],
-                    self._trace.session.clocks.main,
-                    own["time"][over],
-                    ends[over],
-                )
+                tracks = _queue_tracks(own, queues) if name == _SUBMIT else None
+                matching.state_slices(self._out, name, keys, clock, own["time"], ends, tracks)
+
+
+def _queue_tracks(submits: Table, queues: list[Queue]) -> Coded[AnyTrack]:
+    codes = np.full(len(submits), len(queues))
+    for code, queue in enumerate(queues):
+        codes[np.isin(submits["id"], queue.submits["id"])] = code
+    return Coded([*(queue.track for queue in queues), Group()], codes)
 
 
 def _of(table: Table, record: Table, column: str) -> Table:

@@ -6,8 +6,9 @@ call. Whichever of the two layers is nearer the application, those two spans ove
 
 import numpy as np
 
-from tracemerge.timeline import Clock, Recorder, Role, arrays
+from tracemerge.timeline import Clock, Coded, Recorder, Role, arrays
 from tracemerge.timeline.arrays import Ints
+from tracemerge.timeline.tracks import AnyTrack
 
 # Calls that the profiling layer records and never makes itself, with the name of their first handle.
 MATCHED = {
@@ -16,6 +17,8 @@ MATCHED = {
     "vkBeginCommandBuffer": "commandBuffer",
     "vkCmdBindPipeline": "commandBuffer",
 }
+DEVICE_KIND = "Vulkan device"
+_ENTRY, _AFTER = "entry of ", "call after "
 _SPREAD = 0x1E3779B97F4A7C15
 
 
@@ -30,12 +33,20 @@ def keys_of(handles: Ints, times: Ints) -> Ints:
     return handles + counts * _SPREAD
 
 
-def state_slices(out: Recorder, name: str, keys: Ints, clock: Clock, begin: Ints, end: Ints) -> None:
-    out.keyed(Role.EFFECT, f"entry of {name}", keys, clock, end)
-    out.keyed(Role.CAUSE, f"call after {name}", keys, clock, begin)
+def first_submit(queue: int) -> tuple[str, int]:
+    """The series and the key by which to ask for a queue's device."""
+    return _AFTER + "vkQueueSubmit", queue
+
+
+def state_slices(
+    out: Recorder, name: str, keys: Ints, clock: Clock, begin: Ints, end: Ints, queues: Coded[AnyTrack] | None
+) -> None:
+    """`end` equals `begin` for a call that did not return."""
+    out.keyed(Role.EFFECT, _ENTRY + name, keys[end > begin], clock, end[end > begin])
+    out.keyed(Role.CAUSE, _AFTER + name, keys, clock, begin, tracks=queues)
 
 
 def state_entries(out: Recorder, name: str, keys: Ints, clock: Clock, entered: Ints, following: Ints) -> None:
     """`following` is below zero for a thread's last call."""
-    out.keyed(Role.CAUSE, f"entry of {name}", keys, clock, entered)
-    out.keyed(Role.EFFECT, f"call after {name}", keys[following >= 0], clock, following[following >= 0])
+    out.keyed(Role.CAUSE, _ENTRY + name, keys, clock, entered)
+    out.keyed(Role.EFFECT, _AFTER + name, keys[following >= 0], clock, following[following >= 0])

@@ -1,0 +1,153 @@
+"""api_dump's JSON and gfxreconstruct's. Both are cut where a record seems to start, and decoded one by one.
+
+So the brackets around the records do not matter, nor whether a killed program got to close them.
+"""
+
+import json
+import re
+from collections.abc import Iterator
+from itertools import chain, pairwise
+from typing import Any, BinaryIO, TypeVar
+
+import msgspec
+import numpy as np
+from msgspec import Raw
+
+from tracemerge.timeline import Recorder, arrays
+
+from .. import json_repair, limits, raw_json
+from ..lines import text
+from .calls import UNKNOWN, Calls, argument_column, numbers_in, typed
+
+_BLOCK_BYTES = 4 * 2**20
+_DECODE_ERRORS = (msgspec.MsgspecError, ValueError, RecursionError)
+_CALL_START = re.compile(rb'\{\s{0,256}"name"\s{0,8}:\s{0,8}"vk[A-Z]\w*"')
+_FRAME = re.compile(rb'"frameNumber"\s{0,8}:\s{0,8}"?(\d{1,18})')
+_RECORD_START = re.compile(rb'\{\s{0,256}"index"\s{0,8}:\s{0,8}\d+,\s{0,256}"\w+"\s{0,8}:\s{0,8}\{')
+
+
+class _Call(msgspec.Struct, gc=False):
+    name: str
+    thread: str = ""
+    time: str = ""
+    returnValue: Raw = raw_json.ABSENT
+    args: list[Raw] = []
+
+
+class _Function(msgspec.Struct, gc=False):
+    name: str
+    thread: int = UNKNOWN
+    result: Raw = msgspec.field(name="return", default=raw_json.ABSENT)
+    args: dict[str, Raw] | None = None
+
+
+class _Record(msgspec.Struct, gc=False):
+    """The key of a call has changed between versions. Direct3D calls are methods."""
+
+    vkFunc: _Function | None = None
+    function: _Function | None = None
+    method: _Function | None = None
+
+
+Decoded = TypeVar("Decoded")
+
+
+def api_dump_calls(stream: BinaryIO, out: Recorder) -> Iterator[Calls]:
+    frame = UNKNOWN
+    for data, starts, calls in _records(stream, _CALL_START, _Call, out):
+        marks = list(_FRAME.finditer(data))
+        frames = np.array([frame, *(int(mark[1]) for mark in marks)])
+        frame = int(frames[-1])
+        counts = np.array([len(call.args) for call in calls], np.int64)
+        raw_arguments = raw_json.column(chain.from_iterable(call.args for call in calls))
+        yield Calls(
+            text.coded([call.name for call in calls]),
+            numbers_in(arrays.strings([call.thread for call in calls]), r"(?P<n>\d+)"),
+            numbers_in(arrays.strings([call.time for call in calls]), r"(?P<n>\d+) us"),
+            frames[np.searchsorted([mark.start() for mark in marks], starts)],
+            text.converted(raw_json.distinct(raw_json.column(call.returnValue for call in calls)), _scalar),
+            argument_column(raw_arguments, np.repeat(np.arange(len(calls)), counts), len(calls), _argument),
+        )
+
+
+def gfxreconstruct_calls(stream: BinaryIO, out: Recorder) -> Iterator[Calls]:
+    for _, _, records in _records(stream, _RECORD_START, _Record, out):
+        calls = [call for record in records if (call := record.vkFunc or record.function or record.method)]
+        out.tally("records that are no calls", len(records) - len(calls))
+        unknown = np.full(len(calls), UNKNOWN)
+        yield Calls(
+            text.coded([call.name for call in calls]),
+            np.array([call.thread % 2**63 if call.thread >= 0 else UNKNOWN for call in calls], np.int64),
+            unknown,
+            unknown,
+            raw_json.distinct(raw_json.column(call.result for call in calls)),
+            raw_json.argument_column([call.args or {} for call in calls]),
+        )
+
+
+def _records(
+    stream: BinaryIO, start: re.Pattern[bytes], shape: type[Decoded], out: Recorder
+) -> Iterator[tuple[bytes, list[int], list[Decoded]]]:
+    """Blocks of the text, each with the position and the content of its records."""
+    decoder, data, offset, ended = msgspec.json.Decoder(shape), b"", 0, False
+    while not ended:
+        more = stream.read(_BLOCK_BYTES)
+        data, ended = data + more, not more
+        starts = [match.start() for match in start.finditer(data)]
+        if ended or len(data) - max(starts, default=0) > limits.MAX_RECORD_BYTES:
+            starts.append(len(data))
+        positions, records = [], []
+        for first, stop in pairwise(starts):
+            if (record := _decode(decoder, data[first:stop], out)) is not None:
+                positions.append(first)
+                records.append(record)
+            elif ended and stop == len(data):
+                out.skip("call cut short", place=f"byte {offset + first:,}")
+                out.cut(f"the file ends inside the call at byte {offset + first:,}")
+            else:
+                out.skip("broken JSON", place=f"byte {offset + first:,}")
+        used = max(starts, default=0)
+        yield data[:used], positions, records
+        data, offset = data[used:], offset + used
+
+
+def _decode(decoder: "msgspec.json.Decoder[Decoded]", record: bytes, out: Recorder) -> Decoded | None:
+    record = record.rstrip(b", \t\r\n")
+    try:
+        return decoder.decode(record)
+    except _DECODE_ERRORS:
+        pass
+    try:
+        # The last call of a frame is followed by the frame's own brackets.
+        value = json.JSONDecoder(strict=False).raw_decode(record.decode(errors="replace"))[0]
+    except _DECODE_ERRORS:
+        if (value := json_repair.mend(record)) is not None:
+            out.damage("mended invalid JSON in some calls")
+    try:
+        return decoder.decode(json_repair.encode(value) or b"")
+    except _DECODE_ERRORS:
+        return None
+
+
+def _scalar(value: Any) -> Any:
+    return typed(value) if isinstance(value, str) else value
+
+
+def _argument(raw: bytes) -> tuple[str, Any]:
+    try:
+        return _named_value(raw_json.decode(raw))
+    except RecursionError:
+        return "(nested too deeply)", None
+
+
+def _named_value(node: Any) -> tuple[str, Any]:
+    if not isinstance(node, dict):
+        return "(unnamed)", node
+    name, members, elements = str(node.get("name", "(unnamed)")), node.get("members"), node.get("elements")
+    if members and isinstance(members, list):
+        return name, dict(map(_named_value, members))
+    if elements and isinstance(elements, list):
+        return name, [_named_value(element)[1] for element in elements]
+    value = node.get("value", node.get("address"))
+    is_text = str(node.get("type", "")).removeprefix("const ").startswith("char")
+    return name, value if is_text else _scalar(value)

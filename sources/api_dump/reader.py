@@ -1,0 +1,38 @@
+"""Tells the three forms apart."""
+
+import re
+
+from tracemerge.timeline import Recorder
+
+from ..input import Input
+from ..lines import sample
+
+_TEXT = r"^vk[A-Z]\w*\([\w, ]*\) returns \w"
+_JSON = rb'\s*\[\s*\{\s*(?:"frameNumber"\s*:[^,]{1,32},\s*)?"apiCalls"'
+_GFXRECONSTRUCT = rb'\s*\[?\s*\{\s*"header"\s*:\s*\{[^}]{0,8192}"gfxrecon-version"'
+
+
+class ApiDumpReader:
+    """Vulkan calls with their arguments: VK_LAYER_LUNARG_api_dump (text, JSON) and gfxreconstruct (JSON)."""
+
+    name = "vulkan-api-dump"
+
+    def detect(self, file: Input) -> bool:
+        head = file.text_head
+        return bool(re.match(_JSON, head) or re.match(_GFXRECONSTRUCT, head)) or sample.holds(file, _TEXT)
+
+    def read(self, file: Input, out: Recorder) -> None:
+        from . import json_forms, text_form
+        from .drawing import Drawing
+
+        if re.match(_GFXRECONSTRUCT, file.text_head):
+            batches = json_forms.gfxreconstruct_calls
+        else:
+            batches = json_forms.api_dump_calls if re.match(_JSON, file.text_head) else text_form.calls
+        drawing = Drawing(out)
+        with file.open_text() as stream:
+            for calls in batches(stream, out):
+                drawing.add(calls)
+        if not drawing.count:
+            raise file.error("it holds no Vulkan call")
+        drawing.finish()
