@@ -9,7 +9,7 @@ from .meaning import Meaning, half_by_name, meaning_of
 from .schema import Schema, is_padding
 from .strix import FATAL_ERRORS, STRIX_2_0
 
-_ROW = re.compile(r"(\w+)((?:\s+[\w|]+(?![\w|=]))*)\s*(\w+=.*)?", re.ASCII)
+_ROW = re.compile(r"(\w++)((?:\s++[\w|]++(?!=))*+)\s*+(\w++=.*)?", re.ASCII)
 _NEXT_ARGUMENT = re.compile(r", ?(?=\w+=)", re.ASCII)
 _NUMBER = r"-?[0-9]{1,20}|0[xX][0-9a-fA-F]{1,16}"
 _SCALAR = re.compile(rf"({_NUMBER})(?: \[lookup:(\w*)\])?")
