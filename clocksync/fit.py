@@ -110,6 +110,10 @@ def _fit_steady(evidence: Evidence, allowed: Slopes, nominal: float) -> Fit:
     remarks = []
     if set_aside:
         remarks.append(f"{set_aside:,} of {count:,} pairs of times contradict the rest, and were set aside")
+    if slack == _SLACKS[-1]:
+        remarks.append(
+            f"the times miss each other by up to {format_duration(2 * slack)}; the error allows for that"
+        )
     if rise - fall > max(_ODD_BEND, evidence.wander):
         remarks.append(
             f"the rate has to change by {(rise - fall) * 1e6:.0f} ppm, so some evidence may be wrong"
@@ -119,7 +123,8 @@ def _fit_steady(evidence: Evidence, allowed: Slopes, nominal: float) -> Fit:
 
 def _consistent(evidence: Evidence, allowed: Slopes, most: int) -> tuple[Points, Points, float]:
     """The bounds that can all be true, and by how much they were loosened."""
-    for slack in _SLACKS:
+    # Noise can be told from a wrong match only where there are several.
+    for slack in _SLACKS if most else _SLACKS[:2]:
         upper, lower = evidence.upper.raised(slack), evidence.lower.raised(-slack)
         bad_upper, bad_lower = outliers.impossible(upper, lower, allowed)
         wrong = int(bad_upper.sum() + bad_lower.sum())

@@ -163,7 +163,10 @@ class Links:
         # Of all the spans with one lead, only the first and the last say anything.
         starts = np.flatnonzero(arrays.run_starts(join.lead_rows[rows]))
         first = follower.source.times(follower.clock, np.minimum.reduceat(inner.begin[rows], starts))
-        link.bound(lead, lead.source.times(lead.clock, outer.begin[rows[starts]]), follower, first)
+        opening = lead.source.times(lead.clock, outer.begin[rows[starts]])
+        link.bound(lead, opening, follower, first)
+        if inner.from_start:
+            link.hint(follower, first, lead, opening, np.zeros(len(first)))
         if inner.role == Role.INNER:
             last = follower.source.times(follower.clock, np.maximum.reduceat(inner.end[rows], starts))
             link.bound(follower, last, lead, lead.source.times(lead.clock, outer.end[rows[starts]]))

@@ -9,9 +9,11 @@ The names in `__all__` are the public API. Plugins also use `tracemerge.timeline
 from tracemerge.timeline.errors import InputError, TracemergeError, UsageError
 
 from .api import batches, inspect, merge
+from .clock_sampler import sample_clocks, sampling_clocks
 from .inputs.manifest import ClockSpec, Events, Manifest, Match, Source, Sync
 from .report import Report, SourceReport, StrictError
 from .selection import Selection
+from .viewer import open_trace
 
 __all__ = [
     "ClockSpec",
@@ -30,4 +32,7 @@ __all__ = [
     "batches",
     "inspect",
     "merge",
+    "open_trace",
+    "sample_clocks",
+    "sampling_clocks",
 ]

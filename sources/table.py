@@ -36,6 +36,7 @@ _PLACEHOLDER = re.compile(r"\{\{|\}\}|\{([^{}]*)\}")
 _UNIT_PLACES = {"ns": 0, "us": 3, "ms": 6, "s": 9}
 _NUMBERS = ("begin", "end", "duration", "value")
 _TEMPLATES = ("name", "category", "track", "device", "pid", "tid")
+_LAST = 2  # a table adds detail, so its tracks go below those that a profiler made
 _OWN_CLOCK = Clock(
     "table", advice="name its `clock` in the manifest, and give that clock a [[sync]] or a [[match]]"
 )
@@ -209,4 +210,4 @@ def _track(device: str, pid: str, tid: str, name: str, series: str | None = None
         name = name or tid
     if series is not None:
         return Counter(Track(parent, name) if name and name != series else parent, series)
-    return parent if isinstance(parent, Thread) and not name else Track(parent, name or "Events")
+    return parent if isinstance(parent, Thread) and not name else Track(parent, name or "Events", order=_LAST)

@@ -67,3 +67,5 @@ class Keyed:
     """Lets the other side ask which device a key was on."""
     run: str = ""
     """Sources that both name a run are joined only if it is the same."""
+    from_start: bool = False
+    """These inner spans begin about when their outer ones do, but may cover only a part of them."""

@@ -101,6 +101,7 @@ class Recorder(EventWriter):
         events: Sequence[int] | Ints | None = None,
         tracks: AnyTrack | Coded[AnyTrack] | None = None,
         run: str = "",
+        from_start: bool = False,
     ) -> None:
         """Spans that another source may know by the same series and key. `Keyed` explains each part."""
         index = self._declared.clock(clock)
@@ -109,7 +110,9 @@ class Recorder(EventWriter):
             own_keys = None if keys is None else np.asarray(keys)[fits]
             ids = None if events is None else np.asarray(events, np.int64)[fits]
             rows = None if tracks is None else self._track_column(tracks, len(fits))[fits]
-            self._recording.keyed.append(Keyed(role, series, index, begins, ends, own_keys, ids, rows, run))
+            self._recording.keyed.append(
+                Keyed(role, series, index, begins, ends, own_keys, ids, rows, run, from_start)
+            )
 
     def _usable(self, *columns: tuple[int, Ticks]) -> tuple[list[Ints], arrays.Mask]:
         values, fits = zip(*(self._declared.stored(clock, ticks) for clock, ticks in columns), strict=True)

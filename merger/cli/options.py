@@ -9,7 +9,7 @@ import click
 
 from tracemerge.timeline.durations import parse_duration
 
-from ..api import DEFAULT_MEMORY, Settings
+from ..workspace import DEFAULT_MEMORY, Settings
 
 _SHARED = (
     click.argument(

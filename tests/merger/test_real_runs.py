@@ -139,7 +139,9 @@ def test_every_chrome_trace_comes_through_whole(merged, row):
     extra = sum(e.get("ph") in tuple("bneSTpFE") for e in events)
     assert not wanted - found
     assert 0 <= found.total() - (complete + pairs + instants) <= extra
-    with_arrow = "select count(*) from slice where lower(category) in ('kernel', 'memcpy', 'memset', 'gpu_memcpy', 'gpu_memset')"
-    arrows = trace.value(f"{with_arrow} and id in (select slice_in from flow)")
+    on_device = "replace(lower(category), 'gpu_', '') in ('kernel', 'memcpy', 'memset')"
+    arrows = trace.value(
+        f"select count(*) from slice where {on_device} and id in (select slice_in from flow)"
+    )
     assert arrows == int(row[9] or 0)
     assert not trace.problems()

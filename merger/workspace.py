@@ -1,0 +1,145 @@
+"""What one merge is asked to do, and all that it holds while it runs."""
+
+import errno
+import os
+import tempfile
+from collections.abc import Iterable, Iterator
+from concurrent.futures import Executor
+from contextlib import ExitStack, contextmanager
+from pathlib import Path
+from typing import Any, TypeAlias, TypedDict
+
+import pyarrow as pa
+
+from tracemerge.timeline.errors import TracemergeError, UsageError, unknown
+
+from .engine.loading import Progress, load
+from .engine.run import Run
+from .engine.workers import dask_executor, usable_cores
+from .inputs.manifest import AnyInput, AnyPath, Manifest, Source
+from .inputs.plan import Overrides, make_plan
+from .outputs import Outputs, check_writable
+from .report import Report, StrictError
+from .selection import Selection
+from .sizes import parse_size
+
+Inputs: TypeAlias = AnyInput | Iterable[AnyInput]
+
+DEFAULT_MEMORY = "160MB"
+_NO_ROOM = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
+
+
+class Settings(TypedDict, total=False):
+    """The keywords that `merge`, `inspect` and `batches` all take."""
+
+    infer: bool
+    """Align by cause and effect where there are no clock samples. On by default."""
+    keep_going: bool
+    """Leave out an unreadable input and say so, in place of failing."""
+    overrides: Overrides
+    """Keywords of `Source` by a glob on the input's path or label: `{"npu.bin": {"offset": "3ms"}}`."""
+    select: Selection
+    jobs: int | None
+    """How many cores to use. By default all; the output does not depend on it."""
+    memory: int | str
+    """The budget for sorting, like `"1GB"`. Beyond it, events go to disk."""
+    temp_dir: AnyPath | None
+    executor: Executor | None
+    """Runs the reading. Its workers must see the inputs and `temp_dir` under the same paths."""
+    scheduler: str | None
+    """The address of a Dask scheduler, to be used as the executor."""
+    progress: Progress | None
+    """Called with a stage, the work done and the total, on the calling thread."""
+
+
+class Workspace:
+    """A context that owns all that must not outlive a merge: workers, temporary and partial files."""
+
+    def __init__(self, inputs: Inputs, settings: Settings, targets: list[Path]) -> None:
+        for key in settings:
+            if key not in Settings.__annotations__:
+                raise UsageError(unknown("keyword", key, Settings.__annotations__))
+        jobs = settings.get("jobs")
+        if jobs is not None and jobs < 1:
+            raise UsageError(f"jobs must be 1 or more, not {jobs}")
+        self.jobs = jobs or usable_cores()
+        self._memory = parse_size(settings.get("memory", DEFAULT_MEMORY))
+        self._progress: Progress = settings.get("progress") or (lambda stage, done, total: None)
+        self._inputs = [inputs] if isinstance(inputs, str | os.PathLike | Source | Manifest) else list(inputs)
+        if not self._inputs:
+            raise UsageError("there is no input to merge")
+        self._settings, self._targets = settings, targets
+
+    def __enter__(self) -> "Workspace":
+        settings = self._settings
+        for target in self._targets:
+            check_writable(target)
+        with ExitStack() as stack:
+            stack.enter_context(_plain_errors())
+            folder = tempfile.TemporaryDirectory(None, "tracemerge-", settings.get("temp_dir"), True)
+            self.scratch = Path(stack.enter_context(folder)).absolute()
+            plan = make_plan(
+                self._inputs, settings.get("overrides", {}), settings.get("keep_going", False), self.scratch
+            )
+            read = [*plan.walk.consulted, *(path for claim in plan.claims for path in claim.paths)]
+            self.outputs = stack.enter_context(Outputs(read))
+            for target in self._targets:
+                self.outputs.check(target)
+            with ExitStack() as cluster:
+                executor = settings.get("executor")
+                if address := settings.get("scheduler"):
+                    executor = cluster.enter_context(dask_executor(address))
+                loaded = load(plan, self.jobs, executor, self._progress)
+            self.run = Run(plan, loaded, settings.get("select") or Selection(), settings.get("infer", True))
+            self._stack = stack.pop_all()
+        return self
+
+    def __exit__(self, *error: Any) -> None:
+        self._stack.__exit__(*error)
+
+    def ordered(self) -> Iterator[pa.RecordBatch]:
+        return self.run.ordered(self._memory, self._progress)
+
+    def save(self, report: Report, path: Path | None) -> None:
+        if path:
+            with self.outputs.create(path) as file:
+                file.write(_render(report, path).encode(errors="backslashreplace"))
+
+    def refuse_faults(self, report: Report, path: Path | None) -> None:
+        faults = [*report.unreadable, *self.run.faults]
+        for source in report.sources:
+            kinds = {
+                "skipped records": source.skipped,
+                "damage": source.damaged,
+                "unaligned": source.placement == "unaligned",
+            }
+            faults += [f"{source.path}: {kind}" for kind, found in kinds.items() if found]
+        if faults:
+            report.outputs = []
+            self.outputs.__exit__()
+            self.save(report, path)
+            self.outputs.publish()
+            more = f", and {len(faults) - 3} more" * (len(faults) > 3)
+            raise StrictError(
+                f"nothing was written, since strict forbids this: {'; '.join(faults[:3])}{more}", report
+            )
+
+
+@contextmanager
+def _plain_errors() -> Iterator[None]:
+    try:
+        yield
+    except OSError as error:
+        where = f"{os.fsdecode(error.filename)}: " if isinstance(error.filename, str | bytes) else ""
+        advice = "; free some space, or choose another --temp-dir" * (error.errno in _NO_ROOM)
+        raise TracemergeError(f"{where}{(error.strerror or str(error)).lower()}{advice}") from error
+    except MemoryError as error:
+        raise TracemergeError("out of memory; try a lower --memory or --jobs 1") from error
+
+
+def _render(report: Report, path: Path) -> str:
+    if path.suffix.lower() not in (".html", ".htm"):
+        return report.to_json()
+    from .html_report import render
+
+    return render(report)

@@ -1,0 +1,93 @@
+import json
+import os
+import pty
+import subprocess
+from importlib.metadata import version
+
+import pytest
+
+from support.chrome import event, write_trace
+from support.command import COMMAND, environment, error_line, run
+from support.data import FIXTURES
+from support.trace_processor import Trace
+
+DEMO = FIXTURES / "demo"
+
+
+@pytest.fixture
+def two_clocks(tmp_path):
+    write_trace(tmp_path / "wall.json", [event("wall", 5, 1)], baseTimeNanoseconds=10**18)
+    write_trace(tmp_path / "own.json", [event("own", 7, 1)])
+    return tmp_path
+
+
+def test_a_merge_reports_on_stderr_and_as_json(tmp_path):
+    result = run("merge", DEMO, "-o", tmp_path / "out.pftrace", "--report", tmp_path / "r.json", "--strict")
+    assert (result.returncode, result.stdout) == (0, "")
+    assert "96 events  sampled ±" in result.stderr
+    report = json.loads((tmp_path / "r.json").read_text())
+    assert (report["version"], report["timeline"]) == (1, "boottime")
+    wanted = {"path": "blocks.csv", "format": "table", "events": 96, "skipped": 0, "lost": 0, "warnings": []}
+    assert wanted.items() <= report["sources"][2].items()
+
+
+def test_strict_fails_on_an_unaligned_source_and_still_saves_the_report(two_clocks):
+    result = run("merge", ".", "-o", "out.pftrace", "--strict", "--report", "r.json", "-q", cwd=two_clocks)
+    assert "own.json: unaligned" in error_line(result)
+    assert sorted(os.listdir(two_clocks)) == ["own.json", "r.json", "wall.json"]  # noqa: PTH208
+
+
+def test_offsets_and_settings_by_input(two_clocks):
+    settings = ["--set", "own.json:clock=boottime", "--set", "host=node", "--offset", f"own.json={10**18}ns"]
+    result = run("merge", ".", "-o", "out.pftrace", "-q", *settings, cwd=two_clocks)
+    assert (result.returncode, result.stderr) == (0, "")
+    assert [s.ts - 10**18 for s in Trace(two_clocks / "out.pftrace").slices()] == [5000, 7000]
+
+
+def test_standard_input(two_clocks):
+    result = run("inspect", "-", "--json", input=(two_clocks / "own.json").read_text())
+    assert json.loads(result.stdout)["sources"][0]["path"] == "stdin"
+
+
+@pytest.mark.parametrize(
+    ("arguments", "status", "message"),
+    [
+        (["gone.json", "-o", "o.pftrace"], 1, "gone.json: no such file or directory"),
+        (["own.json", "-o", "no/o.pftrace"], 1, "the folder no does not exist"),
+        (["own.json", "-o", "o.svg"], 2, "unknown output suffix"),
+        (["own.json", "-o", "o.pftrace", "--offset", "onw.json=1ms"], 2, "did you mean 'own.json'?"),
+        (["own.json", "-o", "o.pftrace", "--from", "soon"], 2, "'soon' is no duration"),
+        (["own.json", "-o", "o.pftrace", "--memory", "lots"], 2, "'lots' is no size"),
+        (["own.json", "-o", "o.pftrace", "--detail", "waves"], 2, "the chrome reader has no option 'detail'"),
+    ],
+)
+def test_a_failure_is_one_line(two_clocks, arguments, status, message):
+    assert message in error_line(run("merge", *arguments, cwd=two_clocks), status)
+
+
+def test_inspect_says_what_to_do_and_writes_nothing(two_clocks):
+    result = run("inspect", ".", cwd=two_clocks)
+    assert "placement  unaligned" in result.stdout
+    assert "name its `clock` in a manifest" in result.stdout
+    assert len(list(two_clocks.iterdir())) == 2
+
+
+def test_version_and_completion():
+    assert run("--version").stdout == f"tracemerge {version('tracemerge')}\n"
+    words = {
+        "_TRACEMERGE_COMPLETE": "bash_complete",
+        "COMP_WORDS": "tracemerge merge --ke",
+        "COMP_CWORD": "2",
+    }
+    assert run(env=words).stdout.strip() == "plain,--keep-going"
+
+
+@pytest.mark.parametrize("no_color", ["", "1"])
+def test_colour_on_a_terminal_unless_refused(two_clocks, no_color):
+    ours, theirs = pty.openpty()
+    subprocess.run(
+        [*COMMAND, "inspect", two_clocks], stdout=theirs, env=environment(NO_COLOR=no_color), check=True
+    )
+    shown = os.read(ours, 2**16)
+    os.close(ours), os.close(theirs)
+    assert (b"\x1b[" in shown) == (not no_color)

@@ -1,0 +1,135 @@
+"""When a merge is cut short: one message, an earlier output intact, and no file or process left."""
+
+import os
+import resource
+import signal
+import subprocess
+import time
+from pathlib import Path
+
+import pytest
+
+from support.chrome import event, write_trace
+from support.command import COMMAND, environment, error_line, run
+from support.data import FIXTURES
+
+# A reader that says which process it is in, and then waits to be interrupted.
+STALLING_READER = """
+import os, time
+from pathlib import Path
+
+class Stalling:
+    name = "stalling"
+
+    def detect(self, file):
+        return file.name.endswith(".stall")
+
+    def read(self, file, out):
+        Path(os.environ["PIDS"], str(os.getpid())).touch()
+        while not Path(os.environ["PIDS"], "go").exists():
+            time.sleep(0.02)
+"""
+
+
+@pytest.fixture
+def folder(tmp_path):
+    for name in ("out", "scratch", "pids", "in"):
+        (tmp_path / name).mkdir()
+    (tmp_path / "out/run.pftrace").write_bytes(b"earlier")
+    return tmp_path
+
+
+def assert_clean(folder):
+    assert [(path.name, path.read_bytes()) for path in (folder / "out").iterdir()] == [
+        ("run.pftrace", b"earlier")
+    ]
+    assert not list((folder / "scratch").iterdir())
+
+
+def wait_until(condition):
+    deadline = time.monotonic() + 60
+    while not condition():
+        assert time.monotonic() < deadline
+        time.sleep(0.02)
+
+
+def is_running(pid):
+    state = subprocess.run(
+        ["ps", "-o", "stat=", "-p", str(pid)], capture_output=True, text=True
+    ).stdout.strip()
+    return bool(state) and not state.startswith("Z")
+
+
+@pytest.fixture
+def stalled(folder):
+    """A merge whose main process and worker are both in the middle of reading."""
+    (folder / "stalling.py").write_text(STALLING_READER)
+    (info := folder / "stalling-1.dist-info").mkdir()
+    (info / "METADATA").write_text("Name: stalling\nVersion: 1\n")
+    (info / "entry_points.txt").write_text("[tracemerge.sources]\nstalling = stalling:Stalling\n")
+    for name in "ab":
+        with (folder / "in" / f"{name}.stall").open("wb") as file:
+            file.truncate(2**26)
+    process = subprocess.Popen(
+        [*COMMAND, "merge", "in", "-o", "out/run.pftrace", "--temp-dir", "scratch", "--jobs", "2"],
+        cwd=folder,
+        env=environment(PYTHONPATH=str(folder), PIDS=str(folder / "pids")),
+        stderr=subprocess.PIPE,
+        text=True,
+        start_new_session=True,
+        preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL),
+    )
+    try:
+        wait_until(lambda: len(list((folder / "pids").iterdir())) == 2)
+        (worker,) = {int(path.name) for path in (folder / "pids").iterdir()} - {process.pid}
+        yield process, worker
+    finally:
+        process.kill()
+        process.communicate()
+
+
+@pytest.mark.parametrize(("number", "send"), [(signal.SIGINT, os.killpg), (signal.SIGTERM, os.kill)])
+def test_a_signal(folder, stalled, number, send):
+    process, worker = stalled
+    send(process.pid, number)
+    assert process.communicate(timeout=60)[1] == f"tracemerge: stopped by {number.name}\n"
+    assert process.returncode == 128 + number
+    assert not is_running(worker)
+    assert_clean(folder)
+
+
+def test_a_killed_worker(folder, stalled):
+    process, worker = stalled
+    os.kill(worker, signal.SIGKILL)
+    (folder / "pids/go").touch()
+    (line,) = process.communicate(timeout=60)[1].splitlines()
+    assert (process.returncode, "a worker process was killed" in line) == (1, True)
+    assert_clean(folder)
+
+
+def test_a_worker_does_not_outlive_a_killed_merge(stalled):
+    process, worker = stalled
+    assert is_running(worker)
+    process.kill()
+    wait_until(lambda: not is_running(worker))
+
+
+@pytest.mark.parametrize("room", [2**12, 2**18], ids=["temporary files", "output"])
+def test_no_room(folder, room):
+    # The name is stored once in a temporary file, and for every event in JSON.
+    trace = write_trace(folder / "in/t.json", [event("long name " * 100, n) for n in range(1000)])
+    result = run(
+        *("merge", trace, "-o", "out/run.json", "--temp-dir", "scratch"),
+        cwd=folder,
+        env={"PYTHONDONTWRITEBYTECODE": "1"},
+        preexec_fn=lambda: resource.setrlimit(resource.RLIMIT_FSIZE, (room, room)),
+    )
+    assert "free some space" in error_line(result)
+    assert_clean(folder)
+
+
+@pytest.mark.skipif(not Path("/dev/full").exists(), reason="needs /dev/full")
+def test_a_full_disk(folder):
+    result = run("merge", FIXTURES / "demo", "-o", "/dev/full", "--temp-dir", folder / "scratch")
+    assert "no space left on device" in error_line(result)
+    assert_clean(folder)

@@ -1,0 +1,89 @@
+"""The same inputs give the same bytes, whoever reads them."""
+
+import os
+import resource
+import subprocess
+import sys
+from concurrent.futures import ThreadPoolExecutor
+
+import pytest
+
+import tracemerge
+from support.chrome import event, write_trace
+from support.command import run
+from support.data import FIXTURES
+from tracemerge.engine import workers
+from tracemerge.sources.chrome import container
+
+DEMO = FIXTURES / "demo"
+
+
+@pytest.fixture
+def output_of(tmp_path):
+    def merge(inputs, **settings):
+        tracemerge.merge(inputs, tmp_path / "out.pftrace", **settings)
+        return (tmp_path / "out.pftrace").read_bytes()
+
+    return merge
+
+
+@pytest.mark.parametrize(
+    "inputs", [[DEMO, FIXTURES / "npu", FIXTURES / "att"], DEMO / "torch.pt.trace.json.gz"]
+)
+def test_worker_processes(output_of, monkeypatch, inputs):
+    monkeypatch.setattr(workers, "_BYTES_PER_WORKER", 1)
+    monkeypatch.setattr(container, "RUN_BYTES", 2**15)
+    assert output_of(inputs, jobs=3) == output_of(inputs, jobs=1)
+
+
+def test_any_executor(output_of):
+    with ThreadPoolExecutor(3) as executor:
+        assert output_of(DEMO, executor=executor) == output_of(DEMO, jobs=1)
+
+
+def test_a_dask_cluster_that_loses_a_worker(output_of, tmp_path):
+    distributed = pytest.importorskip("distributed")
+    casualty = tmp_path / "casualty"
+
+    class DiesOnItsFirstTask(distributed.WorkerPlugin):
+        def transition(self, key, start, finish, **_):
+            if finish == "executing" and not casualty.exists():
+                casualty.touch()
+                os._exit(1)
+
+    options = {
+        "host": "127.0.0.1",
+        "dashboard_address": "127.0.0.1:0",
+        "local_directory": tmp_path,
+        "silence_logs": 50,
+    }
+    with distributed.LocalCluster(n_workers=2, threads_per_worker=1, **options) as cluster:
+        with distributed.Client(cluster) as client:
+            client.register_plugin(DiesOnItsFirstTask())
+        assert output_of(DEMO, scheduler=cluster.scheduler_address, temp_dir=tmp_path) == output_of(
+            DEMO, jobs=1
+        )
+    assert casualty.exists()
+
+
+def test_a_script_needs_no_main_guard_and_the_library_prints_nothing(tmp_path):
+    (tmp_path / "script.py").write_text(
+        "import sys, tracemerge\n"
+        "tracemerge.engine.workers._BYTES_PER_WORKER = 1\n"
+        "stages = set()\n"
+        "tracemerge.merge(sys.argv[1:], 'out.pftrace', jobs=2, progress=lambda s, *_: stages.add(s))\n"
+        "print(*sorted(stages))\n"
+    )
+    command = [sys.executable, "script.py", DEMO, FIXTURES / "npu"]
+    result = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True)
+    assert (result.stdout, result.stderr) == ("reading sorting writing\n", "")
+
+
+def test_a_thousand_inputs_need_few_open_files(tmp_path):
+    for rank in range(1000):
+        write_trace(tmp_path / f"{rank}.json", [event("op", rank, 2000)], baseTimeNanoseconds=10**18)
+    result = run(
+        *("merge", tmp_path, "-o", tmp_path / "out.pftrace", "--memory", "100KB"),
+        preexec_fn=lambda: resource.setrlimit(resource.RLIMIT_NOFILE, (64, 64)),
+    )
+    assert "out.pftrace: 1,000 events" in result.stderr
