@@ -134,7 +134,9 @@ class _Database:
     def read(self, run: str) -> None:
         query = "select distinct guid, cast(pid as integer), hostname || '', command || '' from processes"
         processes = self._connection.execute(query).fetchall()
-        host = processes[0][2] if processes else None
+        if not processes:
+            raise sqlite3.DataError("it lists no process")
+        host = processes[0][2]
         self._out.identify(host=host)
         for guid, pid, hostname, command in processes:
             machine = "" if hostname == host else str(hostname)

@@ -106,6 +106,12 @@ def test_the_environment_is_not_read_even_through_a_view(database):
     assert len(result.events) == 6 and "SECRET" not in repr(result.recording.tracks)
 
 
+def test_a_database_that_lost_its_process_is_an_error(database):
+    execute(database, f"delete from rocpd_info_process_{GUID.replace('-', '_')}")
+    with pytest.raises(InputError, match="lists no process"):
+        read(Rocprofv3Reader(), database)
+
+
 def test_a_view_that_never_ends_is_refused(database):
     endless = (
         "with recursive n(t) as (select 1 union all select t from n) select t guid, t tid, t name from n"
