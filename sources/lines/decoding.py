@@ -15,6 +15,7 @@ BLOCK_BYTES = 2**20
 MAX_LINE_BYTES = 2**20
 # A call's name is at one end of its line and its result at the other, so a long line loses its middle.
 _KEPT_AT_EACH_END = 2**12
+_NO_BREAK_SPACE = "\xa0"  # in text that was copied from a web page
 _GAP = " … ".encode()
 
 # The escape character as it is written, and as consoles, pagers and journals show it.
@@ -31,7 +32,7 @@ class Block(NamedTuple):
 
 def blocks(stream: BinaryIO) -> Iterator[Block]:
     started, shortened = b"", False
-    while piece := stream.read(BLOCK_BYTES):
+    for piece in pieces(stream, BLOCK_BYTES):
         first, newline, rest = piece.partition(b"\n")
         started += first
         if shortened or len(started) > MAX_LINE_BYTES:
@@ -44,11 +45,20 @@ def blocks(stream: BinaryIO) -> Iterator[Block]:
         yield Block(split(started + b"\n"), shortened, unended=True)
 
 
+def pieces(stream: BinaryIO, size: int) -> Iterator[bytes]:
+    """A bare carriage return is a progress bar's, unless the text has no other line end."""
+    piece = stream.read(size)
+    bare_returns = b"\n" not in piece and b"\r" in piece[:-1]
+    while piece:
+        yield piece.replace(b"\r", b"\n") if bare_returns else piece
+        piece = stream.read(size)
+
+
 def split(data: bytes) -> pa.StringArray:
     """The lines that end within the data."""
     data = envelopes.opened(data)
     if not data.isascii():
-        data = data.decode(errors="replace").encode()
+        data = data.decode(errors="replace").replace(_NO_BREAK_SPACE, " ").encode()
     stops = np.flatnonzero(np.frombuffer(data, np.uint8) == ord("\n")) + 1
     lines = arrays.binary_from(np.append(0, stops), data).view(pa.string())
     if not data.isascii() or b"\x1b" in data or b"^" in data or b"#033[" in data:

@@ -21,6 +21,7 @@ from .text import Match
 
 FOREIGN = "lines of other output"
 NOTHING = r"$.^"
+_WORDS = r"^[A-Za-z]\S* +\S"
 _STEPS_PER_SECOND = 1_000_000
 TS_RECIPE = "for times, record it with `COMMAND 2>&1 | ts '%.s' > run.log`"
 
@@ -136,9 +137,14 @@ class Log:
         self._describe_origin()
 
     def _is_cut(self, last: Lines) -> bool:
-        """Pasted logs often lack the last line end, so a line that is plainly whole is kept."""
-        stump = self._prefix.strip(last.text)
-        if not text.lengths(last.text)[0] or text.matches(stump, self._dialect.whole)[0]:
+        """Pasted logs often lack the last line end, so a line is kept if it is plainly whole or foreign."""
+        prefix, dialect = self._prefix.match(last.text), self._dialect
+        stump = prefix.after("end")
+        is_foreign = text.matches(stump, _WORDS) & ~text.matches(
+            stump, f"^(?:{dialect.start})|{dialect.mark}"
+        )
+        is_kept = prefix.found & (is_foreign | text.matches(stump, dialect.whole))
+        if is_kept[0] or not text.lengths(last.text)[0]:
             return False
         self.out.skip("line cut short", place=f"line {last.number[0]}")
         self.out.cut(f"the log ends inside line {last.number[0]}: {stump[0].as_py()[:200]!r}")

@@ -29,7 +29,7 @@ class StampedLogReader:
     def read(self, file: Input, out: Recorder) -> None:
         from .log import NOTHING, Dialect, Log
 
-        log = Log(file, out, Dialect(mark="", start=NOTHING, whole=NOTHING))
+        log = Log(file, out, Dialect(mark="", start=NOTHING, whole="."))
         for writer, lines in log.by_writer():
             lines = lines[text.lengths(lines.text) > 0]
             names, whole = text.titles(lines.text)

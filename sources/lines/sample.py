@@ -31,7 +31,7 @@ def may_be_log(file: Input) -> bool:
 def first_lines(file: Input) -> pa.StringArray:
     """Kept for the latest file, as one reader after another asks about it."""
     with file.open_text() as stream:
-        lines = decoding.split(stream.read(SAMPLE_BYTES) + b"\n")
+        lines = decoding.split(next(decoding.pieces(stream, SAMPLE_BYTES), b"") + b"\n")
     return text.pick(lines, text.lengths(lines) > 0)
 
 

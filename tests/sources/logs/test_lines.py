@@ -183,6 +183,9 @@ def test_a_log_is_found_after_much_other_output():
     [
         lambda text: text.replace("\n", "\r\n").encode("utf-16"),
         lambda text: text.encode("utf-8-sig"),
+        lambda text: text.replace("\n", "\r").encode(),
+        lambda text: text.replace(" ", "\xa0").encode(),
+        lambda text: f"{text}exit status 0".encode(),
         lambda text: text.replace("\x1b", "←").encode(),
         lambda text: text.replace("\x1b", "^[").encode(),
         lambda text: text.encode().replace(b"launching", b"\xff\xfe\x00 progress\r"),
