@@ -82,6 +82,7 @@ class Clocks:
             hz,
             tolerance=_PEAK_TOLERANCE,
             rate_from=(gpu, PEAK_SHADER_HZ),
+            needs_host=True,
             advice=self.advice,
         )
         lengths = {number: end - begin for number, (begin, end) in spans.items()}
@@ -99,7 +100,7 @@ class Clocks:
         )
 
     def _sampled(self, pairs: Mapping[int, _Pairs], spans: Mapping[int, Span]) -> Timing:
-        reference = Clock("GPU reference", self.capture.reference_hz, advice=self.advice)
+        reference = Clock("GPU reference", self.capture.reference_hz, needs_host=True, advice=self.advice)
         clocks = {number: (self._sample(number, own, reference), 0) for number, own in pairs.items()}
         edges = np.array([pairs[number].ticks_at(span) for number, span in spans.items() if number in pairs])
         first = math.floor(edges.min())
@@ -125,7 +126,9 @@ class Clocks:
         slopes = np.diff(pairs.cycles) / np.diff(pairs.ticks)
         wander = max(_MIN_WANDER, float(np.ptp(slopes)) / pairs.cycles_per_tick)
         hz = round(pairs.cycles_per_tick * self.capture.reference_hz)
-        clock = Clock(f"SE {number} cycles", hz, tolerance=wander, wander=wander, advice=self.advice)
+        clock = Clock(
+            f"SE {number} cycles", hz, tolerance=wander, wander=wander, needs_host=True, advice=self.advice
+        )
         margin = math.ceil(_PAIR_ERROR_NS * 1e-9 * self.capture.reference_hz)
         self.out.samples(clock, pairs.cycles, reference, pairs.ticks - margin, pairs.ticks + margin)
         return clock

@@ -22,11 +22,11 @@ def att_reports(trace):
     return [source for source in trace.report.sources if source.format == "att"]
 
 
-def misses(trace, where="true"):
+def misses(trace):
     """How far each wave's begin and end are from the truth."""
     truth = {wave[:5]: wave for wave in att.waves()}
     found = []
-    for shown in trace.slices(f"category = 'wave' and {where}"):
+    for shown in trace.slices("category = 'wave'"):
         wave = truth.pop(tuple(shown.args[key] for key in ("se", "cu", "simd", "slot", "begin_cycle")))
         found += [shown.ts - wave.host_time(wave.begin), shown.end - wave.host_time(wave.end)]
     assert not truth
@@ -85,6 +85,17 @@ def test_with_no_kernel_record_it_is_unaligned_at_the_given_rate(merged, folder)
     assert report.placement == "unaligned" and "--kernel-trace" in report.warnings[0]
     for wave in trace.slices("category = 'wave'"):
         assert wave.dur == wave.args["duration_cycles"] and "unaligned" in " ".join(wave.path)
+
+
+def test_a_trace_merged_alone_is_unaligned_too(merged, folder):
+    trace = merged(folder)
+    (report,) = att_reports(trace)
+    assert (report.placement, report.error_ns) == ("unaligned", None) and "--kernel-trace" in report.warnings[
+        0
+    ]
+    found = misses(trace)
+    # Its engines still keep their distance, but for the 60 ns by which the one without pairs began late.
+    assert max(found) - min(found) <= 62
 
 
 def test_a_renamed_folder_takes_its_dispatch_from_the_option_or_the_raw_files(
