@@ -17,6 +17,8 @@ def explain(
     reasons: Mapping[Participant, str] | None,
 ) -> None:
     """`reasons` say why a source's collectives were of no use; None if inference is off."""
+    is_adrift = timeline in router.routes and not router.routes[timeline].placement.is_placed
+    goal = "a host's clock" if is_adrift else f"the timeline's clock {timeline.name!r}"
     for source, own in zip(sources, mappings, strict=True):
         unaligned: dict[str, list[str]] = {}
         for clock, mapping in enumerate(own):
@@ -37,9 +39,7 @@ def explain(
                 )
         for advice, names in unaligned.items():
             clocks = f"clock {names[0]!r}" + f" and {len(names) - 1} more" * (len(names) > 1)
-            source.warn(
-                f"unaligned: nothing ties {clocks} to the timeline's clock {timeline.name!r}; {advice}"
-            )
+            source.warn(f"unaligned: nothing ties {clocks} to {goal}; {advice}")
 
 
 _NO_EVIDENCE = "no collective, [[sync]] or [[match]] ties the hosts together"

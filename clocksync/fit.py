@@ -89,14 +89,15 @@ def _fit_steady(evidence: Evidence, allowed: Slopes, nominal: float) -> Fit:
     band = Band.of(upper, lower, Slopes(allowed.clip(rise - wander), allowed.clip(fall + wander)))
 
     precision = (allowed.most - allowed.least) / 20
-    base_slope = (rise + fall) / 2 if fall - rise < precision else Slopes(rise, fall).clip(nominal)
     hints = evidence.hints
     if evidence.sampled:
         hints = hints[np.abs(band.clamp(hints.x, hints.y) - hints.y) <= hints.spread + slack]
     if hints:
         curve, scatter = estimate.from_hints(hints, Slopes(*sorted((rise, fall))).clip(nominal), precision)
     elif upper and lower:
-        curve, scatter = estimate.between_bounds(upper, lower, rise, fall, base_slope)
+        curve, scatter = estimate.between_bounds(
+            upper, lower, rise, fall, _likely_slope(rise, fall, nominal, precision)
+        )
     elif upper:
         curve, scatter = estimate.under_bounds(upper, allowed, nominal).curve, math.inf
     else:
@@ -119,6 +120,16 @@ def _fit_steady(evidence: Evidence, allowed: Slopes, nominal: float) -> Fit:
             f"the rate has to change by {(rise - fall) * 1e6:.0f} ppm, so some evidence may be wrong"
         )
     return Fit(curve, band.error_of(curve, slack), set_aside, tuple(remarks))
+
+
+def _likely_slope(rise: float, fall: float, nominal: float, precision: float) -> float:
+    """The nominal rate, unless the bounds pin down the true one or rule the nominal one out."""
+    if fall - rise < precision:
+        return (rise + fall) / 2
+    if rise <= nominal <= fall:
+        return nominal
+    # The very edge would leave the line no room between the bounds.
+    return Slopes(rise + precision / 2, fall - precision / 2).clip(nominal)
 
 
 def _consistent(evidence: Evidence, allowed: Slopes, most: int) -> tuple[Points, Points, float]:

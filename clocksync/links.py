@@ -11,6 +11,7 @@ from tracemerge.timeline import arrays
 from tracemerge.timeline.arrays import Floats, Ints
 from tracemerge.timeline.clocks import REALTIME, STEERED_TOGETHER, Clock
 from tracemerge.timeline.evidence import Hints, Role, Samples
+from tracemerge.timeline.recording import ClockUse
 
 from .curve import Points
 from .fit import Evidence
@@ -30,8 +31,12 @@ class Side(NamedTuple):
         return self.source.node(self.clock)
 
     @property
+    def use(self) -> ClockUse:
+        return self.source.recording.clocks[self.clock]
+
+    @property
     def declared(self) -> Clock:
-        return self.source.recording.clocks[self.clock].clock
+        return self.use.clock
 
 
 class _Pairs(NamedTuple):

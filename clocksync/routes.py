@@ -11,8 +11,8 @@ from attrs import frozen
 from tracemerge.timeline.clocks import REALTIME
 
 from .fit import Contradiction, Evidence, Fit, fit
-from .links import Link, Links
-from .mapping import Placement, Step
+from .links import Link, Links, Side
+from .mapping import ClockMapping, Placement, Step
 from .participant import Node
 
 
@@ -45,6 +45,15 @@ class Route:
     def extended(self, node: Node, placement: Placement, step: Step, hop: Hop | None, cost: float) -> "Route":
         worst = Placement.worst(self.placement, placement)
         return Route(node, worst, (step, *self.steps), self, hop, self.cost + cost)
+
+    def mapping_for(self, side: Side) -> ClockMapping:
+        use, offset = side.use, side.source.offset
+        placement = Placement.worst(self.placement, Placement.INFERRED if use.estimated else Placement.SHARED)
+        if use.clock.order_only:
+            placement = Placement.ORDER_ONLY
+        elif offset is not None and (placement.is_placed or not self.steps):
+            placement = Placement.MANUAL
+        return ClockMapping(use, placement, self.steps, offset or 0)
 
 
 class Router:

@@ -45,6 +45,8 @@ class Clock:
     """The clock of this source that this one replaced. Without evidence, its events go after that one's."""
     rate_from: tuple[Device, str] | None = field(default=None, kw_only=True)
     """A device and the name of its fact that holds the rate. If no source states it, `hz` stands."""
+    needs_host: bool = field(default=False, kw_only=True)
+    """Its events mean little by themselves, so it is unaligned even where it is the only clock."""
     advice: str = field(default="", kw_only=True, eq=False)
     """What the user should record if this clock cannot be placed."""
 

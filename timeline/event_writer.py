@@ -220,11 +220,13 @@ class EventWriter:
         kind, begin = columns["kind"], columns["begin"]
         end = columns["end"] = np.where(kind == Kind.SLICE, columns["end"], begin)
         live = kind != Kind.VOID
-        # A counter that wraps may end below its begin.
-        wraps = np.array([use.clock.bits is not None for use in self._recording.clocks])[columns["clock"]]
+        backward = fits & (end < begin)
+        if backward.any():
+            # A counter that wraps may end below its begin.
+            backward &= np.array([not use.clock.bits for use in self._recording.clocks])[columns["clock"]]
         for reason, bad in (
             ("time out of range", ~fits),
-            ("ends before it begins", fits & (end < begin) & ~wraps),
+            ("ends before it begins", backward),
         ):
             self._recording.findings.skip(reason, np.count_nonzero(bad & live))
             kind[bad] = Kind.VOID

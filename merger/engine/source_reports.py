@@ -24,7 +24,7 @@ def report_source(claim: Claim, source: PlacedSource) -> SourceReport:
         host=source.participant.host,
         rank=recording.rank,
         events=sum(count for kind, count in recording.kinds.items() if kind != Kind.VOID)
-        + getattr(recording, "carried_records", 0),
+        + recording.carried_records,
         placement=placement.value,
         error_ns=source.error(),
         start_ns=min((first for first, _ in spans), default=None),

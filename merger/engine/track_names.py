@@ -21,7 +21,7 @@ def name_tracks(tree: TrackTree, reports: Sequence[SourceReport]) -> None:
     for track, marks in zip(tracks, tree.marks, strict=True):
         if len(marks) == 1 and (mark := next(iter(marks))) and mark not in track.name:
             track.name = f"{track.name} ({mark})".lstrip()
-    _make_distinct([root for root in roots if root.kind is not TrackKind.PROCESS], reports)
+    _make_distinct(tracks, reports)
     _order(tracks)
     parents = {track.parent for track in tracks}
     for index, track in enumerate(tracks):
@@ -43,18 +43,19 @@ def _say_whose(roots: Sequence[MergedTrack]) -> None:
         root.name = SEPARATOR.join(filter(None, (rank, host, root.name)))
 
 
-def _make_distinct(roots: Sequence[MergedTrack], reports: Sequence[SourceReport]) -> None:
-    """A viewer would blend two top-level tracks of one name."""
+def _make_distinct(tracks: Sequence[MergedTrack], reports: Sequence[SourceReport]) -> None:
+    """A viewer blends siblings of one name, unless they are processes or threads."""
+    tracks = [track for track in tracks if track.kind not in (TrackKind.PROCESS, TrackKind.THREAD)]
     sources = defaultdict(set)
-    for root in roots:
-        sources[root.name].add(root.sources[0])
+    for track in tracks:
+        sources[track.parent, track.name].add(track.sources[0])
     seen: Counter[str] = Counter()
-    for root in roots:
-        if len(sources[root.name]) > 1:
-            root.name += SEPARATOR + reports[root.sources[0]].label
-        if root.kind in (TrackKind.DEVICE, TrackKind.GROUP):
-            seen[root.name] += 1
-            root.name += f" ({seen[root.name]})" * (seen[root.name] > 1)
+    for track in tracks:
+        if len(sources[track.parent, track.name]) > 1 and track.name:
+            track.name += SEPARATOR + reports[track.sources[0]].label
+        if track.kind in (TrackKind.DEVICE, TrackKind.GROUP):
+            seen[track.name] += 1
+            track.name += f" ({seen[track.name]})" * (seen[track.name] > 1)
 
 
 def natural_order(name: str) -> list[tuple[int, str]]:

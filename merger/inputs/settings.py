@@ -1,6 +1,7 @@
 """Checks what the user set for a source against what its reader accepts."""
 
 from collections.abc import Iterable, Mapping
+from pathlib import Path
 from typing import Any
 
 from tracemerge.sources import Option, Reader
@@ -8,7 +9,7 @@ from tracemerge.sources.reader import options_of
 from tracemerge.sources.registry import readers
 from tracemerge.timeline.errors import UsageError, unknown
 
-from .manifest import SOURCE_KEYS
+from .manifest import SOURCE_KEYS, Source
 
 _FLAGS = {"true": True, "yes": True, "1": True, "false": False, "no": False, "0": False}
 
@@ -22,6 +23,18 @@ def check_keys(keys: Iterable[str], format: Any, also: Iterable[str] = ()) -> No
     for key in keys:
         if key not in known:
             raise UsageError(unknown("key", key, known))
+
+
+def with_paths_from(base: Path, source: Source) -> Source:
+    """Options that name a file count from the manifest's folder, like `path`."""
+    keys = {
+        key
+        for r in readers().by_name.values()
+        for key, option in options_of(r).items()
+        if option.type is Path
+    }
+    moved = {key: (base / str(source.options[key])).absolute() for key in keys & source.options.keys()}
+    return Source(source.path, **source.settings() | moved) if moved else source
 
 
 def options_for(reader: Reader, given: Mapping[str, Any]) -> dict[str, Any]:
@@ -45,7 +58,7 @@ def _parsed(key: str, value: Any, types: tuple[type, ...]) -> Any:
         try:
             if kind is bool:
                 return _FLAGS[str(value).lower()]
-            if kind in (int, float, str) and not isinstance(value, bool | list | dict):
+            if kind in (int, float, str, Path) and not isinstance(value, bool | list | dict):
                 return kind(str(value))
         except (KeyError, ValueError):
             continue

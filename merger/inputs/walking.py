@@ -14,7 +14,7 @@ from tracemerge.timeline.errors import InputError, UsageError
 from . import staging
 from .manifest import AnyInput, ClockSpec, Manifest, Match, Source, Sync
 from .manifest_file import check_manifest, read_manifest
-from .settings import check_keys
+from .settings import check_keys, with_paths_from
 
 MANIFEST_NAME = "merge.toml"
 
@@ -63,7 +63,7 @@ class Walk:
             check_manifest(given)
             self._add_manifest(given, base, defaults)
             return
-        source = given if isinstance(given, Source) else Source(given)
+        source = with_paths_from(base, given) if isinstance(given, Source) else Source(given)
         source = Source(source.path, **defaults.settings() | source.settings()) if defaults else source
         check_keys(source.options, source.format)
         if not isinstance(source.path, str | os.PathLike):

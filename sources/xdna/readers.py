@@ -3,6 +3,7 @@
 import re
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence
+from pathlib import Path
 
 from attrs import evolve
 
@@ -20,7 +21,7 @@ class XdnaReader:
 
     name = "xdna"
     options: Mapping[str, Option] = {
-        "schema": Option("a trace_events.json, for other firmware than Strix 2.0"),
+        "schema": Option("a trace_events.json, for other firmware than Strix 2.0", Path),
         "device": _DEVICE,
     }
 

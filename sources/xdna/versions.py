@@ -16,9 +16,7 @@ class Versions:
     def __init__(self, file: Input, out: Recorder) -> None:
         self._file, self._out = file, out
         if "schema" in file.options:
-            path = Path(file.options["schema"])
-            beside = file.path.parent / path
-            found: Input | None = Input(path if path.exists() or not beside.exists() else beside)
+            found: Input | None = Input(Path(file.options["schema"]))
         else:
             found = next(filter(is_schema, file.companions), None)
         self.given = schema.load(found) if found else None

@@ -13,7 +13,6 @@ from support.npu_results import LOSS, command
 from tracemerge import Events, Manifest, Match, Source
 
 COMMANDS = "name glob 'EXEC*' and dur > 0"
-ROUNDING_NS = 1
 
 
 def restarted_run(seed, origin=59_606_326_536, bracketed=(True, True)):
@@ -40,7 +39,7 @@ def check_placement(trace, capture, source, ahead=0):
     assert (source.placement, trace.problems()) == ("inferred", {})
     for found, work in zip(trace.slices(COMMANDS), true_commands(capture), strict=True):
         begin, end = found.ts - ahead, found.end - ahead
-        assert work.bracket[0] - ROUNDING_NS <= begin < end <= work.bracket[1] + ROUNDING_NS
+        assert work.bracket[0] <= begin < end <= work.bracket[1]
         assert max(abs(begin - work.begin.host_ns), abs(end - work.end.host_ns)) <= source.error_ns
     assert source.error_ns < 40_000
 

@@ -1,0 +1,55 @@
+"""Times whole processes, and counts what a trace holds without any of tracemerge's code."""
+
+import subprocess
+import time
+import zlib
+from collections.abc import Iterator
+from contextlib import suppress
+from pathlib import Path
+from typing import NamedTuple
+
+import psutil
+from perfetto.protos.perfetto.trace.perfetto_trace_pb2 import Trace, TracePacket, TrackEvent
+
+
+class Cost(NamedTuple):
+    seconds: float
+    megabytes: float
+    """The peak of the resident memory of all its processes together."""
+
+
+def measure(command: list[str | Path], repeats: int = 1) -> Cost:
+    """The median run."""
+    return sorted(_run(command) for _ in range(repeats))[repeats // 2]
+
+
+def _run(command: list[str | Path]) -> Cost:
+    start, peak, family, polls = time.perf_counter(), 0, [], 0
+    process = psutil.Popen(command, stdout=subprocess.DEVNULL)
+    while process.poll() is None:
+        with suppress(psutil.Error):
+            # Finding the children costs far more than asking for their memory.
+            family = family if polls % 10 else [process, *process.children(recursive=True)]
+            peak = max(peak, sum(member.memory_info().rss for member in family))
+        polls += 1
+        time.sleep(0.01)
+    if process.returncode:
+        raise SystemExit(f"failed: {' '.join(map(str, command))}")
+    return Cost(time.perf_counter() - start, peak / 1e6)
+
+
+def _packets(data: bytes) -> Iterator[TracePacket]:
+    for packet in Trace.FromString(data).packet:
+        yield from (
+            _packets(zlib.decompress(packet.compressed_packets)) if packet.compressed_packets else [packet]
+        )
+
+
+def count_events(path: Path) -> tuple[int, int]:
+    """The slices, instants and counter values in a trace, and their arguments."""
+    events = arguments = 0
+    for packet in _packets(path.read_bytes()):
+        event = packet.track_event
+        events += event.type not in (TrackEvent.TYPE_UNSPECIFIED, TrackEvent.TYPE_SLICE_END)
+        arguments += len(event.debug_annotations)
+    return events, arguments

@@ -1,0 +1,188 @@
+"""Runs tracemerge and its peers side by side, checks that our output is complete, and prints the ratios.
+
+uv run --group bench python benchmarks/run.py [GROUP...]
+"""
+
+import argparse
+import json
+import os
+import platform
+import sys
+import tempfile
+from collections.abc import Callable, Iterator
+from importlib import import_module
+from pathlib import Path
+
+from inputs import parquet, ranks
+from measuring import Cost, count_events, measure
+
+HERE = Path(__file__).parent
+PEERS: list[str | Path] = [sys.executable, HERE / "peers.py"]
+DEPENDENCIES = "attrs, click, msgspec, numpy, pyarrow.compute, pyarrow.csv, rich.console, sortedcontainers"
+DEPENDENCIES += ", perfetto.protos.perfetto.trace.perfetto_trace_pb2"
+READERS = ("att", "xdna", "perfetto", "zluda", "hip", "strace", "orc")
+Row = tuple[str, str, str, str, str]
+
+
+class Bench:
+    def __init__(self, folder: Path, repeats: int) -> None:
+        self._folder, self._repeats = folder, repeats
+        self._output = folder / "out.pftrace"
+        self._eight: Cost | None = None
+        self.missed = False
+
+    def _made(self, name: str, make: Callable[[Path], tuple[Path, int]]) -> tuple[Path, int]:
+        """Inputs are kept, so that a folder given with --folder makes them only once."""
+        place, note = self._folder / name, self._folder / f"{name}.made"
+        if not note.exists():
+            place.mkdir(exist_ok=True)
+            path, events = make(place)
+            note.write_text(json.dumps([str(path), events]))
+        path, events = json.loads(note.read_text())
+        return Path(path), events
+
+    def _ours(self, path: Path, events: int | None, arguments: int | None = None) -> Cost:
+        cost = measure(
+            [sys.executable, "-m", "tracemerge", "merge", "-q", path, "-o", self._output], self._repeats
+        )
+        found = count_events(self._output)
+        if events not in (None, found[0]) or arguments not in (None, found[1]):
+            raise SystemExit(f"{path}: expected {events} events and {arguments} arguments, found {found}")
+        return cost
+
+    def _verdict(self, target: str, is_met: bool) -> str:
+        self.missed |= not is_met
+        return f"{target}: {'met' if is_met else 'MISSED'}"
+
+    def _eight_ranks(self) -> tuple[Path, Cost]:
+        folder, events = self._made("ranks8", lambda place: ranks.make_ranks(place, 8))
+        self._eight = self._eight or self._ours(folder, events, 8 * ranks.arguments_per_copy())
+        return folder, self._eight
+
+    def ranks(self) -> Iterator[Row]:
+        folder, ours = self._eight_ranks()
+        files, theirs = sorted(folder.iterdir()), self._folder / "peer.json"
+        size, given = self._output.stat().st_size / 1e6, sum(file.stat().st_size for file in files) / 1e6
+        combine = measure(
+            [sys.executable, "-m", "viztracer", "--combine", *files, "-o", theirs], self._repeats
+        )
+        script = measure([*PEERS, "json_script", theirs, *files])
+        speed = combine.seconds / ours.seconds
+        verdict = self._verdict("2×", speed >= 2)
+        yield (
+            "8 ranks, against `viztracer --combine`",
+            _cost(ours),
+            _cost(combine),
+            f"{speed:.1f}× as fast",
+            verdict,
+        )
+        yield (
+            "8 ranks, against a `json.load` script",
+            _cost(ours),
+            _cost(script),
+            f"{script.seconds / ours.seconds:.1f}× as fast",
+            "",
+        )
+        verdict = self._verdict("700 MB", ours.megabytes <= 700)
+        yield (
+            "8 ranks, peak memory",
+            f"{ours.megabytes:.0f} MB",
+            f"{combine.megabytes:.0f} MB",
+            f"1/{combine.megabytes / ours.megabytes:.1f}",
+            verdict,
+        )
+        verdict = self._verdict("1/20", given / size >= 20)
+        yield (
+            "8 ranks, output against the JSON",
+            f"{size:.1f} MB",
+            f"{given:.0f} MB",
+            f"1/{given / size:.1f}",
+            verdict,
+        )
+
+    def scale(self) -> Iterator[Row]:
+        _, base = self._eight_ranks()
+        for title, name, make in (
+            ("80 ranks", "ranks80", ranks.make_ranks),
+            ("one file as long", "long80", ranks.make_long_run),
+        ):
+            cost = self._ours(
+                *self._made(name, lambda place, make=make: make(place, 80)), 80 * ranks.arguments_per_copy()
+            )
+            time, memory = cost.seconds / base.seconds, cost.megabytes / base.megabytes
+            verdict = self._verdict("11×, 1.5×", time <= 11 and memory <= 1.5)
+            yield (
+                f"{title}, against our 8",
+                _cost(cost),
+                _cost(base),
+                f"{time:.1f}× time, {memory:.2f}× memory",
+                verdict,
+            )
+
+    def parquet(self) -> Iterator[Row]:
+        folder, events = self._made("parquet", lambda place: parquet.make(place, 1))
+        ours = self._ours(folder, events, 2 * events)
+        builder = measure([*PEERS, "streaming_builder", self._output, folder / "slices.parquet"])
+        speed = builder.seconds / ours.seconds
+        title = "5 M slices from Parquet, against Perfetto's streaming builder"
+        yield title, _cost(ours), _cost(builder), f"{speed:.1f}× as fast", self._verdict("10×", speed >= 10)
+
+    def readers(self) -> Iterator[Row]:
+        for name in READERS:
+            path, events = self._made(
+                name, lambda place, name=name: import_module(f"inputs.{name}").make(place, 1)
+            )
+            files = [file for file in path.rglob("*") if file.is_file()] if path.is_dir() else [path]
+            ours, plain = self._ours(path, events), measure([*PEERS, "plain_read", "", *files])
+            size = sum(file.stat().st_size for file in files) / 1e6
+            title = f"{name}, {size:.0f} MB, against a plain read"
+            yield (
+                title,
+                _cost(ours),
+                f"{plain.seconds:.2f} s",
+                f"{events / ours.seconds / 1e3:,.0f} k events/s",
+                "",
+            )
+
+    def start(self) -> Iterator[Row]:
+        ours = self._ours(HERE.parent / "fixtures/demo", None)
+        imports = measure([sys.executable, "-c", f"import {DEPENDENCIES}"], self._repeats)
+        extra = ours.seconds - imports.seconds
+        title = "the README's example, against importing our dependencies"
+        yield (
+            title,
+            f"{ours.seconds:.2f} s",
+            f"{imports.seconds:.2f} s",
+            f"{extra:+.2f} s",
+            self._verdict("+0.5 s", extra <= 0.5),
+        )
+
+
+def _cost(cost: Cost) -> str:
+    return f"{cost.seconds:.1f} s, {cost.megabytes:.0f} MB"
+
+
+def main() -> None:
+    groups = ["ranks", "scale", "parquet", "readers", "start"]
+    parser = argparse.ArgumentParser(
+        description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
+    )
+    parser.add_argument("groups", nargs="*", metavar="GROUP", default=groups, help=f"of {', '.join(groups)}")
+    parser.add_argument("--folder", type=Path, help="keep the inputs (8 GB) here for the next run")
+    parser.add_argument("--repeats", type=int, default=3, help="runs to take the median of")
+    options = parser.parse_args()
+    if unknown := set(options.groups) - set(groups):
+        parser.error(f"unknown group {unknown.pop()}")
+    with tempfile.TemporaryDirectory() as temporary:
+        (folder := (options.folder or Path(temporary)).absolute()).mkdir(exist_ok=True)
+        bench = Bench(folder, options.repeats)
+        print(f"{os.cpu_count()} cores, {platform.machine()}, Python {platform.python_version()}\n")
+        print("| Work | tracemerge | Compared with | Result | Target |\n|---|---|---|---|---|")
+        for group in options.groups:
+            for row in getattr(bench, group)():
+                print(f"| {' | '.join(row)} |", flush=True)
+    sys.exit(bench.missed)
+
+
+if __name__ == "__main__":
+    main()
