@@ -36,9 +36,8 @@ class AsyncEvents:
         self._tracks = tracks
         self._operations: dict[tuple[Any, ...], tuple[int, int]] = {}
         """The spot and the stack of each."""
-        self._families: list[int] = []
-        """By operation: a number that those share which Perfetto draws on the same rows."""
-        self._first_names: dict[tuple[Spot, int], str] = {}
+        self._ids_and_scopes: list[tuple[int, int]] = []
+        """By operation, as numbers."""
         self._numbers: dict[Any, int] = {}
         # Columns: event, operation, name.
         self._recorded: list[tuple[Ints, ...]] = []
@@ -69,8 +68,7 @@ class AsyncEvents:
             count = len(self._operations)
             spot = self._tracks.number(owner._replace(below=Track(None, name, key=count % _TRACKS_PER_NAME)))
             self._operations[owner, number, scope] = spot, _FIRST_STACK + count
-            first_name = self._first_names.setdefault((owner, number), name)
-            self._families.append(self._number((owner, scope, first_name)))
+            self._ids_and_scopes.append((self._number((owner, number)), self._number((owner, scope))))
         return self._operations[owner, number, scope]
 
     def _number(self, value: Any) -> int:
@@ -91,19 +89,34 @@ class AsyncEvents:
             return partner, depths
         ids, operation, names = map(np.concatenate, zip(*self._recorded, strict=True))
         at, found = arrays.find(records.ids, ids)
-        at, family = at[found], np.array(self._families)[operation[found]]
+        at, operation, names = at[found], operation[found], names[found]
         labels = np.full(len(partner), _ANY_NAME)
-        labels[at] = names[found]
-        ends = at[(records.step[at] < 0) & (partner[at] >= 0) & (labels[at] != _ANY_NAME)]
-        tangled = np.isin(records.stack[at], records.stack[ends[labels[ends] != labels[partner[ends]]]])
-        last_times = np.full(len(self._numbers), INT64_MIN)
-        opens = (records.step[at] > 0) & (depths[at] == 1)
-        np.maximum.at(last_times, family[opens], records.time[at[opens]])
-        at, family = at[tangled], family[tangled]
-        for rows in grouping.groups(records.stack[at]):
-            own = at[rows][np.lexsort((at[rows], records.time[at[rows]]))]
-            _walk(records, own, labels, int(last_times[family[rows[0]]]), partner, depths)
+        labels[at] = names
+        ends = at[(records.step[at] < 0) & (partner[at] >= 0) & (names != _ANY_NAME)]
+        mismatched = records.stack[ends[labels[ends] != labels[partner[ends]]]]
+        if len(tangled := np.flatnonzero(np.isin(records.stack[at], mismatched))):
+            opens = (records.step[at] > 0) & (depths[at] == 1)
+            reused = self._last_openings(operation, names, records.time[at], opens)
+            for group in grouping.groups(records.stack[at[tangled]]):
+                own = at[tangled[group]]
+                own = own[np.lexsort((own, records.time[own]))]
+                _walk(records, own, labels, int(reused[tangled[group[0]]]), partner, depths)
         return partner, depths
+
+    def _last_openings(self, operation: Ints, names: Ints, times: Ints, opens: Mask) -> Ints:
+        """For each record, when the last operation began that Perfetto draws on the same rows.
+
+        It shares rows among those of one scope whose ids first came with the same name.
+        """
+        ids, scopes = np.array(self._ids_and_scopes)[operation].T
+        by_time = np.argsort(times, kind="stable")
+        firsts, codes = grouping.distinct(ids[by_time])
+        first_names = np.empty_like(names)
+        first_names[by_time] = names[by_time[firsts]][codes]
+        firsts, families = grouping.distinct(scopes, first_names)
+        latest = np.full(len(firsts), INT64_MIN)
+        np.maximum.at(latest, families[opens], times[opens])
+        return latest[families]
 
 
 def _walk(

@@ -37,8 +37,8 @@ class TooLargeError(Exception):
 
 
 class Framing:
-    def __init__(self, stream: BinaryIO, run_bytes: int = RUN_BYTES) -> None:
-        self._stream, self._run_bytes = stream, run_bytes
+    def __init__(self, stream: BinaryIO) -> None:
+        self._stream = stream
         self._offset = 0
         self._expanded = 0
         self.gaps: list[int] = []
@@ -52,8 +52,8 @@ class Framing:
     def _framed(self, stream: BinaryIO, outermost: bool) -> Iterator[Spans]:
         data, offset, used, ended = b"", 0, 0, False
         while data or not ended:
-            if not ended and (not used or len(data) < self._run_bytes // 2):
-                more = stream.read(max(self._run_bytes, len(data)))
+            if not ended and (not used or len(data) < RUN_BYTES // 2):
+                more = stream.read(max(RUN_BYTES, len(data)))
                 data, ended = data + more, not more
             self._offset = offset if outermost else self._offset
             starts, ends, unfinished = _frames(data)
@@ -85,7 +85,7 @@ class Framing:
             if not whole:
                 # A decoder may produce anything before it notices damage.
                 parts.pop()
-            if size >= self._run_bytes or not whole:
+            if size >= RUN_BYTES or not whole:
                 yield from self._reframed(parts, levels_left)
                 parts, size = [], 0
             if not whole:
