@@ -11,7 +11,7 @@ from . import decoding, envelopes, text
 
 # A program may print a great deal before the first line that is ours.
 SAMPLE_BYTES = 4 * 2**20
-_SAMPLE_LINES = 400
+LEADING_LINES = 200
 
 # These quote logs without being one.
 _PROSE_AND_CODE = {".md", ".rst", ".html", ".py", ".pyc", ".c", ".cc", ".cpp", ".h", ".rs", ".js", ".sh"}
@@ -36,9 +36,11 @@ def first_lines(file: Input) -> pa.StringArray:
 
 
 def lines_like(file: Input, pattern: str) -> pa.StringArray:
-    """The first lines that hold the pattern somewhere."""
+    """Lines that hold the pattern somewhere: the first `LEADING_LINES`, and as many from further on."""
     lines = first_lines(file)
-    return text.pick(lines, np.flatnonzero(text.matches(lines, pattern))[:_SAMPLE_LINES])
+    rows = np.flatnonzero(text.matches(lines, pattern))
+    later = rows[LEADING_LINES :: len(rows) // LEADING_LINES + 1]
+    return text.pick(lines, np.append(rows[:LEADING_LINES], later))
 
 
 def holds(file: Input, pattern: str) -> bool:

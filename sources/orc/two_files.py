@@ -32,7 +32,7 @@ def partners(files: Sequence[Input]) -> list[list[Input]]:
 
 
 def _first_messages(file: Input) -> tuple[set[bool], _Contents]:
-    message = Match(sample.lines_like(file, MESSAGE), MESSAGE)
+    message = Match(sample.lines_like(file, MESSAGE)[: sample.LEADING_LINES], MESSAGE)
     executor = message.has("executor")
     keys = (
         (executor == message.has("send")).tolist(),

@@ -50,4 +50,4 @@ LTRACE = (
     r"|(?:^|[\d\]] +)(?:\w+@lib\S*|SYS_\w+|[\w.+-]+->[\w: ]+|__libc_start_main)\("
 )
 # A line with one of these is the tracer's, even if the rest of it makes no sense.
-REMNANT = r"(?:\) += .* <\d+\.\d+>|\) += -1 E[A-Z]+ \(.*\)|<unfinished \.\.\.>)$"
+REMNANT = r"^\[pid +\d+\] |(?:\) += .* <\d+\.\d+>|\) += -1 E[A-Z]+ \(.*\)|<unfinished \.\.\.>)$"

@@ -119,6 +119,13 @@ def test_a_prefix_times_a_log_only_if_it_has_no_times_of_its_own():
     assert (own.begin, own.end) == (EPOCH + 100_000, EPOCH + 104_000)
 
 
+def test_a_prefix_is_told_from_the_tracers_own_time_by_an_id_after_it():
+    found = read_text(
+        *["1700000000.000100 close(3) = 0"] * 1000, *["1700000001.000000 [pid 42] close(4) = 0"] * 20
+    )
+    assert (len(found.events), found.events[-1].args["timing"]) == (1020, "observed")
+
+
 def test_the_programs_own_output_breaks_no_call():
     found = read_text(
         '1700000000.000100 write(2, "oops\\nmain(\\n", 11oops',
