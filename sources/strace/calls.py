@@ -136,20 +136,13 @@ class Calls:
         return pc.ascii_trim_whitespace(whole)
 
     def _events(self, lines: Lines) -> None:
-        tid, inside = (
-            lines.column("thread"),
-            Match(lines.text, r"^... (?P<what>.*?)(?: ---| \+\+\+)?$").text("what"),
-        )
-        signal = Match(inside, r"^(?P<name>SIG\w+) ?")
-        is_exit = text.matches(lines.text, r"^\+")
-        names = text.put(inside, np.flatnonzero(signal.found), text.pick(signal.text("name"), signal.found))
-        detail = pc.ascii_trim_whitespace(
-            text.between(inside, signal.span("name", text.lengths(inside))[1], text.lengths(inside))
-        )
-        kinds = Coded(
-            [f"{self._tool}.{what}" for what in ("event", "signal", "exit")], signal.found + 2 * is_exit
-        )
-        self._pen.draw(lines, self._tasks.tracks(tid), names, kinds, {"detail": text.texts_only(detail)})
+        tid, is_exit = lines.column("thread"), text.matches(lines.text, r"^\+")
+        inside = Match(lines.text, r"^... (?P<what>.*?)(?: ---| \+\+\+)?$").text("what")
+        signal = Match(inside, r"^SIG\w+(?P<gap> |$)")
+        detail = text.only(text.distinct(signal.after("gap")), signal.found)
+        categories = [f"{self._tool}.{what}" for what in ("event", "signal", "exit")]
+        category = Coded(categories, signal.found + 2 * is_exit)
+        self._pen.draw(lines, self._tasks.tracks(tid), signal.before("gap"), category, {"detail": detail})
         for leader in tid[text.matches(inside, r"^Called exec")].tolist():
             self._tasks.lead(leader)
         if is_exit.any():

@@ -48,9 +48,8 @@ class Owners:
             self._find_first(lines, unnamed)
             self._follow(lines, thread, unnamed)
         before = earlier.column("thread")
-        return earlier.having(thread=np.where(before == NAMELESS, self.first, before)), lines.having(
-            thread=thread
-        )
+        earlier = earlier.having(thread=np.where(before == NAMELESS, self.first, before))
+        return earlier, lines.having(thread=thread)
 
     def _find_first(self, lines: Lines, unnamed: Mask) -> None:
         """It is the first task to be named that nobody started."""

@@ -36,6 +36,7 @@ def test_halves_and_broken_lines_are_joined():
     (read,) = [call for call in found.named("read") if call.track.tid == 20503]
     assert read.args["arguments"] == r'3, "a) = 1 <0.5> \"q\"\n", 64'
     assert (read.begin, read.end - read.begin, read.args["returned"]) == (1798172836658747000, 10132000, 17)
+    assert found.named("SIGUSR1")[0].args["detail"].startswith("{si_signo=SIGUSR1")
     assert "SIGCHLD, child_tidptr=" in found.named("clone")[0].args["arguments"]
     assert found.named("futex")[0].end - found.named("futex")[0].begin == 10040000
 
