@@ -25,7 +25,7 @@ def detach_interned_data(fields: pa.BinaryArray) -> tuple[Column, list[bytes]]:
     distinct = pc.dictionary_encode(fields)
     plain, attached = distinct.dictionary.to_pylist(), []
     for row in np.flatnonzero(arrays.to_mask(pc.match_substring(distinct.dictionary, tag))).tolist():
-        for field in UnknownFieldSet(Empty.FromString(plain[row])):
+        for field in UnknownFieldSet(Empty.FromString(plain[row])):  # type: ignore[attr-defined]
             if field.field_number == _ATTACHED_INTERNED_DATA and isinstance(field.data, bytes):
                 attached.append(field.data)
                 plain[row] = plain[row].replace(wire.message(_ATTACHED_INTERNED_DATA, field.data), b"")

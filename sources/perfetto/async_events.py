@@ -45,7 +45,8 @@ class AsyncEvents:
     def place(self, events: Events, at: Ints) -> None:
         """`at` indexes the chunk's legacy events."""
         fields, rows = events.raw.legacy, events.raw.legacy_owner[at]
-        ids, is_local = (column[at] for column in ids_of(fields))
+        all_ids, all_local = ids_of(fields)
+        ids, is_local = all_ids[at], all_local[at]
         by_name = np.isin(fields.number(Legacy.PHASE)[at], _SCOPED_BY_NAME)
         names, categories = events.name.indices[rows], events.category.indices[rows]
         scopes = grouping.coded(fields.text(Legacy.ID_SCOPE).take(arrays.to_arrow(at)))

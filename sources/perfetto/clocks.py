@@ -171,4 +171,5 @@ class Clocks:
         # A larger difference is a suspend, after which the least gap is another.
         starts = arrays.run_starts(np.cumsum(np.diff(rising, prepend=rising[:1]) > _LONGEST_INTERRUPTION_NS))
         gaps[order] = rising - rising[starts][np.cumsum(starts) - 1]
-        return _SNAPSHOT_ERROR_NS + gaps.clip(0, _LONGEST_INTERRUPTION_NS)
+        errors: Ints = _SNAPSHOT_ERROR_NS + gaps.clip(0, _LONGEST_INTERRUPTION_NS)
+        return errors

@@ -31,8 +31,8 @@ _LEGACY = (
 
 def read(events: Events, tracks: Tracks, out: Recorder) -> None:
     """Make the values of counter events absolute, and record the values that other events hold."""
-    rows = np.flatnonzero(events.kind == Kind.COUNTER)
-    events.value[rows] = _absolute(events, rows, events.spot[rows], events.value[rows], tracks)
+    own = np.flatnonzero(events.kind == Kind.COUNTER)
+    events.value[own] = _absolute(events, own, events.spot[own], events.value[own], tracks)
     for rows, spots, values in (*_extra(events, tracks, out), *_of_threads(events, tracks)):
         for group in grouping.groups(events.clock[rows]):
             clock, times = events.clocks[events.clock[rows[group[0]]]], events.time[rows[group]]
@@ -93,4 +93,8 @@ def _of_threads(events: Events, tracks: Tracks) -> Iterator[tuple[Ints, Ints, Fl
             state = events.state_at(rows[group[0]])
             if state.thread:
                 spot = Spot(state.machine, None, True, *state.thread, below=Counter(None, name))
-                yield rows[group], np.full(len(group), tracks.number(spot)), readings[group] * float(scale)
+                yield (
+                    rows[group],
+                    np.full(len(group), tracks.number(spot)),
+                    (readings[group] * scale).astype(np.float64),
+                )

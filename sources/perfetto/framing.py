@@ -11,6 +11,7 @@ from attrs import frozen
 from zlib_ng import zlib_ng
 
 from .. import limits
+from ..unpacking import DAMAGE_ERRORS
 from . import varints, wire
 from .schema import Packet
 from .wire import Spans
@@ -184,7 +185,7 @@ def _compressed(packets: Spans) -> list[tuple[int, int, bytes]]:
         suspects[np.searchsorted(packets.end, found[data[found + 1] == second], side="right")] = True
     rows = np.flatnonzero(suspects[:-1])
     fields = wire.scan(packets[rows])
-    found_packets = {}
+    found_packets: dict[int, tuple[int, int, bytes]] = {}
     for number in _COMPRESSED:
         owners, contents = fields.messages(number)
         found_packets |= {
@@ -207,7 +208,7 @@ def _decompress(number: int, packed: bytes) -> tuple[bytes, bool]:
                     strict=False,
                 )
                 plain, whole = b"".join(piece for _, piece in pieces), True
-    except (zlib_ng.error, OSError, pa.ArrowException):
+    except DAMAGE_ERRORS:
         return b"", False
     if len(plain) > limits.MAX_RECORD_BYTES:
         raise TooLargeError(f"a packet unpacks to over {limits.MAX_RECORD_BYTES >> 20} MiB")

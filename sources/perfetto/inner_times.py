@@ -65,7 +65,6 @@ LAYOUTS: Mapping[int, Layout] = {
     9: {2: _EARLY},  # process_stats
     Packet.PROFILE_PACKET: {5: {9: _COARSE, 15: evolve(_COARSE, in_span=False)}},
     39: {1: {5: Stamp(ClockId.REALTIME)}},  # android_log
-    40: {2: {2: evolve(_BOOT, unit=10**6)}},  # power_rails
     Packet.THREAD_DESCRIPTOR: {6: Stamp(ClockId.MONOTONIC, unit=1000, by_convention=True)},
     62: {3: _TRACE},  # vulkan_memory_event
     Packet.UI_STATE: {1: _EARLY_TRACE, 2: _EARLY_TRACE},
@@ -83,7 +82,8 @@ def rewritten(messages: pa.BinaryArray, layout: Layout, move: Move) -> pa.Binary
 
 def _rewritten(messages: Spans, layout: Layout, move: Move) -> pa.BinaryArray | None:
     fields = wire.scan(messages)
-    changes = []
+    changes: list[tuple[Ints, pa.BinaryArray]] = []
+    at: Ints
     for number, content in layout.items():
         if content is None:
             at = np.flatnonzero(fields.tag >> 3 == number)

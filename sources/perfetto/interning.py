@@ -89,8 +89,8 @@ class Interned:
         if (table, iid) not in self._portable:
             self._portable[table, iid] = iid, {}
             raw = self.tables[table].get(varints.signed(iid))
-            data = None if raw is None else parse(pb.InternedData, wire.message_field(table, raw))
-            for _, (entry,) in data.ListFields() if data else ():
+            data = parse(pb.InternedData, wire.message_field(table, raw) if raw else b"") or pb.InternedData()
+            for _, (entry,) in data.ListFields():
                 needed = self._renumber(entry)
                 entry.iid = 0
                 digest = blake2b(entry.SerializeToString(), digest_size=7).digest()

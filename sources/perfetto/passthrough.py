@@ -67,6 +67,7 @@ class Passthrough:
         ordered = [
             *self._preambles(packets, context, rows, envelopes),
             *zip(usable.tolist(), whole, strict=True),
+            *self._energy_readings(packets, rows, envelopes),
         ]
         self.keep([packet for _, packet in sorted(ordered, key=itemgetter(0))])
 
@@ -92,6 +93,7 @@ class Passthrough:
         for kind, prepare in (
             (Packet.FTRACE_EVENTS, self._prepare_bundle),
             (Packet.TRACK_EVENT, self._prepare_event),
+            (Packet.POWER_RAILS, _drop_timed_energy),
         ):
             for position in np.flatnonzero(kinds == kind).tolist():
                 packet = parse(pb.TracePacket, bodies[position])
@@ -144,6 +146,23 @@ class Passthrough:
             if thread := self._thread_descriptor(context.state_at(row), packets.spans.bytes_at(row)):
                 yield position, thread + envelopes[position].as_py()
 
+    def _energy_readings(
+        self, packets: Packets, rows: Ints, envelopes: pa.BinaryArray
+    ) -> Iterator[tuple[int, bytes]]:
+        """Each gets a packet, as its own time is in milliseconds, on a clock that varies by version."""
+        for position in np.flatnonzero(packets.kind[rows] == Packet.POWER_RAILS).tolist():
+            row, envelope = rows[position], envelopes[position].as_py()
+            rails = (parse(pb.TracePacket, packets.spans.bytes_at(row)) or pb.TracePacket()).power_rails
+            machine, readings = int(packets.machine[row]), [e for e in rails.energy_data if e.timestamp_ms]
+            clock_id = self._clocks.or_trace(machine, ClockId.BOOTTIME)
+            times = np.array([reading.timestamp_ms for reading in readings], np.uint64) * 10**6
+            self._coverage.add(machine, clock_id, times.view(np.int64))
+            for reading, time in zip(readings, times.tolist(), strict=True):
+                reading.ClearField("timestamp_ms")
+                own = pb.PowerRails(energy_data=[reading], session_uuid=rails.session_uuid or None)
+                packet = pb.TracePacket(timestamp=time, timestamp_clock_id=clock_id, power_rails=own)
+                yield position, packet.SerializeToString() + envelope
+
     def _state_changes(self, sequence: int, state: State) -> bytes:
         interned, defaults = self._announced.get(sequence, (None, None))
         self._announced[sequence] = state.interned, state.defaults
@@ -168,3 +187,10 @@ class Passthrough:
             times = state.legacy.time_us.add(np.array(profile.timestamp_delta_us, np.int64)) * 1000
             self._coverage.add(state.machine, self._clocks.or_trace(state.machine, ClockId.MONOTONIC), times)
         return wire.message_field(Packet.THREAD_DESCRIPTOR, thread.SerializeToString())
+
+
+def _drop_timed_energy(packet: Any, state: State) -> str:
+    untimed = [reading for reading in packet.power_rails.energy_data if not reading.timestamp_ms]
+    packet.power_rails.ClearField("energy_data")
+    packet.power_rails.energy_data.extend(untimed)
+    return ""

@@ -25,7 +25,8 @@ from .wire import Spans
 
 _BATCH_BYTES = 8 * 2**20
 _REPLACED = (Packet.TIMESTAMP, Packet.TIMESTAMP_CLOCK_ID, Packet.SEQUENCE_ID, Packet.MACHINE_ID)
-_NEED_NO_TIMESTAMP = (NO_CONTENT, Packet.STREAMING_PROFILE_PACKET, *TIMELESS, *inner_times.LAYOUTS)
+_NEED_NO_TIMESTAMP: tuple[int, ...] = (NO_CONTENT, Packet.STREAMING_PROFILE_PACKET, Packet.POWER_RAILS)
+_NEED_NO_TIMESTAMP += (*TIMELESS, *inner_times.LAYOUTS)
 _PROBE = np.array([2**40])
 # The exporter's sequences have low ids. Each source gets a range of the high ones.
 _FIRST_SEQUENCE_ID, _SEQUENCES_PER_SOURCE = 2**31, 2**16
@@ -214,7 +215,7 @@ def _leads(to: Relocation) -> dict[int, int]:
     # Where the timeline is not a host clock as it ticks, the merged trace calls it BOOTTIME.
     if not clock_named(to.timeline_clock).shared or offsets.get(to.timeline_clock):
         leads.pop(ClockId.BOOTTIME, None)
-    coarse = {twin: leads[fine] for twin, fine in FINE_TWINS.items() if fine in leads}
+    coarse: dict[int, int] = {twin: leads[fine] for twin, fine in FINE_TWINS.items() if fine in leads}
     return {ClockId.TRACE: 0, ClockId.BOOTTIME: 0, **leads, **coarse}
 
 

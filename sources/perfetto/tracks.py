@@ -64,8 +64,10 @@ class Tracks:
 
     def describe_owner(self, machine: int, described: Any) -> None:
         is_thread = described.HasField("thread")
-        ids = (described.thread.pid, described.thread.tid) if is_thread else (described.process.pid, None)
-        _update(self._owners.setdefault((machine, *ids), pb.TrackDescriptor()), described)
+        pid, tid = (
+            (described.thread.pid, described.thread.tid) if is_thread else (described.process.pid, None)
+        )
+        _update(self._owners.setdefault((machine, pid, tid), pb.TrackDescriptor()), described)
 
     def name_machine(self, machine: int, name: str = "") -> str:
         """A machine keeps the first name that it is given or asked for."""

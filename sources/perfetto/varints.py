@@ -1,6 +1,6 @@
 """Protobuf's variable-length integers. Every value is held as its 64 bits, signed."""
 
-from typing import TypeAlias
+from typing import Any, TypeAlias
 
 import numpy as np
 import pyarrow as pa
@@ -35,7 +35,7 @@ def read(data: Bytes, positions: Ints) -> tuple[Ints, Ints]:
 
 
 def _read_long(data: Bytes, positions: Ints) -> tuple[Ints, Ints]:
-    word = words(data)[positions]
+    word: NDArray[Any] = words(data)[positions]
     last_bytes = ~word & _TOP_BITS
     used = last_bytes ^ (last_bytes - 1)
     word &= used

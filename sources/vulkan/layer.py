@@ -57,7 +57,7 @@ class Layer:
         dispatches = dispatches[(starts & events.raw.has_track & ~events.named(_RECORDING))[dispatches]]
         queue_names = self._queue_names(events, starts)
         on_queue = self._split_queue_tracks(events, np.concatenate([dispatches, queue_names]))
-        self._last_time = int(events.time[starts & ~on_queue].max(initial=self._last_time))
+        self._last_time = int(events.time[events.placed & ~on_queue].max(initial=self._last_time))
         on_gpu = on_queue & (events.kind != Kind.INSTANT) & (events.stated_clock == ClockId.BOOTTIME)
         on_gpu &= events.sequence >> 32 == 0
         events.clock[on_gpu], events.time[on_gpu] = len(events.clocks), events.stated_time[on_gpu]

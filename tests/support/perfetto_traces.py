@@ -1,6 +1,7 @@
 """Writes Perfetto traces with Perfetto's own classes, and tells what its trace processor makes of one."""
 
 import gzip
+import re
 import zlib
 from collections import Counter, defaultdict
 
@@ -8,11 +9,12 @@ from google.protobuf import text_format
 from perfetto.protos.perfetto.trace import perfetto_trace_pb2 as pb
 
 # The trace processor adds these arguments itself, from row numbers and times.
-_INTERNAL = ("legacy_event.passthrough_utid", "utid", "legacy_unnestable_last_begin_ts")
+_INTERNAL = ("legacy_event.passthrough_utid", "utid", "upid", "legacy_unnestable_last_begin_ts")
 
 
 def packets_of(text):
-    """A packet for each line of protobuf's text format, with some names shortened."""
+    """A packet for each line of protobuf's text format, with short names. `|` continues a line."""
+    text = re.sub(r"\n *\|", "", text)
     text = " " + text.replace("\n", "\n ")
     for short, long in (
         ("seq:", "trusted_packet_sequence_id:"),
@@ -71,7 +73,8 @@ def contents(trace, shift=0, depth="depth"):
     return {
         "slices": Counter(slices.values()),
         "arrows": Counter(
-            (slices[a], slices[b]) for a, b in trace.query("select slice_out, slice_in from flow")
+            (slices[a], slices[b])
+            for a, b in trace.query("select slice_out, slice_in from flow where slice_out != slice_in")
         ),
         **{name: Counter(trace.query(sql)) for name, sql in queries.items()},
     }

@@ -37,25 +37,34 @@ def system_trace(boot=EPOCH):
         clock_snapshot{{{snapshot}}}
         ts: {START} service_event{{tracing_started: true}}
         process_tree{{processes{{pid: 7 cmdline: "app"}} threads{{tid: 8 tgid: 7}}}}
-        seq: 2 ftrace_events{{cpu: 0 {switch(START - 5, 3, 4)} {switch(START + 10, 0, 8)} {marks} {switch(START + 40, 8, 0)}}}
+        seq: 2 ftrace_events{{cpu: 0 {switch(START - 5, 3, 4)} {switch(START + 10, 0, 8)} {marks}
+        | {switch(START + 40, 8, 0)}}}
         seq: 2 ftrace_events{{cpu: 1 compact_sched{{{compact}}}}}
-        seq: 2 ftrace_events{{cpu: 2 ftrace_clock: FTRACE_CLOCK_GLOBAL ftrace_timestamp: 1000 boot_timestamp: {START} {switch(1500, 0, 5)} {switch(1600, 5, 0)}}}
+        seq: 2 ftrace_events{{cpu: 2 ftrace_clock: FTRACE_CLOCK_GLOBAL ftrace_timestamp: 1000 
+        | boot_timestamp: {START} {switch(1500, 0, 5)} {switch(1600, 5, 0)}}}
         seq: 3 ts: {START + 60} sys_stats{{meminfo{{key: MEMINFO_MEM_FREE value: 4}}}}
         seq: 3 android_log{{events{{pid: 7 tid: 8 ts: {boot + START + 70} message: "hello"}}}}
-        seq: 3 ts: {START} power_rails{{rail_descriptor{{index: 0 rail_name: "cpu"}} energy_data{{index: 0 timestamp_ms: 100002 energy: 5}}}}
-        seq: 4 flags: 1 clock_snapshot{{clocks{{clock_id: 6 ts: {START}}} clocks{{clock_id: 64 is_incremental: true}}}} trace_packet_defaults{{clock: 64}}
-        seq: 4 ts: 80 event{{INSTANT name: "beside"}} interned_data{{gpu_specifications{{iid: 1 name: "queue"}} gpu_specifications{{iid: 2 name: "draw"}}}}
+        seq: 3 ts: {START} power_rails{{rail_descriptor{{index: 0 rail_name: "cpu"}}
+        | energy_data{{index: 0 timestamp_ms: 100002 energy: 5}}}}
+        seq: 4 flags: 1 clock_snapshot{{clocks{{clock_id: 6 ts: {START}}}
+        | clocks{{clock_id: 64 is_incremental: true}}}} trace_packet_defaults{{clock: 64}}
+        seq: 4 ts: 80 event{{INSTANT name: "beside"}}
+        | interned_data{{gpu_specifications{{iid: 1 name: "queue"}}
+        | gpu_specifications{{iid: 2 name: "draw"}}}}
         seq: 4 flags: 2 ts: 5 gpu_render_stage_event{{event_id: 1 duration: 9 hw_queue_iid: 1 stage_iid: 2}}
-        seq: 5 flags: 1 thread_descriptor{{pid: 7 tid: 8 reference_timestamp_us: 93000001}} interned_data{{{frames} callstacks{{iid: 1 frame_ids: 1}}}}
+        seq: 5 flags: 1 thread_descriptor{{pid: 7 tid: 8 reference_timestamp_us: 93000001}}
+        | interned_data{{{frames} callstacks{{iid: 1 frame_ids: 1}}}}
         seq: 5 streaming_profile_packet{{callstack_iid: 1 timestamp_delta_us: 2}}
         seq: 5 streaming_profile_packet{{callstack_iid: 1 timestamp_delta_us: 3}}
         seq: 6 flags: 1 interned_data{{{frames} callstacks{{iid: 1 frame_ids: 1}}}}
-        seq: 6 ts: {START + 90} profile_packet{{index: 0 process_dumps{{pid: 7 ts: {93 * SECOND + 90} samples{{callstack_id: 1 self_allocated: 8 alloc_count: 1}}}}}}
+        seq: 6 ts: {START + 90} profile_packet{{index: 0 process_dumps{{pid: 7 ts: {93 * SECOND + 90}
+        | samples{{callstack_id: 1 self_allocated: 8 alloc_count: 1}}}}}}
     """
 
 
 def everything(trace, shift=0):
-    samples = f"select ts - {shift} from cpu_profile_stack_sample union all select ts - {shift} from heap_profile_allocation"
+    tables = ("cpu_profile_stack_sample", "heap_profile_allocation")
+    samples = " union all ".join(f"select ts - {shift} from {table}" for table in tables)
     return {**contents(trace, shift), "samples": Counter(trace.query(samples))}
 
 
@@ -95,7 +104,8 @@ def test_every_kind_of_time_moves_with_its_host_and_survives_a_second_merge(writ
 
 def test_inner_times_are_right_on_a_timeline_of_another_clock(written, merged):
     wall = written(f"""
-        clock_snapshot{{clocks{{clock_id: 1 ts: {EPOCH + START}}} clocks{{clock_id: 6 ts: {START}}} primary_trace_clock: BUILTIN_CLOCK_REALTIME}}
+        clock_snapshot{{clocks{{clock_id: 1 ts: {EPOCH + START}}} clocks{{clock_id: 6 ts: {START}}}
+        | primary_trace_clock: BUILTIN_CLOCK_REALTIME}}
         ts: {EPOCH + START} sys_stats{{}}
     """)
     system = written(system_trace())
@@ -121,7 +131,7 @@ def test_ids_of_two_traces_on_one_host_never_meet(written, merged):
             ts: {time} clock: 6 event{{BEGIN track_uuid: 1 name: "{name}" flow_ids: 1}}
             ts: {time + 20} clock: 6 event{{END track_uuid: 1}}
             seq: 2 flags: 1 interned_data{{gpu_specifications{{iid: 1 name: "{name} stage"}}}}
-            seq: 2 ts: {time} gpu_render_stage_event{{duration: 1 hw_queue_iid: 1 stage_iid: 1}}
+            seq: 2 ts: {time} gpu_render_stage_event{{event_id: 1 duration: 1 hw_queue_iid: 1 stage_iid: 1}}
         """)
 
     result = merged(trace("a", 10), trace("b", 20))
@@ -154,7 +164,7 @@ def test_a_machine_within_a_trace_keeps_its_arrows_and_its_offset(unchanged):
 
 
 def test_a_time_window_cuts_kernel_events(written, merged):
-    result = merged(written(system_trace()), selection=Selection(start=35, end=200))
+    result = merged(written(system_trace()), select=Selection(start="35ns", end="200ns"))
     times = [time - START for (time,) in result.query("select ts from sched order by ts")]
     assert times == [40, 150]
 

@@ -62,10 +62,13 @@ def test_arguments_keep_their_types_and_nesting(unchanged):
         ts: 2 event{{END track_uuid: 1 arg{{name: "late" double_value: -0.5}}}}
         ts: 3 event{{INSTANT name: "b" arg{{name: "i" int_value: -3}} arg{{name: "p" pointer_value: 255}}}}
         ts: 4 event{{INSTANT name: "c" arg{{name: "u" uint_value: {2**64 - 1}}} correlation_id: 5}}
-        ts: 5 event{{INSTANT name: "d" arg{{name: "d" dict_entries{{name_iid: 4 array_values{{uint_value: 1}}}}}}}}
-        ts: 6 event{{INSTANT arg{{name: "n" nested_value{{nested_type: DICT dict_keys: "k" dict_values{{int_value: 2}}}}}}}}
+        ts: 5 event{{INSTANT name: "d" arg{{name: "d" dict_entries{{name_iid: 4
+        | array_values{{uint_value: 1}}}}}}}}
+        ts: 6 event{{INSTANT arg{{name: "n" nested_value{{nested_type: DICT dict_keys: "k"
+        | dict_values{{int_value: 2}}}}}}}}
         ts: 7 event{{INSTANT arg{{name: "j" legacy_json_value: "{{\"a\": [1, \"x\"], \"b\": null}}"}}}}
-        ts: 8 event{{INSTANT arg{{name_iid: 4 proto_type_name: ".perfetto.protos.ChromeUserEvent" proto_value: "\n\001z"}}}}
+        ts: 8 event{{INSTANT arg{{name_iid: 4 proto_type_name: ".perfetto.protos.ChromeUserEvent"
+        | proto_value: "\n\001z"}}}}
         """,
         slices=7,
     )
@@ -74,10 +77,12 @@ def test_arguments_keep_their_types_and_nesting(unchanged):
 def test_fields_that_refer_to_interned_data_keep_their_meaning(unchanged):
     def logged(sequence, name):
         return f"""
-        seq: {sequence} flags: 1 interned_data{{source_locations{{iid: 1 file_name: "{name}.cc" line_number: 3}}}}
+        seq: {sequence} flags: 1
+        | interned_data{{source_locations{{iid: 1 file_name: "{name}.cc" line_number: 3}}}}
         seq: {sequence} interned_data{{log_message_body{{iid: 1 body: "said by {name}"}}}}
         seq: {sequence} ts: {sequence} event{{BEGIN track_uuid: 1 task_execution{{posted_from_iid: 1}}}}
-        seq: {sequence} ts: {sequence} event{{END track_uuid: 1 log_message{{source_location_iid: 1 body_iid: 1}}}}
+        seq: {sequence} ts: {sequence} event{{END track_uuid: 1
+        | log_message{{source_location_iid: 1 body_iid: 1}}}}
         """
 
     unchanged(THREAD + logged(2, "a") + logged(3, "b"), slices=2, logs=2)
@@ -125,7 +130,8 @@ def test_any_mix_of_flow_ids_gives_the_same_arrows(unchanged):
 def test_legacy_phases_and_microsecond_times(unchanged):
     def legacy(phase, delta, name="", more="", own=""):
         name = name and f'name: "{name}"'
-        return f'event{{timestamp_delta_us: {delta} {name} categories: "c" {own} legacy_event{{phase: {ord(phase)} {more}}}}}'
+        fields = f'timestamp_delta_us: {delta} {name} categories: "c" {own}'
+        return f"event{{{fields} legacy_event{{phase: {ord(phase)} {more}}}}}"
 
     events = [
         legacy("B", 1, "outer", own="thread_time_delta_us: 5"),
@@ -166,7 +172,7 @@ def test_legacy_phases_and_microsecond_times(unchanged):
 
 def test_tracks_keep_their_tree_names_and_order(written, merged):
     path = written(f"""
-        track{{uuid: 9 process{{pid: 7 process_name: "first name" process_labels: "tab"}}}}
+        track{{uuid: 9 process{{pid: 7 process_labels: "tab"}}}}
         track{{uuid: 9 process{{pid: 7 process_name: "app"}}}}
         {THREAD}
         track{{uuid: 2 parent_uuid: 9 static_name: "group" child_ordering: EXPLICIT}}
