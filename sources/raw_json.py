@@ -1,9 +1,10 @@
 """Columns from JSON values that msgspec left as raw text, so that each distinct one is decoded once."""
 
 import json
-from collections.abc import Iterable, Mapping, Sequence
+from collections import defaultdict
+from collections.abc import Iterable, Sequence
 from functools import lru_cache
-from itertools import chain
+from itertools import chain, count
 from typing import Any
 
 import msgspec
@@ -19,11 +20,17 @@ ABSENT = msgspec.Raw(b"")
 
 
 def column(raws: Iterable[Any]) -> pa.BinaryArray:
-    # No JSON text holds a NUL, so one join and one split move the whole column.
     listed = raws if isinstance(raws, list) else list(raws)
-    if not listed:
-        return arrays.empty_binaries(0)
-    return pc.split_pattern(arrays.binaries([b"\0".join(listed)]), b"\0").values
+    return split([joined(listed)] if listed else [])
+
+
+def joined(raws: list[Any]) -> bytes:
+    """Some values as one object. No JSON text holds a NUL, so `split` can tell them apart again."""
+    return b"\0".join(raws)
+
+
+def split(parts: list[bytes]) -> pa.BinaryArray:
+    return pc.split_pattern(arrays.binaries(parts), b"\0").values
 
 
 def decode(raw: bytes) -> Any:
@@ -57,39 +64,56 @@ def scaled_integers(raws: pa.BinaryArray, places: int) -> tuple[Ints, Mask]:
     return decimals.scaled_integers(raws.view(pa.string()), places)
 
 
-def argument_column(rows: Sequence[Mapping[str, msgspec.Raw]]) -> pa.ListArray:
-    offsets = arrays.offsets_of(np.fromiter(map(len, rows), np.int64, len(rows)))
-    if not offsets[-1]:
-        return arguments.no_arguments(len(rows))
-    keys = _key_column(rows, offsets)
-    values = pc.dictionary_encode(column(chain.from_iterable(map(dict.values, rows))))  # type: ignore[arg-type]
-    pairs = pc.dictionary_encode(to_arrow(keys.indices.astype(np.int64) << 32 | to_numpy(values.indices)))
-    key_codes, value_codes = to_numpy(pairs.dictionary) >> 32, to_numpy(pairs.dictionary) & 0xFFFFFFFF
-    kinds, numbers, text = _typed(values.dictionary)
-    table = arguments.entries(
-        arrays.strings(keys.values).take(to_arrow(key_codes)),
-        kinds[value_codes],
-        numbers[value_codes],
-        text.take(to_arrow(value_codes)),
-    )
-    return arrays.lists(offsets, arrays.coded(to_numpy(pairs.indices), table))
+def plain_integers(raws: pa.BinaryArray) -> tuple[Ints, Mask]:
+    """The values that are written as integers of up to 18 digits, and which those are."""
+    is_plain = arrays.to_mask(pc.match_substring_regex(raws, r"^-?\d{1,18}$")).copy()
+    numbers = np.zeros(len(raws), np.int64)
+    numbers[is_plain] = to_numpy(raws.filter(to_arrow(is_plain)).view(pa.string()).cast(pa.int64()))
+    return numbers, is_plain
 
 
-def _key_column(rows: Sequence[Mapping[str, Any]], offsets: Ints) -> Coded[str]:
-    """Events have few different sets of keys, so those sets are looked up, not each key."""
-    shapes: dict[tuple[str, ...], int] = {}
-    first_rows = np.fromiter(map(shapes.setdefault, map(tuple, rows), range(len(rows))), np.int64, len(rows))
-    codes: dict[str, int] = {}
-    flat = np.array([codes.setdefault(key, len(codes)) for shape in shapes for key in shape], np.int32)
-    starts = np.zeros(len(rows), np.int64)
-    starts[list(shapes.values())] = arrays.offsets_of(np.array([len(shape) for shape in shapes]))[:-1]
-    return Coded(list(codes), flat[arrays.ranges(starts[first_rows], np.diff(offsets))])
+class ArgumentColumn:
+    """Gathers each event's arguments, a few events at a time."""
+
+    def __init__(self) -> None:
+        # Events have few different sets of keys, so those sets are looked up, not each key.
+        self._shapes: defaultdict[tuple[str, ...], int] = defaultdict(count().__next__)
+        self._shape_of_row: list[int] = []
+        self._values: list[bytes] = []
+
+    def add(self, rows: Sequence[dict[str, msgspec.Raw]]) -> None:
+        self._shape_of_row += map(self._shapes.__getitem__, map(tuple, rows))
+        if values := list(chain.from_iterable(map(dict.values, rows))):
+            self._values.append(joined(values))
+
+    def finish(self) -> pa.ListArray:
+        if not self._values:
+            return arguments.no_arguments(len(self._shape_of_row))
+        keys: defaultdict[str, int] = defaultdict(count().__next__)
+        keys_of_shapes = np.array([keys[key] for shape in self._shapes for key in shape])
+        sizes, shape = np.array([len(shape) for shape in self._shapes]), np.array(self._shape_of_row)
+        key = keys_of_shapes[arrays.ranges(arrays.offsets_of(sizes)[shape], sizes[shape])]
+        values = pc.dictionary_encode(split(self._values))
+        pairs = pc.dictionary_encode(to_arrow(key << 32 | to_numpy(values.indices)))
+        key_codes, value_codes = to_numpy(pairs.dictionary) >> 32, to_numpy(pairs.dictionary) & 0xFFFFFFFF
+        kinds, numbers, text = _typed(values.dictionary)
+        table = arguments.entries(
+            arrays.strings(list(keys)).take(to_arrow(key_codes)),
+            kinds[value_codes],
+            numbers[value_codes],
+            text.take(to_arrow(value_codes)),
+        )
+        return arrays.lists(arrays.offsets_of(sizes[shape]), arrays.coded(to_numpy(pairs.indices), table))
+
+
+def argument_column(rows: Sequence[dict[str, msgspec.Raw]]) -> pa.ListArray:
+    (gathered := ArgumentColumn()).add(rows)
+    return gathered.finish()
 
 
 def _typed(raws: pa.BinaryArray) -> tuple[Ints, Ints, pa.BinaryArray]:
-    integer = arrays.to_mask(pc.match_substring_regex(raws, r"^-?\d{1,18}$"))
-    kinds, numbers = np.full(len(raws), Type.INT, np.uint8), np.zeros(len(raws), np.int64)
-    numbers[integer] = to_numpy(raws.filter(to_arrow(integer)).view(pa.string()).cast(pa.int64()))
+    numbers, integer = plain_integers(raws)
+    kinds = np.full(len(raws), Type.INT, np.uint8)
     others = np.flatnonzero(~integer)
     typed = [
         (_typed_short if len(raw) < 512 else _typed_raw)(raw)

@@ -33,7 +33,9 @@ def with_paths_from(base: Path, source: Source) -> Source:
         for key, option in options_of(r).items()
         if option.type is Path
     }
-    moved = {key: (base / str(source.options[key])).absolute() for key in keys & source.options.keys()}
+    moved: dict[str, Any] = {
+        key: (base / str(source.options[key])).absolute() for key in keys & source.options.keys()
+    }
     return Source(source.path, **source.settings() | moved) if moved else source
 
 

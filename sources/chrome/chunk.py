@@ -1,5 +1,7 @@
 """Decodes a run of whole events into columns. It keeps no state, so runs can go to other cores."""
 
+import re
+from collections.abc import Iterator
 from operator import attrgetter
 from typing import Any, TypeAlias
 
@@ -17,6 +19,10 @@ from ..raw_json import ABSENT
 
 Id: TypeAlias = int | str
 MICROSECOND_PLACES = 3
+EVENT_START = rb'\{\s{0,256}"(?:ph|name|cat|pid|tid|ts|dur|args|id)"'
+BOUNDARY = re.compile(rb"\}(\s{0,256},\s{0,256})(?=%b)" % EVENT_START)
+# The objects that a piece decodes to still fit the processor's cache when they are gathered and freed.
+_PIECE_BYTES = 2**16
 _NO_ARGS: dict[str, Raw] = {}
 
 
@@ -45,6 +51,7 @@ class Event(msgspec.Struct, gc=False):
 decode_event = msgspec.json.Decoder(Event).decode
 decode_events = msgspec.json.Decoder(list[Event]).decode
 DECODE_ERRORS = (msgspec.MsgspecError, UnicodeError, RecursionError)
+_COMMON_FIELDS = ("ph", "name", "cat", "pid", "tid", "ts", "dur", "s", "id", "bp")
 _RARE_FIELDS = ("id2", "scope", "bind_id", "flow_in", "flow_out")
 
 
@@ -91,30 +98,51 @@ def try_decode(text: bytes) -> Chunk | None:
         return None
 
 
+def _pieces(text: bytes) -> Iterator[list[Event]]:
+    start = 0
+    while start < len(text):
+        boundary = BOUNDARY.search(text, start + _PIECE_BYTES)
+        stop, following = boundary.span(1) if boundary else (len(text), len(text))
+        try:
+            events = decode_events(b"[%b]" % text[start:stop])
+        except DECODE_ERRORS:
+            # The boundary may have been inside an event.
+            events, following = decode_events(b"[%b]" % text[start:]), len(text)
+        yield events
+        start = following
+
+
 def decode(text: bytes) -> Chunk:
-    events = decode_events(b"[%b]" % text)
-
-    def raw(field: str) -> pa.BinaryArray:
-        return raw_json.column(map(attrgetter(field), events))
-
-    args = [event.args or _NO_ARGS for event in events]
-    if b'"tdur"' in text:
-        args = [own | {"tdur": e.tdur} if len(e.tdur) else own for own, e in zip(args, events, strict=True)]
-    durations = raw("dur")
+    parts: dict[str, list[bytes]] = {name: [] for name in (*_COMMON_FIELDS, *_RARE_FIELDS)}
+    arguments, has_rare_fields = raw_json.ArgumentColumn(), False
+    for events in filter(None, _pieces(text)):
+        args = [event.args or _NO_ARGS for event in events]
+        gathered: tuple[str, ...] = _COMMON_FIELDS
+        if any(e.tdur or e.id2 or e.scope or e.bind_id or e.flow_in or e.flow_out for e in events):
+            args = [own | {"tdur": e.tdur} if e.tdur else own for own, e in zip(args, events, strict=True)]
+            gathered, has_rare_fields = tuple(parts), True
+        arguments.add(args)
+        for name, own in parts.items():
+            is_gathered = name in gathered
+            own.append(
+                raw_json.joined([*map(attrgetter(name), events)]) if is_gathered else bytes(len(events) - 1)
+            )
+    raw = {
+        name: raw_json.split(own) for name, own in parts.items() if has_rare_fields or name in _COMMON_FIELDS
+    }
+    durations = raw.pop("dur")
     duration, has_duration = raw_json.scaled_integers(durations, MICROSECOND_PLACES)
-    stated = np.diff(arrays.binary_parts(durations)[0]) > 0
-    fields = ["s", "id", "bp", *(name for name in _RARE_FIELDS if b'"%b"' % name.encode() in text)]
     return Chunk(
-        raw_json.texts(raw("ph")),
-        raw_json.texts(raw("name")),
-        raw_json.texts(raw("cat")),
-        _threads(raw_json.distinct(raw("pid")), raw_json.distinct(raw("tid"))),
-        *raw_json.scaled_integers(raw("ts"), MICROSECOND_PLACES),
+        raw_json.texts(raw.pop("ph")),
+        raw_json.texts(raw.pop("name")),
+        raw_json.texts(raw.pop("cat")),
+        _threads(raw_json.distinct(raw.pop("pid")), raw_json.distinct(raw.pop("tid"))),
+        *raw_json.scaled_integers(raw.pop("ts"), MICROSECOND_PLACES),
         duration,
         has_duration,
-        stated & ~has_duration,
-        raw_json.argument_column(args),
-        {name: raw(name) for name in fields},
+        (np.diff(arrays.binary_parts(durations)[0]) > 0) & ~has_duration,
+        arguments.finish(),
+        raw,
     )
 
 

@@ -19,13 +19,11 @@ from tracemerge.timeline import Recorder
 from .. import json_repair, limits, raw_json
 from ..input import Input
 from . import chunk
-from .chunk import DECODE_ERRORS, Chunk
+from .chunk import BOUNDARY, DECODE_ERRORS, EVENT_START, Chunk
 
 RUN_BYTES = 4 * 2**20
 EVENTS_KEY = re.compile(rb'"traceEvents"\s{0,256}:\s{0,256}\[')
-_EVENT_START = rb'\{\s{0,256}"(?:ph|name|cat|pid|tid|ts|dur|args|id)"'
-_BOUNDARY = re.compile(rb"\}(\s{0,256},\s{0,256})(?=%b)" % _EVENT_START)
-_LOOSE_BOUNDARY = re.compile(rb"(?:\}[\s,]{0,512}|,[ \t]{0,64}\r?\n\s{0,256})(?=%b)" % _EVENT_START)
+_LOOSE_BOUNDARY = re.compile(rb"(?:\}[\s,]{0,512}|,[ \t]{0,64}\r?\n\s{0,256})(?=%b)" % EVENT_START)
 _SEPARATORS = re.compile(rb"[\s,]*")
 _ARRAY_END = re.compile(rb'\}[\s,]{0,512}\]\s{0,256}(?:\Z|\}\s{0,256}\Z|,\s{0,256}"\w{1,64}"\s{0,256}:)')
 _TRAILING = re.compile(r"trailing characters \(byte (\d+)\)")
@@ -194,7 +192,7 @@ def _keys_of(text: bytes) -> dict[str, msgspec.Raw] | None:
 
 def _last_boundary(text: bytes) -> re.Match[bytes] | None:
     for window in (2**12, 2**18, 2 * RUN_BYTES):
-        if found := list(_BOUNDARY.finditer(text, max(0, len(text) - window))):
+        if found := list(BOUNDARY.finditer(text, max(0, len(text) - window))):
             return found[-1]
     return None
 

@@ -1,5 +1,7 @@
 """Flow events to arrows. A flow event names no slice: it is bound to one by its thread and its time."""
 
+from collections import defaultdict
+from itertools import count
 from typing import Any
 
 import numpy as np
@@ -8,6 +10,7 @@ import pyarrow as pa
 from tracemerge.timeline import Kind, Recorder, arrays, events
 from tracemerge.timeline.arrays import INT64_MAX, INT64_MIN, Ints, Mask
 
+from .. import raw_json
 from .async_events import scoped_id
 from .chunk import Chunk, among, opaque_id, values_at
 
@@ -19,42 +22,59 @@ _UNBOUND = -1
 class Flows:
     def __init__(self, out: Recorder) -> None:
         self._out = out
-        self._numbers: dict[tuple[Any, ...], int] = {}
-        # Columns: flow, role, time, track, binds to the next slice, event.
+        self._families: defaultdict[tuple[Any, ...], int] = defaultdict(count().__next__)
+        # Columns: the flow's family, its number there, role, time, track, binds to the next slice, event.
         self._points: list[tuple[Any, ...]] = []
 
     def read(self, chunk: Chunk, rows: Ints, tracks: Ints) -> None:
-        columns = [values_at(column, rows) for column in (chunk.category, chunk.name, chunk.thread)]
-        columns += [values_at(chunk.field(name, rows)) for name in ("id", "id2")]
-        flows = [
-            self._number(category, name, scoped_id(plain_id, id2, pid))
-            for category, name, (pid, _), plain_id, id2 in zip(*columns, strict=True)
-        ]
-        roles = np.array([PHASES.index(phase) for phase in values_at(chunk.phase, rows)])
+        roles = np.array([PHASES.index(p) if p in PHASES else 0 for p in chunk.phase.values], np.int8)
+        roles = roles[chunk.phase.indices[rows]]
         to_next = (roles == _FINISH) & ~among(chunk.field("bp", rows), ("e",))
-        self._points.append((flows, roles, chunk.begin[rows], tracks, to_next, np.full(len(rows), _UNBOUND)))
+        columns = roles, chunk.begin[rows], tracks.astype(np.int32), to_next, np.full(len(rows), _UNBOUND)
+        self._points.append((*self._identify(chunk, rows), *columns))
+
+    def _identify(self, chunk: Chunk, rows: Ints) -> tuple[Ints, Ints]:
+        """A flow is its category, name and id. Ids that are plain numbers need no object each."""
+        numbers, is_plain = raw_json.plain_integers(chunk.raw["id"].take(arrays.to_arrow(rows)))
+        is_plain &= among(chunk.field("id2", rows), (None,))
+        codes = chunk.category.indices[rows].astype(np.int64) << 32 | chunk.name.indices[rows]
+        codes, indices = np.unique(codes, return_inverse=True)
+        kinds = [(chunk.category.values[c >> 32], chunk.name.values[c & 0xFFFFFFFF]) for c in codes.tolist()]
+        families = np.array([self._families[kind] for kind in kinds], np.int32)[indices]
+        others = np.flatnonzero(~is_plain)
+        columns = [values_at(chunk.field(name, rows[others])) for name in ("id", "id2")]
+        for at, (pid, _), *ids in zip(others, values_at(chunk.thread, rows[others]), *columns, strict=True):
+            scope, own = scoped_id(ids[0], ids[1], pid)
+            if scope is None and isinstance(own, int) and abs(own) <= INT64_MAX:
+                numbers[at] = own
+            else:
+                families[at], numbers[at] = self._families[*kinds[indices[at]], scope, own], 0
+        return families, numbers
 
     def read_bound(self, chunk: Chunk, rows: Ints, ids: Ints) -> None:
         """The second style, in which the slice itself says that a flow enters or leaves it."""
         enters, leaves = (among(chunk.field(name, rows), (True,)) for name in ("flow_in", "flow_out"))
         if (chosen := enters | leaves).any():
-            flows = [
-                self._number(opaque_id(value)) for value in values_at(chunk.field("bind_id", rows[chosen]))
-            ]
+            bound = values_at(chunk.field("bind_id", rows[chosen]))
+            families = [self._families[opaque_id(value),] for value in bound]
             roles = np.where(enters, np.where(leaves, _STEP, _FINISH), _START)[chosen]
-            unused = np.zeros(len(flows), np.int64)
-            self._points.append((flows, roles, chunk.begin[rows[chosen]], unused, unused > 0, ids[chosen]))
-
-    def _number(self, *identity: Any) -> int:
-        return self._numbers.setdefault(identity, len(self._numbers))
+            unused = np.zeros(len(families), np.int8)
+            self._points.append(
+                (families, unused, roles, chunk.begin[rows[chosen]], unused, unused > 0, ids[chosen])
+            )
 
     def link(self) -> None:
         if not self._points:
             return
-        flow, role, time, track, to_next, event = map(np.concatenate, zip(*self._points, strict=True))
+        family, number, role, time, track, to_next, event = map(
+            np.concatenate, zip(*self._points, strict=True)
+        )
+        self._points.clear()
         self._bind(time, track, to_next, event)
-        order = np.lexsort((role, time, flow))
-        flow, role, event = flow[order], role[order], event[order]
+        order = np.lexsort((role, time, number, family))
+        flow = np.cumsum(arrays.run_starts(family[order], number[order]))
+        role, event = role[order], event[order]
+        del family, number, time, track, order
         # Each point follows the latest start or step, so one start can feed several finishes.
         positions = np.arange(len(flow))
         latest = np.maximum.accumulate(np.where(role != _FINISH, positions, -1))
@@ -67,7 +87,7 @@ class Flows:
         causes, effects = previous[follows], positions[follows]
         drawn = (event[causes] != _UNBOUND) & (event[effects] != _UNBOUND) & (event[causes] != event[effects])
         self._out.link(event[causes[drawn]], event[effects[drawn]])
-        used = len(np.union1d(causes[drawn], effects[drawn]))
+        used = np.count_nonzero(np.bincount(np.append(causes[drawn], effects[drawn])))
         self._out.tally("flow events with no other end or no slice", len(flow) - used)
 
     def _bind(self, time: Ints, track: Ints, to_next: Mask, event: Ints) -> None:

@@ -177,9 +177,11 @@ def test_a_file_cut_at_any_byte_keeps_every_whole_event(tmp_path, packed):
     records = [json.dumps(event(f"e{n}", n, 1, args={"k": [n]})).encode() for n in range(6)]
     whole = b'{"traceEvents": [\n%b\n]}' % b",\n".join(records)
     data = gzip.compress(whole) if packed else whole
-    for size in range(len(data) * 3 // 4 if packed else 100, len(data), 1 if packed else 7):
+    for size in range(1, len(data), 1 if packed else 7):
         (tmp_path / "cut").write_bytes(data[:size])
         readable = zlib.decompressobj(31).decompress(data[:size]) if packed else data[:size]
+        if b"[" not in readable:
+            continue
         (report,) = tracemerge.inspect(tmp_path / "cut").sources
         kept = sum(record in readable for record in records)
         assert report.damaged
