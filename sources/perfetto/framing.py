@@ -16,7 +16,7 @@ from . import varints, wire
 from .schema import Packet
 from .wire import Spans
 
-RUN_BYTES = 2 * 2**20
+RUN_BYTES = 2**20
 _PACKET_TAG = 0x0A
 _COMPRESSED = {Packet.COMPRESSED_PACKETS: b"\x92\x03", Packet.ZSTD_COMPRESSED_PACKETS: b"\xaa\x08"}
 _MAX_NESTING = 3

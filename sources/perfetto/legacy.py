@@ -1,7 +1,5 @@
 """Events that give a phase of Chrome's JSON format in place of a type."""
 
-from typing import Any
-
 import numpy as np
 from google.protobuf.descriptor_pb2 import FieldDescriptorProto, FileDescriptorSet
 
@@ -45,10 +43,11 @@ def extension_descriptor() -> bytes:
 
 class _BoundFlows(flows.Flows):
     def add(
-        self, identities: list[tuple[Any, ...]], roles: Ints, times: Ints, tracks: Ints, to_next: Mask
+        self, kinds: list[tuple[str, str]], ids: Ints, roles: Ints, times: Ints, tracks: Ints, to_next: Mask
     ) -> None:
-        numbers = [self._number(*identity) for identity in identities]
-        self._points.append((numbers, roles, times, tracks, to_next, np.full(len(numbers), -1)))
+        """`kinds` holds each flow event's category and name."""
+        families = [self._families[kind] for kind in kinds]
+        self._points.append((families, ids, roles, times, tracks, to_next, np.full(len(ids), -1)))
 
 
 class LegacyEvents:
@@ -111,19 +110,15 @@ class LegacyEvents:
         if not len(at):
             return
         fields, rows = events.raw.legacy, events.raw.legacy_owner[at]
-        identities = [
-            (
-                events.category.values[events.category.indices[row]],
-                events.name.values[events.name.indices[row]],
-                number,
-            )
-            for row, number in zip(rows.tolist(), async_events.ids_of(fields)[0][at].tolist(), strict=True)
+        categories, names = events.category, events.name
+        kinds = [
+            (categories.values[categories.indices[row]], names.values[names.indices[row]]) for row in rows
         ]
         roles = np.array([flows.PHASES.index(chr(code)) for code in phases[at].tolist()])
         tracks = self._tracks.stand_ins(events.spot[rows])
         numbers = np.array([self._out.declare(track) for track in tracks.values])[tracks.indices]
         to_next = (phases[at] == ord("f")) & (fields.number(Legacy.BIND_TO_ENCLOSING)[at] == 0)
-        self._flows.add(identities, roles, events.time[rows], numbers, to_next)
+        self._flows.add(kinds, async_events.ids_of(fields)[0][at], roles, events.time[rows], numbers, to_next)
 
     def _add_arguments(self, events: Events, phases: Ints) -> None:
         has_id, shown = np.zeros(len(phases), bool), _among(phases, _SHOWN_PHASES)

@@ -40,7 +40,7 @@ def system_trace(boot=EPOCH):
         seq: 2 ftrace_events{{cpu: 0 {switch(START - 5, 3, 4)} {switch(START + 10, 0, 8)} {marks}
         | {switch(START + 40, 8, 0)}}}
         seq: 2 ftrace_events{{cpu: 1 compact_sched{{{compact}}}}}
-        seq: 2 ftrace_events{{cpu: 2 ftrace_clock: FTRACE_CLOCK_GLOBAL ftrace_timestamp: 1000 
+        seq: 2 ftrace_events{{cpu: 2 ftrace_clock: FTRACE_CLOCK_GLOBAL ftrace_timestamp: 1000
         | boot_timestamp: {START} {switch(1500, 0, 5)} {switch(1600, 5, 0)}}}
         seq: 3 ts: {START + 60} sys_stats{{meminfo{{key: MEMINFO_MEM_FREE value: 4}}}}
         seq: 3 android_log{{events{{pid: 7 tid: 8 ts: {boot + START + 70} message: "hello"}}}}

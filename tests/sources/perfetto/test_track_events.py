@@ -192,7 +192,7 @@ def test_tracks_keep_their_tree_names_and_order(written, merged):
         " order by extract_arg(source_arg_set_id, 'sibling_order_rank')"
     ) == [("b",), ("a",), ("earliest",)]
     assert (
-        result.value("select extract_arg(arg_set_id, 'chrome.process_label') from process where pid = 7")
+        result.value("select extract_arg(arg_set_id, 'chrome.process_label[0]') from process where pid = 7")
         == "tab"
     )
 
