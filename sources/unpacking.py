@@ -4,14 +4,16 @@ import bz2
 import codecs
 import io
 import lzma
+import os
 from collections.abc import Callable, Generator, Iterator
 from pathlib import Path
 from typing import Any, BinaryIO
 
 import pyarrow as pa
-from zlib_ng import gzip_ng, zlib_ng
+from zlib_ng import zlib_ng
 
 _PIECE = 2**16
+_LARGEST_PIECE = 2**20
 DAMAGE_ERRORS: tuple[Any, ...] = (EOFError, OSError, zlib_ng.error, lzma.LZMAError, pa.ArrowException)
 
 
@@ -25,24 +27,36 @@ def _pieces_of(opener: Callable[[BinaryIO], Any]) -> Callable[[BinaryIO], Iterat
 
 
 def _gzip_pieces(file: BinaryIO) -> Iterator[bytes]:
-    yield from _salvaged(file, lambda: gzip_ng.GzipNGFile(fileobj=file))  # type: ignore[no-untyped-call]
+    """The library's file object drops what it has buffered when it meets a cut, so this feeds the stream."""
+    packed = b""
+    # Members follow one another, perhaps with zeros for padding.
+    while packed := packed or file.read(_PIECE):
+        if not (packed := packed.lstrip(b"\0")):
+            continue
+        member: Any = zlib_ng.decompressobj(wbits=31)
+        while not member.eof:
+            packed, before = packed or file.read(_PIECE), member.copy()
+            try:
+                piece = member.decompress(packed, _LARGEST_PIECE)
+            except DAMAGE_ERRORS:
+                yield from (before.decompress(packed[at : at + 1]) for at in range(len(packed)))
+                raise
+            if not (piece or packed or member.eof):
+                raise EOFError
+            yield piece
+            packed = member.unused_data if member.eof else member.unconsumed_tail
 
 
 def _zstd_pieces(file: BinaryIO) -> Iterator[bytes]:
-    yield from _salvaged(file, lambda: pa.CompressedInputStream(pa.OSFile(file.name), "zstd"))
-
-
-def _salvaged(file: BinaryIO, opener: Callable[[], Any]) -> Iterator[bytes]:
-    """For streams that drop a whole read when they fail: the last piece is read again byte by byte."""
+    """Arrow drops a whole read when it fails, so the last piece is read again byte by byte."""
     delivered = 0
     try:
-        with opener() as stream:
+        with pa.CompressedInputStream(pa.OSFile(os.fsencode(file.name)), "zstd") as stream:
             while piece := stream.read(_PIECE):
                 delivered += len(piece)
                 yield piece
     except DAMAGE_ERRORS:
-        file.seek(0)
-        with opener() as stream:
+        with pa.CompressedInputStream(pa.OSFile(os.fsencode(file.name)), "zstd") as stream:
             while delivered > 0 and (piece := stream.read(min(delivered, _PIECE))):
                 delivered -= len(piece)
             yield from iter(lambda: stream.read(1), b"")

@@ -11,6 +11,8 @@ from ..inputs.plan import Claim
 from ..report import SourceReport
 from .placing import PlacedSource
 
+_MOST_GAPS_TOLD = 3
+
 
 def report_source(claim: Claim, source: PlacedSource) -> SourceReport:
     recording = source.participant.recording
@@ -51,13 +53,14 @@ def warnings_of(findings: Findings) -> list[str]:
 
 
 def gaps_between(reports: Sequence[SourceReport], sources: Sequence[PlacedSource]) -> None:
-    """Warn the first source after each stretch of time that no source covers."""
+    """Warn the first source after each stretch of time that no source covers, up to a few of them."""
     placed = [
         (report.start_ns, report.end_ns, index)
         for index, report in enumerate(reports)
         if report.start_ns is not None and report.end_ns is not None and Placement(report.placement).is_placed
     ]
     placed.sort()
+    gaps: list[tuple[int, str]] = []
     reach, latest = placed[0][1:] if placed else (0, 0)
     for start, end, index in placed[1:]:
         if start > reach:
@@ -69,8 +72,12 @@ def gaps_between(reports: Sequence[SourceReport], sources: Sequence[PlacedSource
                 reason = "they are from different runs, or the hosts' wall clocks disagree"
             elif start - reach > 3600e9:
                 reason = "they are from different runs or machines; give each machine a `host`"
-            sources[index].participant.warn(
-                f"does not overlap {reports[latest].label} in time, but starts"
-                f" {format_duration(start - reach)} after its end; {reason}"
+            after = f"{format_duration(start - reach)} after its end"
+            gaps.append(
+                (index, f"does not overlap {reports[latest].label} in time, but starts {after}; {reason}")
             )
         reach, latest = max((reach, latest), (end, index))
+    if len(gaps) > _MOST_GAPS_TOLD:
+        gaps = [(gaps[0][0], f"{gaps[0][1]}. {len(gaps) - 1} later sources also start after a gap")]
+    for index, warning in gaps:
+        sources[index].participant.warn(warning)

@@ -1,0 +1,54 @@
+"""A cut or damaged compressed file gives every byte that an independent decoder can get from it."""
+
+import bz2
+import gzip
+import lzma
+import random
+import zlib
+
+import pyarrow as pa
+import pytest
+
+from tracemerge.sources import Input
+
+DATA = b"".join(b"line %d\n" % random.Random(n // 7).getrandbits(30) for n in range(60_000))
+
+
+def unpack(tmp_path, packed):
+    (tmp_path / "file").write_bytes(packed)
+    file = Input(tmp_path / "file")
+    with file.open() as stream:
+        return stream.read(), file.damage
+
+
+@pytest.mark.parametrize(
+    ("compress", "decoder"),
+    [
+        (gzip.compress, lambda: zlib.decompressobj(31)),
+        (lambda data: lzma.compress(data, preset=1), lzma.LZMADecompressor),
+        (lambda data: bz2.compress(data, 1), bz2.BZ2Decompressor),
+    ],
+    ids=["gzip", "xz", "bzip2"],
+)
+def test_a_cut(tmp_path, compress, decoder):
+    packed = compress(DATA)
+    assert unpack(tmp_path, packed) == (DATA, None)
+    for size in (100, len(packed) // 3, len(packed) - 50, len(packed) - 1):
+        data, damage = unpack(tmp_path, packed[:size])
+        assert (data, bool(damage)) == (decoder().decompress(packed[:size]), True)
+
+
+def test_a_cut_in_zstd_keeps_the_whole_frames(tmp_path):
+    frames = [
+        pa.compress(DATA[start : start + 100_001], "zstd", asbytes=True)
+        for start in range(0, 500_000, 100_001)
+    ]
+    data, damage = unpack(tmp_path, b"".join(frames)[:-20])
+    assert (data, bool(damage)) == (DATA[:400_004], True)
+
+
+def test_gzip_members_padding_and_a_wrong_checksum(tmp_path):
+    packed = gzip.compress(DATA[:99]) + gzip.compress(b"") + gzip.compress(DATA[99:])
+    assert unpack(tmp_path, packed + bytes(200_000)) == (DATA, None)
+    data, damage = unpack(tmp_path, packed[:-8] + bytes(8))
+    assert (data, bool(damage)) == (DATA, True)
