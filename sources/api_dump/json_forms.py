@@ -22,6 +22,7 @@ from .calls import UNKNOWN, Calls, argument_column, numbers_in, typed
 _BLOCK_BYTES = 4 * 2**20
 _DECODE_ERRORS = (msgspec.MsgspecError, ValueError, RecursionError)
 _CALL_START = re.compile(rb'\{\s{0,256}"name"\s{0,8}:\s{0,8}"vk[A-Z]\w*"')
+_CALL_KEY = re.compile(rb'"(?:returnType|vkFunc|function|method)"')
 _FRAME = re.compile(rb'"frameNumber"\s{0,8}:\s{0,8}"?(\d{1,18})')
 _RECORD_START = re.compile(rb'\{\s{0,256}"index"\s{0,8}:\s{0,8}\d+,\s{0,256}"\w+"\s{0,8}:\s{0,8}\{')
 
@@ -97,8 +98,9 @@ def _records(
         if ended or len(data) - max(starts, default=0) > limits.MAX_RECORD_BYTES:
             starts.append(len(data))
         positions, records = [], []
+        _count_strays(data[: min(starts, default=0)], out, offset)
         for first, stop in pairwise(starts):
-            if (record := _decode(decoder, data[first:stop], out)) is not None:
+            if (record := _decode(decoder, data[first:stop], out, offset + first)) is not None:
                 positions.append(first)
                 records.append(record)
             elif ended and stop == len(data):
@@ -111,7 +113,9 @@ def _records(
         data, offset = data[used:], offset + used
 
 
-def _decode(decoder: "msgspec.json.Decoder[Decoded]", record: bytes, out: Recorder) -> Decoded | None:
+def _decode(
+    decoder: "msgspec.json.Decoder[Decoded]", record: bytes, out: Recorder, offset: int
+) -> Decoded | None:
     record = record.rstrip(b", \t\r\n")
     try:
         return decoder.decode(record)
@@ -119,7 +123,8 @@ def _decode(decoder: "msgspec.json.Decoder[Decoded]", record: bytes, out: Record
         pass
     try:
         # The last call of a frame is followed by the frame's own brackets.
-        value = json.JSONDecoder(strict=False).raw_decode(record.decode(errors="replace"))[0]
+        value, end = json.JSONDecoder(strict=False).raw_decode(whole := record.decode(errors="replace"))
+        _count_strays(whole[end:].encode(), out, offset)
     except _DECODE_ERRORS:
         if (value := json_repair.mend(record)) is not None:
             out.damage("mended invalid JSON in some calls")
@@ -127,6 +132,11 @@ def _decode(decoder: "msgspec.json.Decoder[Decoded]", record: bytes, out: Record
         return decoder.decode(json_repair.encode(value) or b"")
     except _DECODE_ERRORS:
         return None
+
+
+def _count_strays(between: bytes, out: Recorder, offset: int) -> None:
+    """Calls whose start is damaged end up in the text between the others."""
+    out.skip("broken JSON", len(_CALL_KEY.findall(between)), f"after byte {offset:,}")
 
 
 def _scalar(value: Any) -> Any:

@@ -14,7 +14,7 @@ import pyarrow as pa
 from tracemerge.timeline import Recorder, arrays
 from tracemerge.timeline.arrays import Ints, Mask
 
-from . import ftrace, grouping, inner_times, wire
+from . import ftrace, grouping, inner_times, power_rails, wire
 from .chunk import Chunk, Packets
 from .coverage import Coverage
 from .interning import Interned
@@ -93,7 +93,7 @@ class Passthrough:
         for kind, prepare in (
             (Packet.FTRACE_EVENTS, self._prepare_bundle),
             (Packet.TRACK_EVENT, self._prepare_event),
-            (Packet.POWER_RAILS, _drop_timed_energy),
+            (Packet.POWER_RAILS, self._prepare_rails),
         ):
             for position in np.flatnonzero(kinds == kind).tolist():
                 packet = parse(pb.TracePacket, bodies[position])
@@ -118,6 +118,10 @@ class Passthrough:
             self._session.lose("the kernel dropped events from a full ftrace buffer")
             for time in sorted(times.tolist())[:1]:
                 self._session.mark_loss(f"kernel events lost on CPU {bundle.cpu}", machine, clock_id, time)
+        return ""
+
+    def _prepare_rails(self, packet: Any, state: State) -> str:
+        power_rails.keep_the_rest(packet)
         return ""
 
     def _prepare_event(self, packet: Any, state: State) -> str:
@@ -149,19 +153,16 @@ class Passthrough:
     def _energy_readings(
         self, packets: Packets, rows: Ints, envelopes: pa.BinaryArray
     ) -> Iterator[tuple[int, bytes]]:
-        """Each gets a packet, as its own time is in milliseconds, on a clock that varies by version."""
         for position in np.flatnonzero(packets.kind[rows] == Packet.POWER_RAILS).tolist():
             row, envelope = rows[position], envelopes[position].as_py()
             rails = (parse(pb.TracePacket, packets.spans.bytes_at(row)) or pb.TracePacket()).power_rails
-            machine, readings = int(packets.machine[row]), [e for e in rails.energy_data if e.timestamp_ms]
+            machine = int(packets.machine[row])
             clock_id = self._clocks.or_trace(machine, ClockId.BOOTTIME)
-            times = np.array([reading.timestamp_ms for reading in readings], np.uint64) * 10**6
-            self._coverage.add(machine, clock_id, times.view(np.int64))
-            for reading, time in zip(readings, times.tolist(), strict=True):
-                reading.ClearField("timestamp_ms")
-                own = pb.PowerRails(energy_data=[reading], session_uuid=rails.session_uuid or None)
-                packet = pb.TracePacket(timestamp=time, timestamp_clock_id=clock_id, power_rails=own)
-                yield position, packet.SerializeToString() + envelope
+            readings = list(power_rails.timed_readings(rails, clock_id))
+            self._coverage.add(
+                machine, clock_id, np.array([packet.timestamp for packet in readings], np.int64)
+            )
+            yield from ((position, packet.SerializeToString() + envelope) for packet in readings)
 
     def _state_changes(self, sequence: int, state: State) -> bytes:
         interned, defaults = self._announced.get(sequence, (None, None))
@@ -187,10 +188,3 @@ class Passthrough:
             times = state.legacy.time_us.add(np.array(profile.timestamp_delta_us, np.int64)) * 1000
             self._coverage.add(state.machine, self._clocks.or_trace(state.machine, ClockId.MONOTONIC), times)
         return wire.message_field(Packet.THREAD_DESCRIPTOR, thread.SerializeToString())
-
-
-def _drop_timed_energy(packet: Any, state: State) -> str:
-    untimed = [reading for reading in packet.power_rails.energy_data if not reading.timestamp_ms]
-    packet.power_rails.ClearField("energy_data")
-    packet.power_rails.energy_data.extend(untimed)
-    return ""

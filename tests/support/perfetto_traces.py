@@ -60,7 +60,7 @@ def contents(trace, shift=0, depth="depth"):
     slices = {
         row[0]: (*row[2:], tuple(args[row[1]]))
         for row in trace.query(
-            f"select slice.id, arg_set_id, slice.name, category, ts - {shift}, dur, {depth}, thread.tid"
+            f"select slice.id, slice.arg_set_id, slice.name, category, ts - {shift}, dur, {depth}, thread.tid"
             f" from slice join track on track.id = track_id {owners}"
         )
     }

@@ -165,3 +165,17 @@ def test_any_cut_or_mutation_gives_a_result_or_our_own_error(read_bytes, seed):
         data[dice.randrange(len(data))] = dice.choice(b'\0\xff\n :"{}[]9')
     with suppress(InputError):
         assert len(calls_in(read_bytes(bytes(data[: dice.choice([None, dice.randrange(len(data))])])))) <= 171
+
+
+@pytest.mark.parametrize(
+    ("log", "start", "damaged"),
+    [
+        (JSON, b'"name" : "vkCreateInstance"', b'"name" : null'),
+        (JSON, b'"name" : "vkCreateBuffer"', b'"name" : ""'),
+        (GFXRECONSTRUCT, b'{"index":2,', b'{"inde'),
+        (GFXRECONSTRUCT, b'{"index":9,', b""),
+    ],
+)
+def test_a_call_whose_start_is_damaged_is_counted(read_bytes, log, start, damaged):
+    result = read_bytes(unpacked(log).replace(start, damaged, 1))
+    assert (len(calls_in(result)), result.findings.skipped) == (170, {"broken JSON": 1})
