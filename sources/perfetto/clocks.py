@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 
 from tracemerge.timeline import BOOTTIME, MONOTONIC, MONOTONIC_RAW, REALTIME, Clock, Recorder, arrays
-from tracemerge.timeline.arrays import Ints
+from tracemerge.timeline.arrays import Ints, Mask
 
 from . import grouping, varints
 from .schema import SEQUENCE_CLOCK_IDS, ClockId
@@ -28,6 +28,7 @@ _ADVICE = "the trace has no clock snapshot that ties it to a host clock; name it
 # A snapshot reads its clocks one after the other, within a microsecond if nothing interrupts it.
 _SNAPSHOT_ERROR_NS = 1000
 _LONGEST_INTERRUPTION_NS = 10**7
+_IMPOSSIBLE_NS = 2**62  # past the year 2116
 _LONGEST_ROUND_TRIP_NS = 30 * 10**9
 
 
@@ -35,9 +36,15 @@ def clock_named(name: str) -> Clock:
     return next((clock for clock in HOST_CLOCKS.values() if clock.name == name), Clock(name, advice=_ADVICE))
 
 
+def are_possible(times: Ints) -> Mask:
+    """Perfetto drops what lies before zero too."""
+    return (times >= 0) & (times < _IMPOSSIBLE_NS)
+
+
 def readings(snapshot: Any) -> dict[int, int]:
-    """Each clock's reading in nanoseconds."""
-    return {c.clock_id: varints.signed(c.timestamp * (c.unit_multiplier_ns or 1)) for c in snapshot.clocks}
+    """Each clock's reading in nanoseconds, but for those that cannot be true."""
+    found = {clock.clock_id: clock.timestamp * (clock.unit_multiplier_ns or 1) for clock in snapshot.clocks}
+    return {clock: time for clock, time in found.items() if time < _IMPOSSIBLE_NS}
 
 
 class Clocks:

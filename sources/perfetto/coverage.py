@@ -6,7 +6,7 @@ from tracemerge.timeline import Clock, Recorder
 from tracemerge.timeline.arrays import INT64_MAX, INT64_MIN, Ints
 
 from . import grouping, inner_times
-from .clocks import Clocks
+from .clocks import Clocks, are_possible
 from .inner_times import Stamp
 
 
@@ -18,6 +18,7 @@ class Coverage:
 
     def add(self, machine: int, clock_id: int, times: Ints) -> None:
         clock, times = self._clocks.convert(machine, clock_id, times)
+        times = times[are_possible(times)]
         # On a host's clock, zero means that the producer gave no time.
         if len(times := times[times != 0] if clock.shared else times):
             first, last = self._spans.get(clock, (INT64_MAX, INT64_MIN))

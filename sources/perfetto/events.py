@@ -13,7 +13,7 @@ from tracemerge.timeline.events import column
 
 from . import annotations, grouping, interning, wire
 from .chunk import Chunk, RawEvents
-from .clocks import Clocks
+from .clocks import Clocks, are_possible
 from .interning import Interned
 from .protos import text
 from .schema import ClockId, Event, EventType, TextTable
@@ -88,6 +88,7 @@ def resolve(chunk: Chunk, context: Context, clocks: Clocks, tracks: Tracks) -> E
     clock, time = _stated_times(chunk, context, states, usable, clocks)
     placed = usable & (clock != UNKNOWN_CLOCK)
     found, codes, times = clocks.convert_all(chunk.packets.machine[raw.packet], clock * placed, time)
+    placed &= are_possible(times)
     kind = _KINDS.take(raw.type, mode="clip")
     kind[~placed | ((kind == Kind.COUNTER) & ~raw.has_value)] = Kind.VOID
     spot = _spots(raw, states, kind == Kind.COUNTER, tracks)

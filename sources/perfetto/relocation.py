@@ -16,7 +16,7 @@ from tracemerge.timeline.arrays import Ints, Mask
 from tracemerge.timeline.merged import Relocation
 
 from . import chunk, ftrace, grouping, inner_times, packet_kinds, wire
-from .clocks import FINE_TWINS, HOST_CLOCKS, Clocks, clock_named
+from .clocks import FINE_TWINS, HOST_CLOCKS, Clocks, are_possible, clock_named
 from .inner_times import Layout, Stamp
 from .packet_kinds import FOR_RELOCATION, NO_CONTENT, TIMELESS
 from .protos import parse, pb, text
@@ -152,6 +152,10 @@ class _Relocator:
         )
         for group in grouping.groups(codes):
             batch.time[rows[group]] = self._to.place(clocks[codes[group[0]]], times[group])
+        batch.timed[rows] = are_possible(times)
+        absurd = rows[~batch.timed[rows] & ~np.isin(batch.kind[rows], TIMELESS)]
+        batch.kept[absurd] = False
+        self._to.findings.skip("packet without a usable time", len(absurd))
 
     def _move_inner_times(self, batch: _Batch) -> None:
         kept = np.flatnonzero(batch.kept)

@@ -157,7 +157,7 @@ class Sequences:
         base = self._clocks.primary if self._clocks.primary in bases else bases[0]
         found = {}
         for clock in snapshot.clocks:
-            if clock.clock_id in SEQUENCE_CLOCK_IDS:
+            if clock.clock_id in SEQUENCE_CLOCK_IDS and clock.clock_id in readings:
                 start = 0 if clock.is_incremental else readings[clock.clock_id]
                 unit, offset = (
                     varints.signed(n) for n in (clock.unit_multiplier_ns or 1, readings[base] - start)

@@ -8,7 +8,7 @@ import numpy as np
 from tracemerge.timeline import REALTIME, Clock, Group, Recorder, Track
 
 from .chunk import Chunk, Packets
-from .clocks import HOST_CLOCKS, Clocks, clock_named
+from .clocks import HOST_CLOCKS, Clocks, are_possible, clock_named
 from .protos import parse, pb, text
 from .schema import ClockId, Packet
 from .sequences import UNKNOWN_CLOCK, Context
@@ -98,7 +98,8 @@ class Session:
         self._loss_marks += 1
         if self._loss_marks <= _MAX_LOSS_MARKS:
             clock, times = self.clocks.convert(machine, clock_id, np.array([time]))
-            self._out.loss(clock, Track(Group(), "Lost events"), name, int(times[0]), None, None)
+            if are_possible(times)[0]:
+                self._out.loss(clock, Track(Group(), "Lost events"), name, int(times[0]), None, None)
 
     def mark_dropped_packets(self, packets: Packets, context: Context) -> None:
         """Each gap is marked at its sequence's next packet with a time, or else at its last."""

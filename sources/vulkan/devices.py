@@ -40,3 +40,8 @@ class Devices:
             )
         known.append(Created(device, handle, time))
         return known[-1]
+
+
+def title_of(device: Device) -> str:
+    number = "" if device.index is None else f" {device.index}"
+    return f"{device.kind}{number} of {device.scope}"

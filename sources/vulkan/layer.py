@@ -1,38 +1,34 @@
 """What the layer's events mean together: devices, queues, and the way from a submit to its dispatches."""
 
 import re
-from collections import Counter, defaultdict
+from collections import defaultdict
 
 import numpy as np
 from attrs import evolve
 
-from tracemerge.timeline import Clock, Coded, Device, Group, Kind, Pointer, Recorder, Track, arguments, arrays
-from tracemerge.timeline.arrays import INT64_MAX, Ints, Mask
+from tracemerge.timeline import Clock, Coded, Group, Kind, Pointer, Recorder, Track, arguments, arrays
+from tracemerge.timeline.arrays import Ints, Mask
 from tracemerge.timeline.tracks import AnyTrack
 
 from ..perfetto import grouping
 from ..perfetto.events import Events, recorded_column
 from ..perfetto.schema import ClockId
 from ..perfetto.trace import Trace
-from . import gpu_clock, matching
-from .devices import Created, Devices
-from .queues import Queue
-from .records import Records, Table
+from . import gpu_clock, matching, names
+from .devices import Devices, title_of
+from .queues import Queue, find_queues
+from .records import Records, Table, agreeing
 
 _CATEGORY = "vksp"
-_SUBMIT, _RECORDING = "vkQueueSubmit", "vkCmdDispatch"
-_CREATED, _UNTRACKED, _PRINT = "vkCreateDevice-enabled", "vkCreateDevice-submissions-not-tracked", "PRINT"
-_IDLE, _WAIT, _REPORT = "vksp_wait", "vkWaitSemaphores", "GenerateTraces"
-_DISPATCH, _QUEUE_NAME = "(dispatch)", "(queue name)"
 # The arguments to keep as `handle` and `number`.
 _GATHERED = {
     **{name: (handle, "dispatchId") for name, handle in matching.MATCHED.items()},
-    _CREATED: ("device", ""),
-    _UNTRACKED: ("device", ""),
-    _IDLE: ("queue", "device"),
-    _WAIT: ("", "value"),
-    _REPORT: ("", ""),
-    _PRINT: ("", ""),
+    names.CREATED: ("device", ""),
+    names.UNTRACKED: ("device", ""),
+    names.IDLE: ("queue", "device"),
+    names.WAIT: ("", "value"),
+    names.REPORT: ("", ""),
+    names.PRINT: ("", ""),
 }
 _NOT_TRACKED = "submissions not tracked"
 # Which clock the dispatches are really on is known only at the end.
@@ -54,7 +50,7 @@ class Layer:
     def record(self, events: Events) -> None:
         starts = events.in_category(_CATEGORY) & np.isin(events.kind, (Kind.BEGIN, Kind.INSTANT))
         dispatches = arguments.lookup(events.args, "dispatchId")[0]
-        dispatches = dispatches[(starts & events.raw.has_track & ~events.named(_RECORDING))[dispatches]]
+        dispatches = dispatches[(starts & events.raw.has_track & ~events.named(names.RECORDING))[dispatches]]
         queue_names = self._queue_names(events, starts)
         on_queue = self._split_queue_tracks(events, np.concatenate([dispatches, queue_names]))
         self._last_time = int(events.time[events.placed & ~on_queue].max(initial=self._last_time))
@@ -64,12 +60,12 @@ class Layer:
         events.clocks.append(_GPU_CLOCK)
         self._has_gpu_times |= bool(on_gpu.any())
         ids = self._trace.record(events)
-        self._records.add(_DISPATCH, events, ids, dispatches, number="dispatchId")
-        self._records.add(_QUEUE_NAME, events, ids, queue_names)
+        self._records.add(names.DISPATCH, events, ids, dispatches, number="dispatchId")
+        self._records.add(names.QUEUE_NAME, events, ids, queue_names)
         for name, keys in _GATHERED.items():
             self._records.add(name, events, ids, np.flatnonzero(starts & events.named(name)), *keys)
         self._records.events_seen += len(ids)
-        prints = np.flatnonzero(starts & events.named(_PRINT))
+        prints = np.flatnonzero(starts & events.named(names.PRINT))
         for event, args in zip(
             ids[prints].tolist(), arguments.to_rows(events.args.take(arrays.to_arrow(prints))), strict=True
         ):
@@ -99,59 +95,21 @@ class Layer:
     def finish(self) -> None:
         tracks = self._trace.tracks
         tables = self._records.close(np.array([tracks.pid_of(spot) or 0 for spot in tracks.spots], np.int64))
-        devices = Devices(tables[_CREATED])
-        queues = self._queues(tables, devices)
+        devices = Devices(tables[names.CREATED])
+        queues = find_queues(tables, devices, self._queue_handles)
         for queue in queues.values():
             self._link(queue)
         self._mark_untracked(tables, devices)
         if self._has_gpu_times:
             clocks = self._trace.session.clocks
             self._out.rebind(
-                _GPU_CLOCK, gpu_clock.true_clock(list(queues.values()), tables[_RECORDING], clocks, self._out)
+                _GPU_CLOCK,
+                gpu_clock.true_clock(list(queues.values()), tables[names.RECORDING], clocks, self._out),
             )
         special: dict[int, AnyTrack] = {spot: queue.track for spot, queue in queues.items()}
         self._trace.finish(special)
-        if self._trace.is_whole and len(tables[_CREATED]):
+        if self._trace.is_whole and len(tables[names.CREATED]):
             self._state_calls(tables, list(queues.values()))
-
-    def _queues(self, tables: defaultdict[str, Table], devices: Devices) -> dict[int, Queue]:
-        """By the spot of each one's track."""
-        on_tracks = np.concatenate([tables[_QUEUE_NAME], tables[_DISPATCH]])
-        of_workers = np.concatenate([tables[name] for name in (_QUEUE_NAME, _IDLE, _WAIT, _REPORT)])
-        workers: list[tuple[Table, int | None, Created, int]] = []
-        for first in on_tracks[grouping.distinct(on_tracks["spot"])[0]]:
-            idle, times = _of(tables[_IDLE], first, "sequence"), _of(of_workers, first, "sequence")["time"]
-            handle = int(idle["handle"][0]) if len(idle) else self._queue_handles.get(int(first["sequence"]))
-            device = int(idle["number"][0]) if len(idle) else None
-            created = devices.find(int(first["pid"]), device, int(times.min(initial=INT64_MAX)))
-            workers.append((first, handle, created, int(times.max(initial=0))))
-        queues, counts = {}, Counter[Device]()
-        for first, handle, created, last_heard in sorted(workers, key=lambda worker: int(worker[0]["time"])):
-            heirs = [
-                c.time
-                for f, h, c, _ in workers
-                if (f["pid"], h) == (first["pid"], handle) and c.time > created.time
-            ]
-            submits = _of(tables[_SUBMIT], first, "pid")
-            submits = submits[
-                (submits["handle"] == handle)
-                & (submits["time"] >= created.time)
-                & (submits["time"] < min(heirs, default=INT64_MAX))
-            ]
-            name = f"Queue {counts[created.device]}"
-            counts[created.device] += 1
-            queues[int(first["spot"])] = Queue(
-                Track(
-                    created.device, name, description="" if handle is None else f"VkQueue {handle % 2**64:#x}"
-                ),
-                f"{_title(created.device)}, {name.lower()}",
-                _of(tables[_DISPATCH], first, "spot"),
-                _of(tables[_WAIT], first, "sequence"),
-                _of(tables[_REPORT], first, "sequence"),
-                submits[np.argsort(submits["time"], kind="stable")],
-                last_heard,
-            )
-        return queues
 
     def _link(self, queue: Queue) -> None:
         at, found = queue.submit_of_each_dispatch()
@@ -163,10 +121,10 @@ class Layer:
             )
 
     def _mark_untracked(self, tables: defaultdict[str, Table], devices: Devices) -> None:
-        for mark in tables[_UNTRACKED]:
+        for mark in tables[names.UNTRACKED]:
             begin, handle = int(mark["time"]), int(mark["handle"])
             created = devices.find(int(mark["pid"]), handle, begin)
-            prints = _of(tables[_PRINT], mark, "sequence")
+            prints = agreeing(tables[names.PRINT], mark, "sequence")
             own = prints["id"][(prints["time"] >= created.time) & (prints["time"] <= begin)].tolist()
             missing = ", ".join(
                 dict.fromkeys(self._missing[event] for event in own if event in self._missing)
@@ -178,7 +136,7 @@ class Layer:
             args = {"VkDevice": Pointer(handle % 2**64), "missing": missing or "unknown"}
             clock, end = self._trace.session.clocks.main, max(begin, self._last_time)
             self._out.loss(clock, track, f"{_NOT_TRACKED}: {reason}", begin, end, None, args=args)
-            self._out.warn(f"{_title(device)}: {_NOT_TRACKED}, so its GPU work is not shown: {reason}")
+            self._out.warn(f"{title_of(device)}: {_NOT_TRACKED}, so its GPU work is not shown: {reason}")
 
     def _state_calls(self, tables: defaultdict[str, Table], queues: list[Queue]) -> None:
         clock = self._trace.session.clocks.main
@@ -188,7 +146,7 @@ class Layer:
                     matching.keys_of(own["handle"], own["time"]),
                     recorded_column(self._out, own["id"], "end"),
                 )
-                tracks = _queue_tracks(own, queues) if name == _SUBMIT else None
+                tracks = _queue_tracks(own, queues) if name == names.SUBMIT else None
                 matching.state_slices(self._out, name, keys, clock, own["time"], ends, tracks)
 
 
@@ -197,13 +155,3 @@ def _queue_tracks(submits: Table, queues: list[Queue]) -> Coded[AnyTrack]:
     for code, queue in enumerate(queues):
         codes[np.isin(submits["id"], queue.submits["id"])] = code
     return Coded([*(queue.track for queue in queues), Group()], codes)
-
-
-def _of(table: Table, record: Table, column: str) -> Table:
-    """The records that agree with one in a column."""
-    chosen: Table = table[table[column] == record[column]]
-    return chosen
-
-
-def _title(device: Device) -> str:
-    return f"{device.kind} {'' if device.index is None else device.index}".strip() + f" of {device.scope}"

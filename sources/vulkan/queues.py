@@ -5,13 +5,20 @@ signals, and then writes that submit's dispatches with their past times. So the 
 in the file, names its submit. Their times do not: several submits may be in flight.
 """
 
+from collections import Counter
+from collections.abc import Mapping
+from typing import NamedTuple
+
 import numpy as np
 from attrs import frozen
 
-from tracemerge.timeline import Track
-from tracemerge.timeline.arrays import INT64_MAX, Ints, Mask
+from tracemerge.timeline import Device, Track
+from tracemerge.timeline.arrays import INT64_MAX, INT64_MIN, Ints, Mask
 
-from .records import Table
+from ..perfetto import grouping
+from . import names
+from .devices import Created, Devices, title_of
+from .records import Table, agreeing
 
 
 @frozen(eq=False)
@@ -26,15 +33,18 @@ class Queue:
     """In time order."""
     last_heard: int
     """When the worker last did anything."""
+    saw_creation: bool
 
     def miscount(self) -> str | None:
         """Why the k-th submit in the trace may not be the queue's k-th."""
         waited_for = int(self.waits["number"].max(initial=0))
         # A recording that stops mid-run may end with submits that the worker never heard of.
         heard_of = np.count_nonzero(self.submits["time"] <= self.last_heard)
-        if heard_of == waited_for:
-            return None
-        return f"the trace holds {heard_of:,} submits where the layer counted {waited_for:,}"
+        if heard_of != waited_for:
+            return f"the trace holds {heard_of:,} submits where the layer counted {waited_for:,}"
+        if not self.saw_creation and self.waits["number"].min(initial=INT64_MAX) > 1:
+            return "the trace begins after the queue's first submit"
+        return None
 
     def submit_of_each_dispatch(self) -> tuple[Ints, Mask]:
         """Its position in `submits`, and whether that is known."""
@@ -49,3 +59,67 @@ class Queue:
     def _last_before(self, records: Table, name: str) -> tuple[Ints, Mask]:
         following = np.searchsorted(records["position"], self.dispatches["position"])
         return np.concatenate([[0], records[name]])[following], following > 0
+
+
+class _Worker(NamedTuple):
+    first: Table
+    """Its first record on the queue's track."""
+    queue_handle: int | None
+    created: Created
+    last_heard: int
+
+
+def find_queues(
+    tables: Mapping[str, Table], devices: Devices, handles: Mapping[int, int]
+) -> dict[int, Queue]:
+    """By the spot of each one's track. `handles` are those in the tracks' names, by sequence."""
+    on_tracks = np.concatenate([tables[names.QUEUE_NAME], tables[names.DISPATCH]])
+    firsts = on_tracks[grouping.distinct(on_tracks["spot"])[0]]
+    workers = [
+        _worker(first, tables, devices, handles)
+        for first in firsts[np.argsort(firsts["time"], kind="stable")]
+    ]
+    queues, counts = {}, Counter[Device]()
+    for worker in workers:
+        first, handle, device = worker.first, worker.queue_handle, worker.created.device
+        number = counts[device]
+        counts[device] += 1
+        description = "" if handle is None else f"VkQueue {handle % 2**64:#x}"
+        queues[int(first["spot"])] = Queue(
+            Track(device, f"Queue {number}", description=description),
+            f"{title_of(device)}, queue {number}",
+            dispatches=agreeing(tables[names.DISPATCH], first, "spot"),
+            waits=agreeing(tables[names.WAIT], first, "sequence"),
+            reports=agreeing(tables[names.REPORT], first, "sequence"),
+            submits=_submits(agreeing(tables[names.SUBMIT], first, "pid"), worker, workers),
+            last_heard=worker.last_heard,
+            saw_creation=worker.created.time > INT64_MIN,
+        )
+    return queues
+
+
+def _worker(
+    first: Table, tables: Mapping[str, Table], devices: Devices, handles: Mapping[int, int]
+) -> _Worker:
+    own = [
+        agreeing(tables[name], first, "sequence")
+        for name in (names.IDLE, names.QUEUE_NAME, names.WAIT, names.REPORT)
+    ]
+    idle, times = own[0], np.concatenate(own)["time"]
+    queue = int(idle["handle"][0]) if len(idle) else handles.get(int(first["sequence"]))
+    device = int(idle["number"][0]) if len(idle) else None
+    created = devices.find(int(first["pid"]), device, int(times.min(initial=INT64_MAX)))
+    return _Worker(first, queue, created, int(times.max(initial=0)))
+
+
+def _submits(of_process: Table, worker: _Worker, workers: list[_Worker]) -> Table:
+    """Those on the queue's handle, from its device's creation until a later device has a queue there."""
+    address, since = (worker.first["pid"], worker.queue_handle), worker.created.time
+    creations = [
+        other.created.time for other in workers if (other.first["pid"], other.queue_handle) == address
+    ]
+    until = min((time for time in creations if time > since), default=INT64_MAX)
+    own = of_process[of_process["handle"] == worker.queue_handle]
+    own = own[(own["time"] >= since) & (own["time"] < until)]
+    in_order: Table = own[np.argsort(own["time"], kind="stable")]
+    return in_order

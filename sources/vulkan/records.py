@@ -1,4 +1,4 @@
-"""The layer's events that tie its trace together, gathered in file order."""
+"""Gathers events of the layer by name, in file order."""
 
 from collections import defaultdict
 from typing import Any, TypeAlias
@@ -46,6 +46,12 @@ class Records:
             tables[name] = np.concatenate(parts)
             tables[name]["pid"] = pids[tables[name]["spot"]]
         return tables
+
+
+def agreeing(table: Table, record: Table, column: str) -> Table:
+    """The records that agree with one in a column."""
+    chosen: Table = table[table[column] == record[column]]
+    return chosen
 
 
 def _numbers(args: pa.ListArray, key: str) -> Ints:

@@ -284,3 +284,15 @@ def test_state_lasts_from_one_chunk_to_the_next(written, merged, monkeypatch):
     expected = contents(Trace(path))
     monkeypatch.setattr(framing, "RUN_BYTES", 1500)
     assert contents(merged(path, jobs=1)) == expected
+
+
+def test_impossible_times_are_counted_and_do_not_shift_the_rest(written, merged):
+    result = merged(
+        written(f"""
+            {snapshot(boottime=10, realtime=2**63)}
+            ts: {2**63} event{{INSTANT }}
+            ts: {2**63} sys_stats{{}}
+            ts: 20 event{{INSTANT }}
+        """)
+    )
+    assert ([found.ts for found in result.slices()], result.report.sources[0].skipped) == ([20], 2)
