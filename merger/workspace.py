@@ -98,7 +98,7 @@ class Workspace:
         self._stack.__exit__(*error)
 
     def ordered(self) -> Iterator[pa.RecordBatch]:
-        return self.run.ordered(self._memory, self._progress)
+        return self.run.ordered(self._memory, self.jobs, self._progress)
 
     def save(self, report: Report, path: Path | None) -> None:
         if path:

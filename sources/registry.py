@@ -1,7 +1,6 @@
 """The known readers: plugins from the entry-point group `tracemerge.sources`, then our own."""
 
 from functools import cache
-from importlib.util import find_spec
 
 from tracemerge.timeline.plugins import Registry
 
@@ -30,5 +29,4 @@ _BUILT_IN = (
 
 @cache
 def readers() -> Registry[Reader]:
-    present = [target for target in _BUILT_IN if find_spec(target.partition(":")[0])]
-    return Registry.load("tracemerge.sources", present, Reader)
+    return Registry.load("tracemerge.sources", _BUILT_IN, Reader)

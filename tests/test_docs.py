@@ -1,4 +1,4 @@
-"""Every `sh` and `python` block in the docs runs, every `toml` block is valid, and every link leads somewhere."""
+"""In the docs, `sh` and `python` blocks run, `toml` blocks are valid, and links lead somewhere."""
 
 import os
 import re
@@ -67,7 +67,8 @@ def test_manifests(page, tmp_path):
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: str(page.relative_to(ROOT)))
 def test_links(page):
     for path, anchor in re.findall(r"\]\((?!https?:)([^)#]*)#?([^)]*)\)", page.read_text()):
-        assert (target := page.parent / path if path else page).exists()
+        target = page.parent / path if path else page
+        assert target.exists()
         headings = re.findall(r"^#+ (.*)", target.read_text(), re.MULTILINE) if anchor else [""]
         assert anchor in [re.sub(r"[^\w -]", "", heading.lower()).replace(" ", "-") for heading in headings]
 

@@ -198,6 +198,20 @@ def _distinct(column: Any) -> tuple[Ints, tuple[Ints, Ints, pa.Array]]:
     return codes, typed_columns(values.to_pylist())
 
 
+def without_repeats(items: pa.DictionaryArray) -> pa.DictionaryArray:
+    """The same items over a table that has each entry once, where that is likely to pay."""
+    table = items.dictionary
+    if not 0 < len(table) < min(len(items) // 4, 2**20):
+        return items
+    same = np.zeros(len(table), np.int64)
+    for name in ("key", "text", "number"):
+        same = same << 20 | to_numpy(pc.dictionary_encode(table.field(name)).indices)
+    distinct = pc.dictionary_encode(to_arrow(same << 3 | to_numpy(table.field("type"))))
+    codes, kept = to_numpy(distinct.indices), np.empty(len(distinct.dictionary), np.int32)
+    kept[codes] = np.arange(len(table), dtype=np.int32)
+    return arrays.coded(codes.take(to_numpy(items.indices)), table.take(to_arrow(kept)))
+
+
 def entry_values(table: pa.StructArray) -> list[Any]:
     """The value of each entry, as Python sees it."""
     return list(map(untyped, *(table.field(name).to_pylist() for name in ("type", "number", "text"))))

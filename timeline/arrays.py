@@ -1,6 +1,7 @@
 """The few moves between NumPy and Arrow that every column operation needs."""
 
 from collections.abc import Sequence
+from functools import cache
 from typing import Any, Generic, TypeAlias, TypeVar
 
 import numpy as np
@@ -25,9 +26,14 @@ class Coded(Generic[T_co]):
     indices: Ints
 
 
+@cache
+def _numpy_type(arrow_type: pa.DataType) -> np.dtype[Any]:
+    return np.dtype(str(arrow_type))
+
+
 def to_numpy(array: pa.Array) -> NDArray[Any]:
     """A view of a fixed-width array. Unlike Arrow's own method, it never imports pandas."""
-    dtype = np.dtype(str(array.type))
+    dtype = _numpy_type(array.type)
     if not len(array):
         return np.empty(0, dtype)
     return np.frombuffer(array.buffers()[1], dtype, len(array), array.offset * dtype.itemsize)
@@ -127,18 +133,18 @@ def join_coded(columns: Sequence[pa.DictionaryArray]) -> pa.DictionaryArray:
     """The columns end to end, over a dictionary of only the values that they use."""
     indices, dictionaries, size = [], [], 0
     for column in columns:
-        codes = to_numpy(column.indices)
+        codes = to_numpy(column.indices).astype(np.intp)
         used = np.zeros(len(column.dictionary), bool)
         used[codes] = True
         kept = np.flatnonzero(used)
         if len(kept) == len(used):
             dictionaries.append(column.dictionary)
-            indices.append(codes + np.int32(size))
+            indices.append(to_numpy(column.indices) + np.int32(size))
         else:
             renumbered = np.empty(len(used), np.int32)
             renumbered[kept] = np.arange(size, size + len(kept), dtype=np.int32)
             dictionaries.append(column.dictionary.take(to_arrow(kept)))
-            indices.append(renumbered[codes])
+            indices.append(renumbered.take(codes))
         size += len(kept)
     if len(columns) == 1:
         return coded(indices[0], dictionaries[0])

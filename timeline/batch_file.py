@@ -27,13 +27,10 @@ class BatchFile:
         return len(self.offsets) - 1
 
     def append(self, batch: pa.RecordBatch) -> None:
-        sink = pa.BufferOutputStream()
-        with pa.ipc.new_stream(sink, batch.schema) as writer:
-            writer.write_batch(batch)
-        data = sink.getvalue()
         with self.path.open("ab" if len(self) else "wb") as file:
-            file.write(data)
-        self.offsets.append(self.offsets[-1] + len(data))
+            with pa.ipc.new_stream(file, batch.schema) as writer:
+                writer.write_batch(batch)
+            self.offsets.append(file.tell())
         self.first_rows.append(self.rows + batch.num_rows)
 
     def read(self, index: int) -> pa.RecordBatch:

@@ -10,7 +10,7 @@ import pyarrow.compute as pc
 from numpy.typing import NDArray
 
 from . import arrays
-from .arguments import ARGS
+from .arguments import ARGS, without_repeats
 
 
 class Kind(IntEnum):
@@ -76,11 +76,34 @@ def replace(batch: pa.RecordBatch, schema: pa.Schema | None = None, **changes: A
 
 
 def take(batch: pa.RecordBatch, rows: arrays.Ints) -> pa.RecordBatch:
-    return batch.take(arrays.to_arrow(rows))
+    indices = arrays.to_arrow(rows)
+    return pa.RecordBatch.from_arrays(
+        [_take(column, rows, indices) for column in batch.columns], schema=batch.schema
+    )
+
+
+def _take(column: pa.Array, rows: arrays.Ints, indices: pa.Array) -> pa.Array:
+    if not (pa.types.is_list(column.type) or pa.types.is_binary(column.type)):
+        return pc.take(column, indices, boundscheck=False)
+    offsets = np.frombuffer(column.buffers()[1], np.int32, len(column) + 1, column.offset * 4)
+    # Most events have no arrows and no carried bytes.
+    if offsets[0] == offsets[-1] and len(rows) <= len(column):
+        return column[: len(rows)]
+    if column.type != ARGS:
+        return pc.take(column, indices, boundscheck=False)
+    starts = offsets.take(rows)
+    lengths = offsets[1:].take(rows) - starts
+    codes = arrays.to_numpy(column.values.indices).take(arrays.ranges(starts, lengths))
+    return arrays.lists(arrays.offsets_of(lengths), arrays.coded(codes, column.values.dictionary))
+
+
+def compact(batch: pa.RecordBatch) -> pa.RecordBatch:
+    """The batch with dictionaries that hold only what its rows use."""
+    return replace(batch, None, **{name: _join([batch[name]]) for name in ("name", "category", "args")})
 
 
 def concatenate(batches: Sequence[pa.RecordBatch]) -> pa.RecordBatch:
-    """The batches as one, whose dictionaries hold only what its rows use."""
+    """The batches as one, that is compact and keeps none of them alive."""
     schema = batches[0].schema
     return build(schema, {name: _join([batch.column(name) for batch in batches]) for name in schema.names})
 
@@ -91,10 +114,13 @@ def _join(parts: list[pa.Array]) -> pa.Array:
         if len(parts) == 1:
             return joined
         distinct = pc.dictionary_encode(joined.dictionary)
-        codes = arrays.to_numpy(distinct.indices)[arrays.to_numpy(joined.indices)]
+        codes = arrays.to_numpy(distinct.indices).take(arrays.to_numpy(joined.indices))
         return arrays.coded(codes, distinct.dictionary)
     if parts[0].type == ARGS:
         offsets, items = zip(*map(arrays.list_parts, parts), strict=True)
         lengths = np.concatenate([np.diff(part) for part in offsets])
-        return arrays.lists(arrays.offsets_of(lengths), arrays.join_coded(items))
+        joined = arrays.join_coded(items)
+        return arrays.lists(
+            arrays.offsets_of(lengths), joined if len(parts) == 1 else without_repeats(joined)
+        )
     return pa.concat_arrays(parts)

@@ -8,6 +8,7 @@ from typing import BinaryIO
 import pyarrow as pa
 
 from tracemerge.timeline import Timeline, arrays
+from tracemerge.timeline.threads import in_order
 
 from . import clocks, columns, compression
 from .columns import Column
@@ -15,7 +16,6 @@ from .descriptors import Descriptors
 from .machines import Machines
 from .schema import FORMAT, Trace
 from .sequence import EventSequence, packet
-from .threads import in_order
 
 
 class PerfettoExporter:
@@ -35,7 +35,7 @@ class PerfettoExporter:
         chunks = compression.chunks(
             chain(_carried_packets(timeline, left_out), _event_packets(timeline, machines, left_out))
         )
-        for compressed in in_order(compression.compress, chunks, timeline.jobs):
+        for compressed in in_order(compression.compress, chunks, timeline.jobs, ahead=16 + timeline.jobs):
             file.write(compressed)
         left_out["tracks' fields of another format"] = sum(
             bool(track.carried) and track.carried_format != FORMAT for track in timeline.tracks

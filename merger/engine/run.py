@@ -56,9 +56,9 @@ class Run:
         self.kept = 0
         """How many events `ordered` has taken in so far."""
 
-    def ordered(self, memory: int, progress: Progress) -> Iterator[pa.RecordBatch]:
+    def ordered(self, memory: int, jobs: int, progress: Progress) -> Iterator[pa.RecordBatch]:
         lanes, done = Lanes(), 0
-        for batch in sort_events(self._placed(progress), self._plan.walk.scratch, memory):
+        for batch in sort_events(self._placed(progress), self._plan.walk.scratch, memory, jobs):
             if self._arrows.has_ties:
                 ids, rows = reversed_arrows(batch)
                 effects = events.column(batch, "source")[rows].tolist()

@@ -18,6 +18,7 @@ from sortedcontainers import SortedList
 from tracemerge.timeline import Kind, arrays, events
 from tracemerge.timeline.arrays import INT64_MAX, Ints
 from tracemerge.timeline.batch_file import BatchFile
+from tracemerge.timeline.threads import in_order
 
 BATCH_ROWS = 32_768
 _PIECE_ROWS = 8192
@@ -39,35 +40,52 @@ class _Run:
         return self
 
 
-def sort_events(batches: Iterable[pa.RecordBatch], scratch: Path, memory: int) -> Iterator[pa.RecordBatch]:
+def sort_events(
+    batches: Iterable[pa.RecordBatch], scratch: Path, memory: int, threads: int
+) -> Iterator[pa.RecordBatch]:
     """Events that begin together come out in one batch."""
     paths, budget = (scratch / f"{number}.run" for number in count()), memory // _COPIES
+
+    def spilled(pieces: Iterable[pa.RecordBatch]) -> _Run:
+        return _Run(BatchFile(next(paths))).extend(pieces)
+
     runs: list[_Run] = []
     held: list[pa.RecordBatch] = []
     size = 0
     for batch in batches:
         if size > budget:
-            runs.append(_Run(BatchFile(next(paths))).extend(_sorted(held, _PIECE_ROWS)))
+            runs.append(spilled(_sorted(held, _PIECE_ROWS, threads)))
             size = 0
         held.append(batch)
         size += batch.get_total_buffer_size()
     if not runs:
-        yield from _sorted(held, BATCH_ROWS)
+        yield from _sorted(held, BATCH_ROWS, threads)
         return
-    runs.append(_Run(BatchFile(next(paths))).extend(_sorted(held, _PIECE_ROWS)))
+    runs.append(spilled(_sorted(held, _PIECE_ROWS, threads)))
     fan_in = max(4, memory // 2 // max(run.largest_piece for run in runs))
     while len(runs) > fan_in:
-        groups = [runs[start : start + fan_in] for start in range(0, len(runs), fan_in)]
-        runs = [_Run(BatchFile(next(paths))).extend(_merged(group, _PIECE_ROWS)) for group in groups]
-    yield from _merged(runs, BATCH_ROWS)
+        # Merging the fewest runs that leave few enough saves a pass over the rest.
+        surplus, fewer = len(runs) - fan_in, []
+        while runs:
+            group = runs[: min(max(surplus, 0) + 1, fan_in)]
+            runs, surplus = runs[len(group) :], surplus - len(group) + 1
+            fewer.append(spilled(_merged(group, _PIECE_ROWS, threads)) if len(group) > 1 else group[0])
+        runs = fewer
+    yield from _merged(runs, BATCH_ROWS, threads)
 
 
-def _merged(runs: Sequence[_Run], rows: int) -> Iterator[pa.RecordBatch]:
+def _merged(runs: Sequence[_Run], rows: int, threads: int) -> Iterator[pa.RecordBatch]:
+    for batches in in_order(lambda ready: list(_sorted(ready, rows, 1)), _ready(runs), threads, ahead=1):
+        yield from batches
+
+
+def _ready(runs: Sequence[_Run]) -> Iterator[list[pa.RecordBatch]]:
+    """Parts of the runs that, taken together, hold the next stretch of time."""
     frontier = SortedList((run.starts[0], number, 0) for number, run in enumerate(runs))
     loaded: list[list[pa.RecordBatch]] = [[] for _ in runs]
     while frontier:
         fresh = 0
-        while frontier and fresh < 2 * BATCH_ROWS:
+        while frontier and fresh < BATCH_ROWS:
             _, number, piece = frontier.pop(0)
             run = runs[number]
             loaded[number].append(run.file.read(piece))
@@ -84,28 +102,30 @@ def _merged(runs: Sequence[_Run], rows: int) -> Iterator[pa.RecordBatch]:
             ]
             ready += [piece[:cut] for piece, cut in zip(pieces, cuts, strict=True) if cut]
             pieces[:] = [piece[cut:] for piece, cut in zip(pieces, cuts, strict=True) if cut < len(piece)]
-        yield from _sorted(ready, rows)
+        yield ready
 
 
-def _sorted(batches: list[pa.RecordBatch], rows: int) -> Iterator[pa.RecordBatch]:
-    """Empties the list, so that its memory is free while the result is used."""
+def _sorted(batches: list[pa.RecordBatch], rows: int, threads: int) -> Iterator[pa.RecordBatch]:
+    """In batches of about `rows`. Empties the list, so that its memory is free while the result is used."""
     if not batches:
         return
     whole = events.concatenate(batches)
     batches.clear()
     order = _order(whole)
-    begin = events.column(whole, "begin")[order]
-    even_cuts = np.linspace(0, len(order), -(-len(order) // rows) + 1)[1:-1].astype(np.int64)
+    begin = events.column(whole, "begin").take(order)
+    even_cuts = np.linspace(0, len(order), max(round(len(order) / rows), 1) + 1)[1:-1].astype(np.int64)
     cuts = np.unique([0, *np.searchsorted(begin, begin[even_cuts]), len(order)])
-    for start, stop in pairwise(cuts.tolist()):
-        part = events.take(whole, order[start:stop])
-        yield part if len(cuts) == 2 else events.concatenate([part])
+    parts = (order[start:stop] for start, stop in pairwise(cuts.tolist()))
+    if len(cuts) == 2:
+        yield events.take(whole, order)
+    else:
+        yield from in_order(lambda part: events.compact(events.take(whole, part)), parts, threads, ahead=4)
 
 
 def _order(batch: pa.RecordBatch) -> Ints:
     """By begin; then causes before effects; then outer slices before those inside them."""
     begin = events.column(batch, "begin")
-    order = np.argsort(begin, kind="stable")
+    order = _stable_order(begin)
     same = np.diff(begin[order]) == 0
     tied = np.flatnonzero(np.append(same, False) | np.append(False, same))
     if len(tied):
@@ -118,6 +138,16 @@ def _order(batch: pa.RecordBatch) -> Ints:
             end[stated] = _in_stated_order(begin[rows[stated]], track[stated], end[stated])
         order[tied] = rows[np.lexsort((-end, tie, begin[rows]))]
     return order
+
+
+def _stable_order(times: Ints) -> Ints:
+    bits, earliest = len(times).bit_length(), int(times.min())
+    if (int(times.max()) - earliest).bit_length() + bits > 63:
+        return np.argsort(times, kind="stable")
+    # With the row in the low bits, the plain sort serves, which is several times faster.
+    keys = (times - earliest) << bits | np.arange(len(times))
+    keys.sort()
+    return keys & ((1 << bits) - 1)
 
 
 def _in_stated_order(begin: Ints, track: Ints, end: Ints) -> Ints:
