@@ -172,6 +172,9 @@ def _combine(columns: list[Coded[Any]], count: int) -> Coded[tuple[Any, ...]]:
         if len(column.values) == 1:
             combined = Coded([(*row, column.values[0]) for row in combined.values], combined.indices)
             continue
+        if len(combined.values) == 1:
+            combined = Coded([(*combined.values[0], value) for value in column.values], column.indices)
+            continue
         pairs = pc.dictionary_encode(
             arrays.to_arrow(combined.indices.astype(np.int64) << 32 | column.indices)
         )

@@ -65,6 +65,7 @@ class Rows:
         if self.syntax != "typed" or column.null_count or pa.types.is_nested(column.type):
             column = self.texts(name)
         column = pc.dictionary_encode(column)
+        column = arrays.join_coded([arrays.coded(arrays.to_numpy(column.indices), column.dictionary)])
         words = Rows({name: column.dictionary}, len(column.dictionary), 0).texts(name)
         return Coded(words.to_pylist(), arrays.to_numpy(column.indices))
 
@@ -76,11 +77,13 @@ class Rows:
         return pc.replace_substring(self.texts(name), ",", ".") if self.decimal_comma else self.texts(name)
 
     def type_of(self, name: str) -> pa.DataType:
-        return self._column(name).type
+        kind = self._column(name).type
+        return kind.value_type if pa.types.is_dictionary(kind) else kind
 
     def integers(self, name: str, places: int = 0) -> tuple[Ints, Mask]:
         """The exact numbers times 10^places, and which cells held one. Dates give Unix nanoseconds."""
         column = self._column(name)
+        column = column.dictionary_decode() if pa.types.is_dictionary(column.type) else column
         if pa.types.is_timestamp(column.type) or pa.types.is_duration(column.type):
             places = {"s": 9, "ms": 6, "us": 3, "ns": 0}[column.type.unit]
             column = column.cast(pa.int64())
@@ -178,9 +181,13 @@ def _typed_rows(file: Input) -> Iterator[Rows]:
 
     with pa.OSFile(bytes(file.unpacked_path())) as stream:
         if file.head.startswith(b"PAR1"):
-            batches = pyarrow.parquet.ParquetFile(stream, pre_buffer=False).iter_batches(
-                _BLOCK_ROWS, use_threads=False
+            # Text stays dictionary-coded, as the file has it.
+            schema = pyarrow.parquet.read_schema(stream)
+            texts = [field.name for field in schema if field.type in (pa.string(), pa.large_string())]
+            parquet = pyarrow.parquet.ParquetFile(
+                stream, pre_buffer=False, read_dictionary=texts, buffer_size=2**20
             )
+            batches = parquet.iter_batches(_BLOCK_ROWS, use_threads=False)
         else:
             reader = pa.ipc.open_file(stream)
             batches = map(reader.get_batch, range(reader.num_record_batches))

@@ -178,6 +178,8 @@ def _distinct(column: Any) -> tuple[Ints, tuple[Ints, Ints, pa.Array]]:
         codes = np.where(arrays.to_mask(column.is_valid()), np.arange(len(column)), -1)
         return codes, typed_columns(column.to_pylist())
     column = column if pa.types.is_dictionary(column.type) else pc.dictionary_encode(column)
+    if len(column.dictionary) > len(column):  # a file's dictionary serves all its batches
+        column = pc.dictionary_encode(column.dictionary_decode())
     codes, values = to_numpy(column.indices.cast(pa.int32()).fill_null(-1)), column.dictionary
     zeros, no_text = np.zeros(len(values), np.int64), arrays.empty_binaries(len(values))
     if values.null_count:

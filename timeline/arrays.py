@@ -129,23 +129,29 @@ def strings(values: Sequence[str]) -> pa.StringArray:
     return binaries([utf8(value) for value in values]).view(pa.string())
 
 
-def join_coded(columns: Sequence[pa.DictionaryArray]) -> pa.DictionaryArray:
-    """The columns end to end, over a dictionary of only the values that they use."""
+def join_coded(columns: Sequence[pa.DictionaryArray], exact: bool = True) -> pa.DictionaryArray:
+    """The columns end to end, over a dictionary of only the values that they use.
+
+    Without `exact`, a dictionary that is small beside its column is kept whole.
+    """
     indices, dictionaries, size = [], [], 0
     for column in columns:
-        codes = to_numpy(column.indices).astype(np.intp)
-        used = np.zeros(len(column.dictionary), bool)
-        used[codes] = True
-        kept = np.flatnonzero(used)
-        if len(kept) == len(used):
-            dictionaries.append(column.dictionary)
-            indices.append(to_numpy(column.indices) + np.int32(size))
-        else:
-            renumbered = np.empty(len(used), np.int32)
-            renumbered[kept] = np.arange(size, size + len(kept), dtype=np.int32)
-            dictionaries.append(column.dictionary.take(to_arrow(kept)))
-            indices.append(renumbered.take(codes))
-        size += len(kept)
+        codes, dictionary = to_numpy(column.indices), column.dictionary
+        if exact or 2 * len(dictionary) > len(codes):
+            codes, dictionary = _used(codes, dictionary)
+        indices.append(codes + np.int32(size) if size else codes)
+        dictionaries.append(dictionary)
+        size += len(dictionary)
     if len(columns) == 1:
         return coded(indices[0], dictionaries[0])
     return coded(np.concatenate(indices), pa.concat_arrays(dictionaries))
+
+
+def _used(codes: Ints, dictionary: pa.Array) -> tuple[Ints, pa.Array]:
+    used, wide_codes = np.zeros(len(dictionary), bool), codes.astype(np.intp)
+    used[wide_codes] = True
+    if len(kept := np.flatnonzero(used)) == len(used):
+        return codes, dictionary
+    renumbered = np.empty(len(used), np.int32)
+    renumbered[kept] = np.arange(len(kept), dtype=np.int32)
+    return renumbered.take(wide_codes), dictionary.take(to_arrow(kept))

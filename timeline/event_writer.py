@@ -14,6 +14,7 @@ from .clocks import Clock
 from .declarations import Declarations, Ticks
 from .events import Kind
 from .recording import Recording
+from .stacks import Match, Stacked, Stacks
 from .tracks import AnyTrack
 
 BATCH_ROWS = 32_768
@@ -31,7 +32,7 @@ class EventWriter:
         self._declared = Declarations(recording)
         self._rows: list[_Row] = []
         self._pending: list[pa.RecordBatch] = []
-        self._stacked: list[tuple[Any, ...]] = []
+        self._stacks = Stacks(recording.events.path.with_suffix(".stacks"))
         self._links: list[tuple[int, int]] = []
         self._count = 0
 
@@ -154,17 +155,19 @@ class EventWriter:
         self.pair()
 
     def pair(
-        self, *, show_lone_ends: bool = True, match: pairing.Match = pairing.match
+        self, *, show_lone_ends: bool = True, special: tuple[int, Match] | None = None
     ) -> Callable[[Ints], Ints]:
-        """Like `flush`. Returns what maps the id of an end to that of its slice, and others to themselves."""
+        """Like `flush`. Returns what maps the id of an end to that of its slice, and others to themselves.
+
+        `special` is a stack number, and how to match the stacks from there up in place of `pairing.match`.
+        """
         self._flush_rows()
         self._flush_pending()
         self._flush_links()
-        if not self._stacked:
+        if not self._stacks:
             return lambda ids: ids
-        records = pairing.Stacked(*map(np.concatenate, zip(*self._stacked, strict=True)))
-        self._stacked = []
-        return pairing.pair(self._recording, records, show_lone_ends, match)
+        stacks, self._stacks = self._stacks, Stacks(self._recording.events.path.with_suffix(".stacks"))
+        return pairing.pair(self._recording, stacks, show_lone_ends, special)
 
     def _row(
         self,
@@ -246,8 +249,8 @@ class EventWriter:
             sizes = np.diff(arrays.list_parts(batch.column("args"))[0])
             sizes += np.diff(arrays.binary_parts(batch.column("carried"))[0])
             ids = rows + self._count - batch.num_rows
-            self._stacked.append(
-                (ids, stacks[rows], events.column(batch, "begin")[rows], step[rows], sizes[rows] > 0)
+            self._stacks.add(
+                Stacked(ids, stacks[rows], events.column(batch, "begin")[rows], step[rows], sizes[rows] > 0)
             )
 
     def _flush_pending(self) -> None:

@@ -91,14 +91,16 @@ def _take(column: pa.Array, rows: arrays.Ints, indices: pa.Array) -> pa.Array:
         return column[: len(rows)]
     if column.type != ARGS:
         return pc.take(column, indices, boundscheck=False)
+    codes = arrays.to_numpy(column.values.indices)
     starts = offsets.take(rows)
     lengths = offsets[1:].take(rows) - starts
-    codes = arrays.to_numpy(column.values.indices).take(arrays.ranges(starts, lengths))
-    return arrays.lists(arrays.offsets_of(lengths), arrays.coded(codes, column.values.dictionary))
+    kept = arrays.offsets_of(lengths)
+    codes = codes.take(np.repeat(starts - kept[:-1], lengths) + np.arange(kept[-1]))
+    return arrays.lists(kept, arrays.coded(codes, column.values.dictionary))
 
 
 def compact(batch: pa.RecordBatch) -> pa.RecordBatch:
-    """The batch with dictionaries that hold only what its rows use."""
+    """The batch with dictionaries that hold little more than its rows use."""
     return replace(batch, None, **{name: _join([batch[name]]) for name in ("name", "category", "args")})
 
 
@@ -110,7 +112,7 @@ def concatenate(batches: Sequence[pa.RecordBatch]) -> pa.RecordBatch:
 
 def _join(parts: list[pa.Array]) -> pa.Array:
     if parts[0].type == TEXT:
-        joined = arrays.join_coded(parts)
+        joined = arrays.join_coded(parts, exact=False)
         if len(parts) == 1:
             return joined
         distinct = pc.dictionary_encode(joined.dictionary)
@@ -119,7 +121,7 @@ def _join(parts: list[pa.Array]) -> pa.Array:
     if parts[0].type == ARGS:
         offsets, items = zip(*map(arrays.list_parts, parts), strict=True)
         lengths = np.concatenate([np.diff(part) for part in offsets])
-        joined = arrays.join_coded(items)
+        joined = arrays.join_coded(items, exact=False)
         return arrays.lists(
             arrays.offsets_of(lengths), joined if len(parts) == 1 else without_repeats(joined)
         )

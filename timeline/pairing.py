@@ -5,31 +5,18 @@ begin's end is then the next record at its depth, so no record is visited in Pyt
 """
 
 from collections.abc import Callable
-from typing import TypeAlias
 
 import numpy as np
 import pyarrow as pa
-from attrs import frozen
 
 from . import arguments, arrays, events
-from .arrays import Ints, Mask
+from .arrays import Ints
 from .batch_file import BatchFile
 from .events import Kind
 from .recording import Recording
+from .stacks import Match, Stacked, Stacks
 
 LONE_END_NAME = "(end without begin)"
-
-
-@frozen(eq=False)
-class Stacked:
-    """The records that are on a stack, by rising id."""
-
-    ids: Ints
-    stack: Ints
-    time: Ints
-    step: Ints
-    """+1 for a begin, -1 for an end, 0 for what only needs its depth."""
-    has_fields: Mask
 
 
 def match(records: Stacked) -> tuple[Ints, Ints]:
@@ -53,48 +40,39 @@ def match(records: Stacked) -> tuple[Ints, Ints]:
     return partner, depths
 
 
-Match: TypeAlias = Callable[[Stacked], tuple[Ints, Ints]]
-"""Like `match`. Several begins may name one end, whose fields go to the begin that it names itself."""
-
-
 def pair(
-    recording: Recording, records: Stacked, show_lone_ends: bool = True, match: Match = match
+    recording: Recording, stacks: Stacks, show_lone_ends: bool, special: tuple[int, Match] | None
 ) -> Callable[[Ints], Ints]:
     """Rewrite the recording with slices for halves. An end's arguments and arrows go to its slice.
 
     Returns what maps the id of an end to the id of its slice, and any other id to itself.
     """
-    partner, depths = match(records)
-    old = recording.start_over()
+    pairs, old = stacks.pairs(match, special), recording.start_over()
     for first, batch in old.numbered():
-        here = np.arange(*np.searchsorted(records.ids, [first, first + batch.num_rows]))
-        rows, step, other = records.ids[here] - first, records.step[here], partner[here]
+        if (paired := pairs.between(first, first + batch.num_rows)) is None:
+            recording.add(batch)
+            continue
+        rows, step, other = paired.ids - first, paired.step, paired.other
         kind, end, depth = (events.column(batch, name).copy() for name in ("kind", "end", "depth"))
         closed, lone = (step > 0) & (other >= 0), (step < 0) & (other < 0)
         kind[rows[step > 0]] = np.where(closed[step > 0], Kind.SLICE, Kind.UNFINISHED)
         kind[rows[step < 0]] = np.where(lone[step < 0] & show_lone_ends, Kind.INSTANT, Kind.VOID)
-        end[rows[closed]] = records.time[other[closed]]
-        depth[rows] = depths[here]
+        end[rows[closed]] = paired.other_time[closed]
+        depth[rows] = paired.depth
         batch = events.replace(batch, kind=kind, end=end, depth=depth)
-        inherits = closed & records.has_fields[other] & (partner[other] == here)
-        if inherits.any():
-            batch = _inherit(batch, rows[inherits], old, records.ids[other[inherits]])
+        if (inherits := closed & paired.inherits).any():
+            batch = _inherit(batch, rows[inherits], old, other[inherits])
         if lone.any():
             batch = _mark_lone(batch, rows[lone]) if show_lone_ends else batch
             fate = "shown as instants" if show_lone_ends else "left out"
             recording.findings.tallies[f"ends without a begin, {fate}"] += int(lone.sum())
         recording.add(batch)
     old.delete()
-
-    def owners(ids: Ints) -> Ints:
-        at, found = arrays.find(records.ids, ids)
-        return np.where(found & (records.step[at] < 0) & (partner[at] >= 0), records.ids[partner[at]], ids)
-
     if recording.links.rows:
         causes, effects = recording.read_links()
         recording.links = BatchFile(recording.links.path)
-        recording.add_links(owners(causes), owners(effects))
-    return owners
+        recording.add_links(pairs.owners(causes), pairs.owners(effects))
+    return pairs.owners
 
 
 def _inherit(batch: pa.RecordBatch, rows: Ints, file: BatchFile, end_ids: Ints) -> pa.RecordBatch:

@@ -81,6 +81,9 @@ def chain(*columns: Column) -> Column:
 
 def distinct(values: Ints) -> tuple[Ints, Ints]:
     """The distinct values, and each row's index into them."""
+    if len(values) and values.min() >= 0 and values.max() < len(values):
+        counts = np.bincount(values)
+        return np.flatnonzero(counts), (np.cumsum(counts > 0, dtype=np.int32) - 1).take(values)
     coded = pc.dictionary_encode(arrays.to_arrow(values))
     return arrays.to_numpy(coded.dictionary), arrays.to_numpy(coded.indices)
 

@@ -4,6 +4,7 @@ from collections.abc import Iterable, Iterator
 
 import numpy as np
 import pyarrow as pa
+from isal import isal_zlib
 from zlib_ng import zlib_ng
 
 from tracemerge.timeline import arrays
@@ -13,7 +14,9 @@ from .schema import Trace, TracePacket
 
 # Perfetto asks for packets under 512 KB. This leaves room for data that deflate makes larger.
 CHUNK_BYTES = 440_000
-LEVEL = 5  # the lowest that keeps a PyTorch trace under a twentieth of its JSON
+# A thorough search takes six times as long. It saves a fifth of repetitive packets, and little of the rest.
+_THOROUGH_LEVEL = 5
+_REPETITIVE = 4.5  # times smaller after the quick pass
 
 
 def chunks(runs: Iterable[pa.BinaryArray]) -> Iterator[bytes]:
@@ -38,7 +41,9 @@ def chunks(runs: Iterable[pa.BinaryArray]) -> Iterator[bytes]:
 
 def compress(chunk: bytes) -> bytes:
     """A framed packet that holds the chunk, or the chunk itself where that packet would be too large."""
-    packed = zlib_ng.compress(chunk, LEVEL)
+    packed = isal_zlib.compress(chunk, 1)
+    if len(chunk) > _REPETITIVE * len(packed):
+        packed = zlib_ng.compress(chunk, _THOROUGH_LEVEL)
     if len(packed) > 500_000:
         return chunk
     return wire.message(Trace.PACKET, wire.message(TracePacket.COMPRESSED_PACKETS, packed))

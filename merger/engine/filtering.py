@@ -31,7 +31,7 @@ class Filter:
             patterns: _tracks_like(tracks, patterns) for patterns in (selection.only, selection.exclude)
         }
         # A counter's last value before the window still holds inside it.
-        self._counters_from = np.full(len(tracks), INT64_MIN)
+        self._counters_from = np.full(max(len(tracks), 1), INT64_MIN)
         for source in sources if selection.start is not None else ():
             for located in source.located() if source.participant.recording.kinds[Kind.COUNTER] else ():
                 early = (located.kind == Kind.COUNTER) & (located.begin <= self.window[0])
@@ -81,7 +81,7 @@ def _is_like(names: Sequence[str], patterns: Sequence[str]) -> bool:
 
 
 def _tracks_like(tracks: Sequence[MergedTrack], patterns: Sequence[str]) -> Mask:
-    found = np.zeros(len(tracks), bool)
+    found = np.zeros(max(len(tracks), 1), bool)
     for index, track in enumerate(tracks if patterns else ()):
         names = [track.name, *track.name.split(SEPARATOR), "" if track.rank is None else f"rank {track.rank}"]
         found[index] = (track.parent is not None and found[track.parent]) or _is_like(names, patterns)

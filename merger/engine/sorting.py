@@ -20,6 +20,8 @@ from tracemerge.timeline.arrays import INT64_MAX, Ints
 from tracemerge.timeline.batch_file import BatchFile
 from tracemerge.timeline.threads import in_order
 
+from .blank_columns import with_blanks, without_blanks
+
 BATCH_ROWS = 32_768
 _PIECE_ROWS = 8192
 # Sorting needs the batches, their concatenation and a few columns of indices.
@@ -44,6 +46,12 @@ def sort_events(
     batches: Iterable[pa.RecordBatch], scratch: Path, memory: int, threads: int
 ) -> Iterator[pa.RecordBatch]:
     """Events that begin together come out in one batch."""
+    return map(with_blanks, _sort(map(without_blanks, batches), scratch, memory, threads))
+
+
+def _sort(
+    batches: Iterable[pa.RecordBatch], scratch: Path, memory: int, threads: int
+) -> Iterator[pa.RecordBatch]:
     paths, budget = (scratch / f"{number}.run" for number in count()), memory // _COPIES
 
     def spilled(pieces: Iterable[pa.RecordBatch]) -> _Run:
@@ -109,7 +117,8 @@ def _sorted(batches: list[pa.RecordBatch], rows: int, threads: int) -> Iterator[
     """In batches of about `rows`. Empties the list, so that its memory is free while the result is used."""
     if not batches:
         return
-    whole = events.concatenate(batches)
+    names = {name for batch in batches for name in batch.schema.names}
+    whole = events.concatenate([with_blanks(batch, names) for batch in batches])
     batches.clear()
     order = _order(whole)
     begin = events.column(whole, "begin").take(order)
@@ -126,12 +135,13 @@ def _order(batch: pa.RecordBatch) -> Ints:
     """By begin; then causes before effects; then outer slices before those inside them."""
     begin = events.column(batch, "begin")
     order = _stable_order(begin)
-    same = np.diff(begin[order]) == 0
+    same = np.diff(begin.take(order)) == 0
     tied = np.flatnonzero(np.append(same, False) | np.append(False, same))
     if len(tied):
         rows = order[tied]
         kind, end, track, depth, tie = (
-            events.column(batch, n)[rows] for n in ("kind", "end", "track", "depth", "tie")
+            events.column(batch, name)[rows] if name in batch.schema.names else np.zeros(len(rows), np.uint8)
+            for name in ("kind", "end", "track", "depth", "tie")
         )
         end = np.where(kind == Kind.UNFINISHED, INT64_MAX, end)
         if len(stated := np.flatnonzero(depth)):

@@ -33,6 +33,13 @@ class Flows:
         columns = roles, chunk.begin[rows], tracks.astype(np.int32), to_next, np.full(len(rows), _UNBOUND)
         self._points.append((*self._identify(chunk, rows), *columns))
 
+    def add(
+        self, kinds: list[tuple[str, str]], ids: Ints, roles: Ints, times: Ints, tracks: Ints, to_next: Mask
+    ) -> None:
+        """Like `read`, for another encoding of the same events. `kinds` has each one's category and name."""
+        families = [self._families[kind] for kind in kinds]
+        self._points.append((families, ids, roles, times, tracks, to_next, np.full(len(ids), _UNBOUND)))
+
     def _identify(self, chunk: Chunk, rows: Ints) -> tuple[Ints, Ints]:
         """A flow is its category, name and id. Ids that are plain numbers need no object each."""
         numbers, is_plain = raw_json.plain_integers(chunk.raw["id"].take(arrays.to_arrow(rows)))

@@ -4,6 +4,7 @@ import numpy as np
 
 from tracemerge.timeline import arrays, pairing
 from tracemerge.timeline.arrays import Ints, Mask
+from tracemerge.timeline.stacks import Stacked
 
 # Some calls never log their end. These limits keep them from piling up, or from crowding out the others.
 _OPEN_PER_KEY = 256
@@ -22,7 +23,7 @@ class Halves:
         self.other: Ints = np.full(len(thread), -1)
         """The row of each row's other half, or -1."""
         if len(step):
-            partner, _ = pairing.match(pairing.Stacked(self._rows, self._keys, self._rows, step, step > 0))
+            partner, _ = pairing.match(Stacked(self._rows, self._keys, self._rows, step, step > 0))
             self.other[self._rows] = np.where(partner < 0, -1, self._rows[partner])
         self.open: Mask = begins & (self.other < 0)
 

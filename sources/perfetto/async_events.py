@@ -6,6 +6,7 @@ import numpy as np
 
 from tracemerge.timeline import Kind, Track, arrays, pairing
 from tracemerge.timeline.arrays import INT64_MIN, Ints, Mask
+from tracemerge.timeline.stacks import Stacked
 
 from . import grouping
 from .events import Events
@@ -21,7 +22,7 @@ KINDS = {
 }
 _SCOPED_BY_NAME = list(b"STpF")
 _TRACKS_PER_NAME = 256
-_FIRST_STACK = 2**40  # above any spot
+FIRST_STACK = 2**40  # above any spot
 _ANY_NAME = -1
 
 
@@ -68,7 +69,7 @@ class AsyncEvents:
         if (owner, number, scope) not in self._operations:
             count = len(self._operations)
             spot = self._tracks.number(owner._replace(below=Track(None, name, key=count % _TRACKS_PER_NAME)))
-            self._operations[owner, number, scope] = spot, _FIRST_STACK + count
+            self._operations[owner, number, scope] = spot, FIRST_STACK + count
             self._ids_and_scopes.append((self._number((owner, number)), self._number((owner, scope))))
         return self._operations[owner, number, scope]
 
@@ -77,13 +78,13 @@ class AsyncEvents:
 
     def note(self, events: Events, ids: Ints) -> None:
         """Take note of events that were just recorded."""
-        if len(rows := np.flatnonzero((events.stack >= _FIRST_STACK) & (ids >= 0))):
+        if len(rows := np.flatnonzero((events.stack >= FIRST_STACK) & (ids >= 0))):
             firsts, codes = grouping.distinct(events.name.indices[rows])
             names = [self._number(events.name.values[code]) for code in events.name.indices[rows[firsts]]]
             labels = np.where(events.raw.has_name[rows], np.array(names)[codes], _ANY_NAME)
-            self._recorded.append((ids[rows], events.stack[rows] - _FIRST_STACK, labels))
+            self._recorded.append((ids[rows], events.stack[rows] - FIRST_STACK, labels))
 
-    def match(self, records: pairing.Stacked) -> tuple[Ints, Ints]:
+    def match(self, records: Stacked) -> tuple[Ints, Ints]:
         """Like `pairing.match`. Only an operation in which that pairs different names is walked again."""
         partner, depths = pairing.match(records)
         if not self._recorded:
@@ -120,9 +121,7 @@ class AsyncEvents:
         return latest[families]
 
 
-def _walk(
-    records: pairing.Stacked, own: Ints, labels: Ints, last_time: int, partner: Ints, depths: Ints
-) -> None:
+def _walk(records: Stacked, own: Ints, labels: Ints, last_time: int, partner: Ints, depths: Ints) -> None:
     partner[own] = -1
     begins: list[int] = []
     for position, step, label in zip(

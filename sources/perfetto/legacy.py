@@ -41,19 +41,10 @@ def extension_descriptor() -> bytes:
     return wire.message_field(Packet.EXTENSION_DESCRIPTOR, wire.message_field(1, files.SerializeToString()))
 
 
-class _BoundFlows(flows.Flows):
-    def add(
-        self, kinds: list[tuple[str, str]], ids: Ints, roles: Ints, times: Ints, tracks: Ints, to_next: Mask
-    ) -> None:
-        """`kinds` holds each flow event's category and name."""
-        families = [self._families[kind] for kind in kinds]
-        self._points.append((families, ids, roles, times, tracks, to_next, np.full(len(ids), -1)))
-
-
 class LegacyEvents:
     def __init__(self, out: Recorder, tracks: Tracks) -> None:
         self._out, self._tracks = out, tracks
-        self._flows = _BoundFlows(out)
+        self._flows = flows.Flows(out)
         self.operations = async_events.AsyncEvents(tracks)
         self.uses_extensions = False
 

@@ -13,6 +13,7 @@ from tracemerge.timeline.tracks import AnyTrack
 
 from ..input import Input
 from . import counters, events, grouping, legacy
+from .async_events import FIRST_STACK
 from .chunk import Chunk, decode
 from .events import Events
 from .flows import Flows
@@ -25,6 +26,7 @@ from .session import Session
 from .tracks import Tracks
 
 _RUNS_WORTH_A_WORKER = 4
+_CLOCK_BITS = 16
 
 
 class Trace:
@@ -147,11 +149,14 @@ class Trace:
     def _stacks(self, stacks: Ints, clock: Clock) -> Ints:
         """Times of unrelated clocks cannot be compared, so their begins and ends must not meet."""
         self._events_by_clock[clock] += len(stacks)
-        return np.where(stacks == NO_STACK, NO_STACK, stacks << 16 | list(self._events_by_clock).index(clock))
+        return np.where(
+            stacks == NO_STACK, NO_STACK, stacks << _CLOCK_BITS | list(self._events_by_clock).index(clock)
+        )
 
     def finish(self, special_tracks: Mapping[int, AnyTrack]) -> None:
         """`special_tracks` holds, by the number of their spot, those that a dialect has decided."""
-        self._flows.link(self._out.pair(show_lone_ends=False, match=self._legacy.operations.match))
+        by_name = FIRST_STACK << _CLOCK_BITS, self._legacy.operations.match
+        self._flows.link(self._out.pair(show_lone_ends=False, special=by_name))
         self._legacy.link()
         if self._legacy.uses_extensions:
             self._passthrough.keep([legacy.extension_descriptor()])

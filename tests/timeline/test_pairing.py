@@ -3,6 +3,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from tracemerge.timeline import pairing
+from tracemerge.timeline.stacks import Stacked
 
 
 @given(
@@ -19,5 +20,5 @@ def test_columns_pair_as_a_stack_does(records):
         elif stack:
             wanted[row] = stack.pop()
             wanted[wanted[row]] = row
-    stacked = pairing.Stacked(np.arange(len(records)), *np.array(records).T, np.zeros(len(records), bool))
+    stacked = Stacked(np.arange(len(records)), *np.array(records).T, np.zeros(len(records), bool))
     assert pairing.match(stacked)[0].tolist() == wanted

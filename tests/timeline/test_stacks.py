@@ -1,0 +1,29 @@
+import tempfile
+from pathlib import Path
+from unittest.mock import patch
+
+import numpy as np
+from hypothesis import given
+from hypothesis import strategies as st
+
+from tracemerge.timeline import pairing, stacks
+
+records = st.tuples(st.integers(0, 3), st.integers(0, 5), st.sampled_from([1, 1, -1, 0]))
+
+
+@given(st.lists(records, min_size=1, max_size=60), st.integers(0, 4), st.integers(1, 9))
+def test_batches_pair_as_the_whole_does(records, in_order, at_once):
+    stack, time, step = np.array(records).T
+    time[stack < in_order] = np.sort(time[stack < in_order])
+    whole = stacks.Stacked(np.arange(len(step)) * 2, stack, time, step, time > 2)
+    partner, depths = pairing.match(whole)
+    with tempfile.TemporaryDirectory() as folder, patch.multiple(stacks, BATCH_ROWS=at_once, SORTED_ROWS=20):
+        spilled = stacks.Stacks(Path(folder) / "records")
+        for row in range(len(step)):
+            spilled.add(whole._make(column[row : row + 1] for column in whole))
+        pairs = spilled.pairs(pairing.match, None)
+        paired, owners = pairs.between(0, 2 * len(step)), pairs.owners(whole.ids)
+    order = np.argsort(paired.ids)
+    assert paired.other[order].tolist() == np.where(partner < 0, -1, 2 * partner).tolist()
+    assert paired.depth[order].tolist() == depths.tolist()
+    assert owners.tolist() == np.where((step < 0) & (partner >= 0), 2 * partner, whole.ids).tolist()
