@@ -29,10 +29,10 @@ def _run(command: list[str | Path]) -> Cost:
     while process.poll() is None:
         with suppress(psutil.Error):
             # Finding the children costs far more than asking for their memory.
-            family = family if polls % 10 else [process, *process.children(recursive=True)]
+            family = [process, *process.children(recursive=True)] if polls % 25 == 5 else family
             peak = max(peak, sum(member.memory_info().rss for member in family))
         polls += 1
-        time.sleep(0.01)
+        time.sleep(0.02)
     if process.returncode:
         raise SystemExit(f"failed: {' '.join(map(str, command))}")
     return Cost(time.perf_counter() - start, peak / 1e6)

@@ -17,9 +17,12 @@ from inputs import parquet, ranks
 from measuring import Cost, count_events, measure
 
 HERE = Path(__file__).parent
+MERGE: list[str | Path] = [sys.executable, "-m", "tracemerge", "merge", "-q"]
 PEERS: list[str | Path] = [sys.executable, HERE / "peers.py"]
-DEPENDENCIES = "attrs, click, msgspec, numpy, pyarrow.compute, pyarrow.csv, rich.console, sortedcontainers"
-DEPENDENCIES += ", perfetto.protos.perfetto.trace.perfetto_trace_pb2"
+DEPENDENCIES = (
+    "attrs, click, isal.isal_zlib, loky, msgspec, numpy, perfetto.protos.perfetto.trace.perfetto_trace_pb2,"
+    " pyarrow.compute, pyarrow.csv, rich.console, sortedcontainers, zlib_ng.zlib_ng"
+)
 READERS = ("att", "xdna", "perfetto", "zluda", "hip", "strace", "orc")
 Row = tuple[str, str, str, str, str]
 
@@ -41,12 +44,10 @@ class Bench:
         path, events = json.loads(note.read_text())
         return Path(path), events
 
-    def _ours(self, path: Path, events: int | None, arguments: int | None = None) -> Cost:
-        cost = measure(
-            [sys.executable, "-m", "tracemerge", "merge", "-q", path, "-o", self._output], self._repeats
-        )
+    def _ours(self, path: Path, events: int, arguments: int | None = None) -> Cost:
+        cost = measure([*MERGE, path, "-o", self._output], self._repeats)
         found = count_events(self._output)
-        if events not in (None, found[0]) or arguments not in (None, found[1]):
+        if events != found[0] or arguments not in (None, found[1]):
             raise SystemExit(f"{path}: expected {events} events and {arguments} arguments, found {found}")
         return cost
 
@@ -145,8 +146,10 @@ class Bench:
             )
 
     def start(self) -> Iterator[Row]:
-        ours = self._ours(HERE.parent / "fixtures/demo", None)
-        imports = measure([sys.executable, "-c", f"import {DEPENDENCIES}"], self._repeats)
+        # These are short, so they get more runs.
+        repeats, demo = 5 * self._repeats, HERE.parent / "fixtures/demo"
+        ours = measure([*MERGE, demo, "-o", self._output], repeats)
+        imports = measure([sys.executable, "-c", f"import {DEPENDENCIES}"], repeats)
         extra = ours.seconds - imports.seconds
         title = "the README's example, against importing our dependencies"
         yield (
@@ -175,6 +178,9 @@ def main() -> None:
         parser.error(f"unknown group {unknown.pop()}")
     with tempfile.TemporaryDirectory() as temporary:
         (folder := (options.folder or Path(temporary)).absolute()).mkdir(exist_ok=True)
+        # Installed packages have their bytecode cached, so every process here gets that.
+        os.environ.pop("PYTHONDONTWRITEBYTECODE", None)
+        os.environ["PYTHONPYCACHEPREFIX"] = str(folder / "bytecode")
         bench = Bench(folder, options.repeats)
         print(f"{os.cpu_count()} cores, {platform.machine()}, Python {platform.python_version()}\n")
         print("| Work | tracemerge | Compared with | Result | Target |\n|---|---|---|---|---|")
