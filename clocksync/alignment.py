@@ -6,6 +6,8 @@ import numpy as np
 from attrs import frozen
 
 from tracemerge.timeline.clocks import HOST_CLOCKS
+from tracemerge.timeline.durations import format_duration
+from tracemerge.timeline.errors import TracemergeError
 
 from .collectives import add_collectives
 from .explanations import explain
@@ -16,6 +18,8 @@ from .mapping import ClockMapping, Placement, Readings
 from .participant import Node, Participant
 from .roots import Clocks, sides_of
 from .routes import Route, Router
+
+_LONGEST = 2**62  # nanoseconds, or 146 years
 
 
 @frozen(eq=False)
@@ -56,6 +60,16 @@ def align(sources: Sequence[Participant], joins: Sequence[Join], infer: bool = T
     mappings = [[router.routes[side.node].mapping_for(side) for side in sides_of(s)] for s in sources]
     spans = [span for row in mappings for mapping in row if (span := mapping.span)] or [(0, 0)]
     start, end = min(first for first, _ in spans), max(last for _, last in spans)
+    if end - start >= _LONGEST:
+        labels = (
+            s.label
+            for s, row in zip(sources, mappings, strict=True)
+            if any({start, end} & {*(m.span or ())} for m in row)
+        )
+        raise TracemergeError(
+            f"{' and '.join(labels)}: the timeline would be {format_duration(end - start)} long; check the"
+            " offsets and the clocks' rates"
+        )
     shift = -start if start < 0 or end >= 2**63 else 0
     explain(sources, mappings, router, timeline, reasons if infer else None)
     mappings = [[mapping.shifted(shift) for mapping in row] for row in mappings]

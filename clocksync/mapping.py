@@ -100,9 +100,9 @@ class ClockMapping:
     def __call__(self, ticks: Ints) -> Ints:
         """Timeline nanoseconds for ticks as they are stored."""
         times = self._placed(ticks)
-        rounded: Ints = times.whole + (
-            np.floor(times.rest + 0.5).astype(np.int64) + (times.base + self.shift)
-        )
+        # Rows that are no events any more may hold anything, and must not stop the others.
+        rest = np.floor(times.rest + 0.5).clip(-(2.0**62), 2.0**62).astype(np.int64)
+        rounded: Ints = times.whole + (rest + ((times.base + self.shift + 2**63) % 2**64 - 2**63))
         return rounded
 
     def at(self, tick: int) -> int:

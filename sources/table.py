@@ -91,7 +91,11 @@ def _record(file: Input, rows: Rows, others: list[str], out: Recorder) -> None:
         kind[:], usable = Kind.COUNTER, usable & has_value
     elif column := options.get("end") or options.get("duration"):
         end, has_end = _times(rows, column, places)
-        end = end if "end" in options else begin + end.astype(begin.dtype)
+        if "duration" in options:
+            has_end, end = has_end & (end <= arrays.INT64_MAX), begin + end.astype(begin.dtype)
+        elif end.dtype != begin.dtype:  # one of them has a value beyond 2^63
+            usable &= begin >= 0
+            has_end, begin, end = has_end & (end >= 0), begin.astype(np.uint64), end.astype(np.uint64)
         kind[:] = Kind.SLICE
         if not has_end.all():
             empty = arrays.to_mask(

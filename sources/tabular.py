@@ -74,7 +74,8 @@ class Rows:
         column = self._column(name)
         if self.syntax == "json" and column.type == pa.binary():
             return pc.replace_substring_regex(column, b'"|^null$|[^ -~]', b"").view(pa.string())
-        return pc.replace_substring(self.texts(name), ",", ".") if self.decimal_comma else self.texts(name)
+        texts = _without_grouping(self.texts(name))
+        return pc.replace_substring(texts, ",", ".") if self.decimal_comma else texts
 
     def type_of(self, name: str) -> pa.DataType:
         kind = self._column(name).type
@@ -136,6 +137,16 @@ class Rows:
         return Coded(typed, arrays.to_numpy(column.indices.fill_null(-1)))
 
 
+def _without_grouping(texts: pa.StringArray) -> pa.StringArray:
+    """`1,234,567` as `1234567`. A single comma or point may be a decimal one, and stays."""
+    if not len(texts) or pc.all(pc.match_substring_regex(texts[:64], r"^-?\d*(\.\d*)?$")).as_py():
+        return texts
+    for mark, least in ((",", 2), (r"\.", 2), (r"[ '\x{a0}\x{202f}]", 1)):
+        is_grouped = pc.match_substring_regex(texts, rf"^-?\d{{1,3}}({mark}\d{{3}}){{{least},}}([.,]\d+)?$")
+        texts = pc.if_else(is_grouped, pc.replace_substring_regex(texts, mark, ""), texts)
+    return texts
+
+
 def _with_unsigned(numerals: pa.StringArray, values: Ints, valid: Mask) -> tuple[Ints, Mask]:
     """Add the cells that are in hexadecimal or beyond 2^63."""
     rows = np.flatnonzero(
@@ -159,6 +170,8 @@ def _fold(name: str) -> str:
 
 def read_rows(file: Input, required: Sequence[str], skip: Skip) -> Iterator[Rows]:
     """The file's rows, whatever its form. `skip` is told of broken ones, like `Recorder.skip`."""
+    if not file.head.strip():
+        raise file.error("is empty")
     if file.head.startswith((b"PAR1", b"ARROW1")):
         batches = _typed_rows(file)
     elif file.text_head.lstrip().startswith(b"{"):
@@ -172,7 +185,9 @@ def read_rows(file: Input, required: Sequence[str], skip: Skip) -> Iterator[Rows
                 raise file.error(unknown("column", missing[0], rows.columns))
             if rows.count:
                 yield rows
-    except (pa.ArrowException, UnicodeError) as error:
+    except (pa.ArrowException, UnicodeError, OSError) as error:
+        if getattr(error, "errno", None):  # Arrow also raises OSError for bad data, with no number
+            raise
         raise file.error(f"cannot be read as a table: {error}") from None
 
 

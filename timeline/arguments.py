@@ -231,7 +231,7 @@ def to_rows(column: pa.ListArray) -> list[dict[str, Any]]:
 def lookup(column: pa.ListArray, key: str) -> tuple[Ints, pa.StructArray]:
     """The events that have the argument `key`, and its entry for each of them."""
     offsets, items = arrays.list_parts(column)
-    is_wanted = arrays.to_mask(pc.equal(items.dictionary.field("key"), key))
+    is_wanted = arrays.to_mask(pc.equal(items.dictionary.field("key"), arrays.strings([key])[0]))
     codes = to_numpy(items.indices)
     positions = np.flatnonzero(is_wanted[codes])
     rows = np.searchsorted(offsets, positions, side="right") - 1

@@ -55,6 +55,8 @@ def read_source(job: ReadJob, ordered_map: OrderedMap = map) -> Recording | Inpu
     if file.clock:
         _rename_main_clock(recording, file.clock)
     set_aside_impossible_times(recording)
+    if not (recording.evidence or any(use.span for use in recording.clocks)):
+        recording.findings.warn("holds no events")
     return recording
 
 

@@ -29,7 +29,7 @@ _TYPE_WORDS = {str: "text in quotes", int: "an integer", list: "a list", _NUMBER
 
 def read_manifest(file: Input) -> Manifest:
     with file.open_text() as stream:
-        text = stream.read(_MOST_BYTES).decode(errors="surrogateescape")
+        text = stream.read(_MOST_BYTES).decode(errors="replace")
     try:
         document = tomllib.loads(text)
     except (ValueError, RecursionError) as error:

@@ -189,7 +189,7 @@ def _labels(claims: Sequence[Claim]) -> list[str]:
 
     def label(claim: Claim, length: int) -> str:
         given, parts = claim.source.label, Path(claim.file.shown).parts
-        if length >= len(parts) + 1 and not given:
+        if length > len(parts) and not given and claim.file.scratch not in claim.file.path.parents:
             parts = claim.file.path.parts
         return " ".join(filter(None, [given, "/".join(parts[-length:]) if length else ""]))
 

@@ -55,11 +55,12 @@ SYNC = '[[sync]]\nclock = "gpu"\nreference = "boottime"\n'
             "no key in common",
         ),
         ("", "found no trace"),
+        (TABLE + "end = 'caf\udce9'", "unknown column 'caf\ufffd'"),
     ],
 )
 def test_a_mistake_is_named(tmp_path, text, message):
     (tmp_path / "t.csv").write_text("at,until,id\n1,2,7\n")
-    (tmp_path / "merge.toml").write_text(text)
+    (tmp_path / "merge.toml").write_text(text, errors="surrogateescape")
     with pytest.raises(TracemergeError) as caught:
         tracemerge.inspect(tmp_path)
     assert message in str(caught.value)
@@ -138,14 +139,15 @@ def test_samples_in_decimal_seconds_between_two_hosts(merged, tmp_path):
         "ticks;before;after\n1700000005,000100;1700000000,000000;1700000000,000200\nx;y;z\n"
     )
     sources = [
-        Source([{"begin": (1_700_000_000 + s) * SECOND}], clock="realtime", host=h)
-        for s, h in ((0, "a"), (5, "b"))
+        Source([{"begin": 1_700_000_000 + s}], clock="realtime", host=h) for s, h in ((0, "a"), (5, "b"))
     ]
     sync = Sync(
         clock="realtime", host="b", reference="realtime", reference_host="a", path=tmp_path / "ping.csv"
     )
     trace = merged(Manifest(sources=sources, clocks={"realtime": ClockSpec(hz=1)}, syncs=[sync]))
     assert [source.placement for source in trace.report.sources] == ["shared", "sampled"]
+    assert [found.ts - 1_700_000_000 * SECOND for found in trace.slices()] == [0, 0]
+    assert [source.label for source in trace.report.sources] == ["events in memory", "events in memory (2)"]
     assert trace.report.warnings == [f"{tmp_path}/ping.csv: skipped 1: no usable reading (row 2)"]
 
 
@@ -189,3 +191,9 @@ def test_sources_that_do_not_overlap_are_pointed_out():
         "does not overlap run 1 in time, but starts 60 s after"
         in tracemerge.inspect(sources).sources[1].warnings[0]
     )
+
+
+def test_a_timeline_of_centuries_is_refused():
+    sources = [Source([{"begin": 1}], clock="boottime", label=str(n), offset=f"{n}e10s") for n in (0, 1)]
+    with pytest.raises(TracemergeError, match="0 and 1: the timeline would be 317 years long"):
+        tracemerge.inspect(sources)

@@ -105,3 +105,26 @@ def test_blocks_may_end_inside_a_quoted_line_break(tmp_path, monkeypatch):
 def test_a_last_row_that_was_cut_inside_a_number_is_no_event(tmp_path):
     result = table(tmp_path, "a,b\n1000,1005\n2000,20", begin="a", end="b")
     assert ([event.begin for event in result.events], result.findings.skipped.total()) == ([1000], 1)
+
+
+def test_a_slice_across_the_63rd_bit(tmp_path):
+    (event,) = table(tmp_path, f"a,b\n{2**63 - 5},{2**63 + 5}\n", begin="a", end="b").events
+    assert (event.begin, event.end) == (2**63 - 5, 2**63 + 5)
+
+
+@pytest.mark.parametrize("number", ["1,234,567.5", "1.234.567,5", "1 234 567,5", "1\u202f234\u202f567,5"])
+def test_digits_in_groups(tmp_path, number):
+    (event,) = table(tmp_path, f"t;n\n{number};1\n", begin="t", unit="us").events
+    assert event.begin == 1_234_567_500
+
+
+def test_a_table_with_no_rows_is_pointed_out(tmp_path):
+    (tmp_path / "t.csv").write_text("a,b\n")
+    assert tracemerge.inspect(tracemerge.Source(tmp_path / "t.csv", begin="a")).sources[0].warnings == [
+        "holds no events"
+    ]
+
+
+def test_a_parquet_file_with_a_broken_footer(tmp_path):
+    with pytest.raises(tracemerge.InputError, match="cannot be read as a table"):
+        table(tmp_path, b"PAR1" + b"\x0f" * 40 + b"\x20\0\0\0PAR1", begin="t")
