@@ -20,7 +20,7 @@ _PRIOR_WEIGHT, _PRIOR_VARIANCE = 2, 1 / 3  # so that a few hints cannot prove th
 class Estimate(NamedTuple):
     curve: Curve
     scatter: float = 0.0
-    """How far a good hint typically lies from the curve."""
+    """How far from the curve good hints lie: three standard deviations."""
 
 
 def from_hints(hints: Points, base_slope: float, rate_precision: float) -> Estimate:
@@ -69,7 +69,8 @@ def _regress(hints: Points, knots: Floats, base_slope: float) -> tuple[Estimate,
         if abs(variance - previous) < 0.01 * variance:
             break
     misfit = count * math.log(variance) + (_TAILS + 1) * np.log1p(residuals**2 / variance / _TAILS).sum()
-    return Estimate(curve, math.sqrt(variance / np.mean(hints.spread**-2.0))), float(misfit)
+    scatter = np.average((residuals * hints.spread) ** 2, weights=trust / hints.spread**2)
+    return Estimate(curve, 3 * math.sqrt(scatter * count / max(count - len(knots), 1))), float(misfit)
 
 
 def _least_squares(hints: Points, weights: Floats, knots: Floats, base_slope: float) -> Curve:

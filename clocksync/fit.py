@@ -11,6 +11,7 @@ from tracemerge.timeline.durations import format_duration
 from . import estimate, outliers, steps
 from .band import Band, Slopes, forced_slopes
 from .curve import Curve, Points
+from .spikes import find_spikes
 
 # Timestamps have a noise of their own. Bounds that miss each other by no more than this are loosened.
 _SLACKS = (0.0, 250.0, 2000.0)
@@ -75,7 +76,7 @@ def _fit_steady(evidence: Evidence, allowed: Slopes, nominal: float) -> Fit:
     most = max(count // 4, int(count >= 3))
     upper, lower, slack = _consistent(evidence, allowed, most)
     set_aside = len(evidence.upper) + len(evidence.lower) - len(upper) - len(lower)
-    bad_upper, bad_lower = outliers.spikes(upper, lower, allowed, evidence.wander, most - set_aside)
+    bad_upper, bad_lower = find_spikes(upper, lower, allowed, evidence.wander, most - set_aside)
     set_aside += int(bad_upper.sum() + bad_lower.sum())
     rise, fall = (forced.slope for forced in forced_slopes(upper, lower, allowed))
     doubt = rise - fall

@@ -1,18 +1,14 @@
 """Finds the few bounds that are wrong. A wrong bound contradicts many right ones, and they only it."""
 
-import math
-
 import numpy as np
 
 from tracemerge.timeline.arrays import Floats, Ints, Mask
 
-from .band import EPSILON, Slopes, forced_slopes
+from .band import EPSILON, Slopes
 from .curve import Points
 
 _NEIGHBOURS = 6
 _VOTING_ROUNDS = 40
-_MOST_SPIKES = 32
-_SPIKE_WORK = 400_000  # bounds times spikes tried; among dense bounds, `impossible` leaves no spike to find
 
 
 def impossible(upper: Points, lower: Points, allowed: Slopes) -> tuple[Mask, Mask]:
@@ -76,55 +72,3 @@ def _outvoted(accuses: Ints, accused_by: Ints) -> Mask:
     own = np.bincount(accused_by[accused_by >= 0], minlength=len(accuses))
     theirs = np.bincount(accuses[accuses >= 0], minlength=len(accused_by))
     return (accuses >= 0) & (own >= theirs[accuses])
-
-
-def spikes(upper: Points, lower: Points, allowed: Slopes, wander: float, most: int) -> tuple[Mask, Mask]:
-    """Lone bounds that are possible, but only if the rate leaps there and back.
-
-    Without a spike, the bend that the rest need shrinks many times over. Without one bound of a true bend,
-    it hardly changes.
-    """
-    bad = np.zeros(len(upper), bool), np.zeros(len(lower), bool)
-    best = bad[0].copy(), bad[1].copy()
-    if not (upper and lower and wander):
-        return best
-
-    def needed_bend() -> tuple[float, set[tuple[int, int]]]:
-        kept = np.flatnonzero(~bad[0]), np.flatnonzero(~bad[1])
-        rise, fall = forced_slopes(upper[kept[0]], lower[kept[1]], allowed)
-        proof = [(side, row) for forced in (rise, fall) for side, row in enumerate(forced[1:])]
-        suspects = {(side, int(kept[side][row])) for side, row in proof if row is not None}
-        return max(rise.slope - fall.slope, wander), suspects
-
-    def bend_without(suspect: tuple[int, int]) -> float:
-        side, row = suspect
-        bad[side][row] = True
-        bend, _ = needed_bend()
-        bad[side][row] = False
-        return bend
-
-    def sharpness(side: int, row: int) -> float:
-        own, others = (-lower, -upper[~bad[0]]) if side else (upper, lower[~bad[1]])
-        run, rise = others.x - own.x[row], others.y - own.y[row]
-        left, right = np.flatnonzero(run < 0)[-_NEIGHBOURS:], np.flatnonzero(run > 0)[:_NEIGHBOURS]
-        return float(
-            (rise[right] / run[right]).max(initial=-np.inf) - (rise[left] / run[left]).min(initial=np.inf)
-        )
-
-    size = len(upper) + len(lower)
-    price = min(0.7, 16 / size)
-    bend, suspects = needed_bend()
-    least_cost = math.log(bend)
-    for count in range(1, min(most, _MOST_SPIKES, _SPIKE_WORK // size) + 1):
-        lone = sorted((side, row) for side, row in suspects if not bad[side][max(row - 1, 0) : row + 2].any())
-        if bend <= wander or not lone:
-            break
-        # While other spikes hide the gain of taking one out, its own sharpness has to tell.
-        side, row = min(
-            lone, key=lambda suspect: (min(bend_without(suspect), 0.6 * bend), -sharpness(*suspect))
-        )
-        bad[side][row] = True
-        bend, suspects = needed_bend()
-        if (cost := math.log(bend) + price * count + math.log(2)) < least_cost:
-            least_cost, best = cost, (bad[0].copy(), bad[1].copy())
-    return best

@@ -114,6 +114,19 @@ def test_a_sample_that_is_only_a_little_wrong_is_set_aside(scene, rows):
     assert f"{len(rows)} of 20 pairs" in scene.warnings(0)
 
 
+def test_a_whole_burst_of_samples_that_is_a_little_wrong_is_set_aside(scene):
+    ticks = (TIMES[:, None] + np.arange(4) * 20_000).ravel()
+    sample(
+        with_events(scene, DEVICE),
+        DEVICE,
+        ticks,
+        BOOTTIME,
+        ticks + np.where(ticks // SECOND == 9, 25_000, 5000),
+    )
+    assert np.abs(scene.align().mappings[0][0](TIMES) - TIMES - 5000).max() < 100
+    assert "4 of 80 pairs" in scene.warnings(0)
+
+
 def test_samples_that_contradict_each_other_are_refused(scene):
     with_events(scene, BOOTTIME, range(100))
     times = np.random.default_rng(1).permutation(TIMES)

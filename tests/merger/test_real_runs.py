@@ -92,7 +92,12 @@ def recorded_times(path):
 @needs_corpus
 @pytest.mark.parametrize(
     ("folder", "most_shift", "most_ppm", "limit"),
-    [(DLRM, 0, 0, 10_000), (DLRM, 50_000_000, 0, 10_000), (CORPUS / "h200/gloo4", 50_000_000, 200, 150_000)],
+    [
+        (DLRM, 0, 0, 10_000),
+        (DLRM, 15_000, 0, 10_000),
+        (DLRM, 50_000_000, 0, 10_000),
+        (CORPUS / "h200/gloo4", 50_000_000, 200, 150_000),
+    ],
 )
 def test_shifted_ranks_are_restored(merged, tmp_path, folder, most_shift, most_ppm, limit):
     rng, files = np.random.default_rng(7), sorted(folder.glob("*.json.gz"))
