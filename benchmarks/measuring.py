@@ -24,6 +24,9 @@ def measure(command: list[str | Path], repeats: int = 1) -> Cost:
 
 
 def _run(command: list[str | Path]) -> Cost:
+    if "-o" in command:
+        # Replacing a file makes some file systems write it to the disk at once.
+        Path(command[command.index("-o") + 1]).unlink(missing_ok=True)
     start, peak, family, polls = time.perf_counter(), 0, [], 0
     process = psutil.Popen(command, stdout=subprocess.DEVNULL)
     while process.poll() is None:

@@ -10,6 +10,7 @@ import platform
 import sys
 import tempfile
 from collections.abc import Callable, Iterator
+from functools import partial
 from importlib import import_module
 from pathlib import Path
 
@@ -121,12 +122,20 @@ class Bench:
             )
 
     def parquet(self) -> Iterator[Row]:
-        folder, events = self._made("parquet", lambda place: parquet.make(place, 1))
-        ours = self._ours(folder, events, 2 * events)
-        builder = measure([*PEERS, "streaming_builder", self._output, folder / "slices.parquet"])
-        speed = builder.seconds / ours.seconds
-        title = "5 M slices from Parquet, against Perfetto's streaming builder"
-        yield title, _cost(ours), _cost(builder), f"{speed:.1f}× as fast", self._verdict("10×", speed >= 10)
+        for order in ("in time order", "shuffled"):
+            make = partial(parquet.make, scale=1, shuffled=order == "shuffled")
+            folder, events = self._made(f"parquet {order}", make)
+            ours = self._ours(folder, events, 2 * events)
+            builder = measure([*PEERS, "streaming_builder", self._folder / "peer", folder / "slices.parquet"])
+            speed = builder.seconds / ours.seconds
+            title = f"5 M slices from Parquet, {order}, against Perfetto's streaming builder"
+            yield (
+                title,
+                _cost(ours),
+                _cost(builder),
+                f"{speed:.1f}× as fast",
+                self._verdict("10×", speed >= 10),
+            )
 
     def readers(self) -> Iterator[Row]:
         for name in READERS:

@@ -6,14 +6,18 @@ The names in `__all__` are the public API. Plugins also use `tracemerge.timeline
 `tracemerge.exporters`, each as far as its own `__all__`.
 """
 
-from tracemerge.timeline.errors import InputError, TracemergeError, UsageError
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
 
-from .api import batches, inspect, merge
-from .clock_sampler import sample_clocks, sampling_clocks
-from .inputs.manifest import ClockSpec, Events, Manifest, Match, Source, Sync
-from .report import Report, SourceReport, StrictError
-from .selection import Selection
-from .viewer import open_trace
+if TYPE_CHECKING:
+    from tracemerge.timeline.errors import InputError, TracemergeError, UsageError
+
+    from .api import batches, inspect, merge
+    from .clock_sampler import sample_clocks, sampling_clocks
+    from .inputs.manifest import ClockSpec, Events, Manifest, Match, Source, Sync
+    from .report import Report, SourceReport, StrictError
+    from .selection import Selection
+    from .viewer import open_trace
 
 __all__ = [
     "ClockSpec",
@@ -36,3 +40,25 @@ __all__ = [
     "sample_clocks",
     "sampling_clocks",
 ]
+
+_HOMES = (
+    ".timeline.errors",
+    ".inputs.manifest",
+    ".selection",
+    ".report",
+    ".api",
+    ".clock_sampler",
+    ".viewer",
+)
+
+
+def __getattr__(name: str) -> Any:
+    """Imports on first use, so that a worker or a plugin loads only the part that it needs."""
+    for home in _HOMES if name in __all__ else ():
+        if hasattr(module := import_module(home, __name__), name):
+            return getattr(module, name)
+    raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+
+
+def __dir__() -> list[str]:
+    return __all__

@@ -84,7 +84,7 @@ def _record(file: Input, rows: Rows, others: list[str], out: Recorder) -> None:
     clock, places = _clock(file, rows)
     begin, usable = _times(rows, options["begin"], places)
     _skip(out, "no usable time", rows, ~usable)
-    kind, end, value = np.full(rows.count, Kind.INSTANT), None, None
+    kind, end, value = np.full(rows.count, Kind.INSTANT, np.uint8), None, None
     if "value" in options:
         value, has_value = rows.floats(options["value"])
         _skip(out, "counter value that is no number", rows, usable & ~has_value)

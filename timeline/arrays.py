@@ -73,6 +73,19 @@ def run_starts(*columns: NDArray[Any]) -> Mask:
     return starts
 
 
+def stable_order(times: Ints) -> Ints:
+    """Like a stable `argsort`, of 64-bit integers."""
+    if (times[1:] >= times[:-1]).all():
+        return np.arange(len(times))
+    bits, earliest = len(times).bit_length(), int(times.min())
+    if (int(times.max()) - earliest).bit_length() + bits > 63:
+        return np.argsort(times, kind="stable")
+    # With the row in the low bits, the plain sort serves, which is several times faster.
+    keys = (times - earliest) << bits | np.arange(len(times))
+    keys.sort()
+    return keys & ((1 << bits) - 1)
+
+
 def find(sorted_values: NDArray[Any], wanted: NDArray[Any]) -> tuple[Ints, Mask]:
     """The position of each wanted value, and whether it is there at all."""
     if not len(sorted_values):

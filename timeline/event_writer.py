@@ -242,6 +242,8 @@ class EventWriter:
 
     def _note_stacked(self, batch: pa.RecordBatch, stack: Ints) -> None:
         kind = events.column(batch, "kind")
+        if kind.max() < Kind.BEGIN and (stack == NO_STACK).all():
+            return
         step = (kind == Kind.BEGIN).astype(np.int8) - (kind == Kind.END)
         rows = np.flatnonzero(((step != 0) | (stack != NO_STACK)) & (kind != Kind.VOID))
         if len(rows):
@@ -271,7 +273,9 @@ class EventWriter:
 
     def _track_column(self, track: AnyTrack | Coded[AnyTrack], count: int) -> Ints:
         if isinstance(track, Coded):
-            return np.array([self._declared.track(value) for value in track.values], np.int32)[track.indices]
+            return np.array([self._declared.track(value) for value in track.values], np.int32).take(
+                track.indices
+            )
         return np.full(count, self._declared.track(track), np.int32)
 
 

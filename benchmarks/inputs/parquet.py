@@ -1,4 +1,4 @@
-"""Synthetic slices with two arguments each, on 64 tracks and in no order."""
+"""Synthetic slices with two arguments each, on 64 tracks, in time order or shuffled."""
 
 from pathlib import Path
 
@@ -15,7 +15,7 @@ track = "{track}"
 """
 
 
-def make(folder: Path, scale: float) -> tuple[Path, int]:
+def make(folder: Path, scale: float, shuffled: bool = False) -> tuple[Path, int]:
     count, dice = round(5_000_000 * scale), np.random.default_rng(1)
     turn, track = np.divmod(dice.permutation(count), 64)
     columns = {
@@ -26,6 +26,7 @@ def make(folder: Path, scale: float) -> tuple[Path, int]:
         "step": turn // 100,
         "bytes": dice.integers(1, 4096, count) * 256,
     }
-    pyarrow.parquet.write_table(pa.table(columns), folder / "slices.parquet")
+    table = pa.table(columns)
+    pyarrow.parquet.write_table(table if shuffled else table.sort_by("begin"), folder / "slices.parquet")
     (folder / "merge.toml").write_text(_MANIFEST)
     return folder, count

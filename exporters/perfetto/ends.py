@@ -54,15 +54,15 @@ class OpenSlices:
         begin, rows = column(batch, "begin"), np.flatnonzero(column(batch, "kind") == Kind.SLICE)
         opened = column(batch, "end").take(rows), uuid.take(rows), column(batch, "depth").take(rows), rows + 1
         slices = _Slices(*map(np.concatenate, zip(self._open, opened, strict=True)))
-        slices = slices.take(np.argsort(slices.end, kind="stable"))
+        slices = slices.take(arrays.stable_order(slices.end))
         count = np.searchsorted(slices.end, begin[-1], side="right")
         due, still_open = (_Slices(*(values[part] for values in slices)) for part in np.s_[:count, count:])
         self._open = still_open._replace(after=np.zeros_like(still_open.after))
 
         before = np.maximum(np.searchsorted(begin, due.end), due.after)
         _pass_children(batch, uuid, due, before)
-        order = np.argsort(before, kind="stable")
-        order = order.take(np.argsort(due.end.take(order), kind="stable"))
+        order = arrays.stable_order(before)
+        order = order.take(arrays.stable_order(due.end.take(order)))
         return Ends(due.end.take(order), due.uuid.take(order), before.take(order))
 
     def finish(self) -> Ends:

@@ -1,70 +1,16 @@
-"""The command line. This module is the one place where errors become messages and exit codes."""
+"""The command line."""
 
-import os
-import signal
-import sys
-from typing import Any
-
-import click
-
-from tracemerge.timeline.errors import TracemergeError, UsageError
-
-from . import formats, inspect, merge, sample_clocks
-from . import open as open_trace
-
-_FAILED, _WRONG_USAGE = 1, 2
-_EXAMPLES = """\b
-Examples:
-  tracemerge inspect run/                     what is there, and how it would be placed
-  tracemerge merge run/ -o run.pftrace        merge all that is in a folder
-  tracemerge open run.pftrace                 show it in ui.perfetto.dev
-
-\b
-Shell completion (also zsh_source, fish_source):
-  eval "$(_TRACEMERGE_COMPLETE=bash_source tracemerge)"
-"""
-
-
-class _Stopped(BaseException):
-    """Unwinds like KeyboardInterrupt, which click would turn into a message of its own."""
-
-
-class _Commands(click.Group):
-    def invoke(self, context: click.Context) -> Any:
-        try:
-            return super().invoke(context)
-        except KeyboardInterrupt:
-            raise _Stopped(signal.SIGINT) from None
-
-
-@click.group(cls=_Commands, epilog=_EXAMPLES, context_settings={"help_option_names": ["-h", "--help"]})
-@click.version_option(package_name="tracemerge", prog_name="tracemerge", message="%(prog)s %(version)s")
-def commands() -> None:
-    """Merge accelerator traces from different clocks into one Perfetto timeline."""
-
-
-for _module in (merge, inspect, formats, open_trace, sample_clocks):
-    commands.add_command(_module.command)
-
-
-def _stop(number: int, _frame: object) -> None:
-    # A second signal must not interrupt the cleaning up.
-    signal.signal(number, signal.SIG_IGN)
-    raise _Stopped(number)
+import gc
 
 
 def main() -> None:
-    signal.signal(signal.SIGTERM, _stop)
+    # Importing makes many objects and no garbage. Looking through them would add a tenth to a small merge.
+    gc.disable()
+    from .program import run
+
+    gc.freeze()
+    gc.enable()
     try:
-        commands(prog_name="tracemerge")
-    except _Stopped as stopped:
-        click.echo(f"tracemerge: stopped by {signal.Signals(stopped.args[0]).name}", err=True)
-        sys.exit(128 + stopped.args[0])
-    except Exception as error:
-        if os.environ.get("TRACEMERGE_DEBUG"):
-            raise
-        message = str(error)
-        if not isinstance(error, TracemergeError):
-            message = f"internal error, {type(error).__name__}: {error}; TRACEMERGE_DEBUG=1 shows where"
-        click.echo(f"tracemerge: error: {' '.join(message.splitlines())}", err=True)
-        sys.exit(_WRONG_USAGE if isinstance(error, UsageError) else _FAILED)
+        run()
+    finally:
+        gc.freeze()

@@ -50,10 +50,10 @@ def _by_track(track: Ints) -> Ints:
 
 def _tangled_tracks(slices: Ints, order: Ints) -> Ints:
     """The tracks on which some slice does not fit in the one that is open when it begins."""
-    track, begin, end, depth = (column[order] for column in slices[:4])
+    track, begin, end = (column.take(order) for column in slices[:3])
     if not ((end[:-1] > begin[1:]) & (track[:-1] == track[1:])).any():
         return np.empty(0, np.int64)
-    count, positions = len(order), np.arange(len(order))
+    count, positions, depth = len(order), np.arange(len(order)), slices[3].take(order)
     # Times become positions in the batch, so that one number can hold both a track and a time.
     closes_before = np.maximum(np.searchsorted(slices[1], end), order + 1)
     closed = np.searchsorted(

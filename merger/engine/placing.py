@@ -39,7 +39,8 @@ class PlacedSource:
                 events.column(batch, name) for name in ("kind", "clock", "track", "begin", "end")
             )
             begin, end = self._times(clock, begin), self._times(clock, end)
-            located = Located(first, batch, kind, self.track_ids[clock, track], begin, np.maximum(begin, end))
+            track = self.track_ids.take(clock * self.track_ids.shape[1] + track)
+            located = Located(first, batch, kind, track, begin, np.maximum(begin, end))
             yield self._bridged(located) if self.participant.recording.bridges else located
 
     def _times(self, clock: Ints, ticks: Ints) -> Ints:

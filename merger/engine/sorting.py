@@ -124,17 +124,19 @@ def _sorted(batches: list[pa.RecordBatch], rows: int, threads: int) -> Iterator[
     begin = events.column(whole, "begin").take(order)
     even_cuts = np.linspace(0, len(order), max(round(len(order) / rows), 1) + 1)[1:-1].astype(np.int64)
     cuts = np.unique([0, *np.searchsorted(begin, begin[even_cuts]), len(order)])
-    parts = (order[start:stop] for start, stop in pairwise(cuts.tolist()))
-    if len(cuts) == 2:
+    if (np.diff(order) > 0).all():
+        yield from (events.compact(whole[start:stop]) for start, stop in pairwise(cuts.tolist()))
+    elif len(cuts) == 2:
         yield events.take(whole, order)
     else:
+        parts = (order[start:stop] for start, stop in pairwise(cuts.tolist()))
         yield from in_order(lambda part: events.compact(events.take(whole, part)), parts, threads, ahead=4)
 
 
 def _order(batch: pa.RecordBatch) -> Ints:
     """By begin; then causes before effects; then outer slices before those inside them."""
     begin = events.column(batch, "begin")
-    order = _stable_order(begin)
+    order = arrays.stable_order(begin)
     same = np.diff(begin.take(order)) == 0
     tied = np.flatnonzero(np.append(same, False) | np.append(False, same))
     if len(tied):
@@ -148,16 +150,6 @@ def _order(batch: pa.RecordBatch) -> Ints:
             end[stated] = _in_stated_order(begin[rows[stated]], track[stated], end[stated])
         order[tied] = rows[np.lexsort((-end, tie, begin[rows]))]
     return order
-
-
-def _stable_order(times: Ints) -> Ints:
-    bits, earliest = len(times).bit_length(), int(times.min())
-    if (int(times.max()) - earliest).bit_length() + bits > 63:
-        return np.argsort(times, kind="stable")
-    # With the row in the low bits, the plain sort serves, which is several times faster.
-    keys = (times - earliest) << bits | np.arange(len(times))
-    keys.sort()
-    return keys & ((1 << bits) - 1)
 
 
 def _in_stated_order(begin: Ints, track: Ints, end: Ints) -> Ints:

@@ -30,16 +30,16 @@ def usable_cores() -> int:
 def read_all(jobs: Sequence[ReadJob], cores: int, executor: Executor | None, deliver: Deliver) -> None:
     """Calls `deliver` on this thread, with each job's position and outcome, in any order."""
     weights = [job.weight for job in jobs]
-    helpers = min(cores - 1, sum(weights) // _BYTES_PER_WORKER)
+    workers = min(cores - 1, sum(weights) // _BYTES_PER_WORKER)
     try:
         if executor:
             _read_remotely(jobs, executor, deliver)
-        elif helpers < 1:
+        elif workers < 1:
             for index, job in enumerate(jobs):
                 deliver(index, read_source(job))
         else:
-            with _processes(helpers) as pool:
-                _read_together(jobs, weights, pool, helpers, deliver)
+            with _processes(workers) as pool:
+                _read_together(jobs, weights, pool, workers, deliver)
     except BrokenExecutor:
         raise TracemergeError(
             "a worker process was killed, perhaps for lack of memory; try --jobs 1"
@@ -66,13 +66,13 @@ def _read_remotely(jobs: Sequence[ReadJob], executor: Executor, deliver: Deliver
 
 
 def _read_together(
-    jobs: Sequence[ReadJob], weights: list[int], pool: Executor, helpers: int, deliver: Deliver
+    jobs: Sequence[ReadJob], weights: list[int], pool: Executor, workers: int, deliver: Deliver
 ) -> None:
     """This process reads too. A source that outweighs all the others is split among the workers instead."""
     waiting = deque(sorted(range(len(jobs)), key=lambda index: -weights[index]))
     while waiting and weights[waiting[0]] > 2 * sum(weights[index] for index in list(waiting)[1:]):
         index = waiting.popleft()
-        deliver(index, read_source(jobs[index], lambda work, parts: _ordered(pool, work, parts, 2 * helpers)))
+        deliver(index, read_source(jobs[index], lambda work, parts: _ordered(pool, work, parts, 2 * workers)))
     results: SimpleQueue[tuple[int, Future[Outcome]]] = SimpleQueue()
 
     def take() -> Iterator[int]:
@@ -91,7 +91,7 @@ def _read_together(
 
     left = len(waiting)
     try:
-        for _ in range(min(helpers, left - 1)):
+        for _ in range(min(workers, left - 1)):
             threading.Thread(target=keep_one_worker_busy, daemon=True).start()
         while left:
             if results.empty() and (own := next(take(), None)) is not None:

@@ -86,5 +86,5 @@ def test_parts_open_alone_and_together_hold_everything(merged, ranks, tmp_path_f
 
 
 def test_an_output_too_big_for_the_ui_names_the_remedies(merged, ranks, monkeypatch):
-    monkeypatch.setattr(tracemerge.api, "UI_EVENTS", 47)
+    monkeypatch.setattr("tracemerge.api.UI_EVENTS", 47)
     assert "--split" in merged(ranks).report.warnings[0]

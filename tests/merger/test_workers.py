@@ -68,7 +68,7 @@ def test_a_dask_cluster_that_loses_a_worker(output_of, tmp_path):
 
 def test_a_script_needs_no_main_guard_and_the_library_prints_nothing(tmp_path):
     (tmp_path / "script.py").write_text(
-        "import sys, tracemerge\n"
+        "import sys, tracemerge.engine.workers\n"
         "tracemerge.engine.workers._BYTES_PER_WORKER = 1\n"
         "stages = set()\n"
         "tracemerge.merge(sys.argv[1:], 'out.pftrace', jobs=2, progress=lambda s, *_: stages.add(s))\n"
