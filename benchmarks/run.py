@@ -45,8 +45,8 @@ class Bench:
         path, events = json.loads(note.read_text())
         return Path(path), events
 
-    def _ours(self, path: Path, events: int, arguments: int | None = None) -> Cost:
-        cost = measure([*MERGE, path, "-o", self._output], self._repeats)
+    def _ours(self, path: Path, events: int, arguments: int | None = None, repeats: int = 0) -> Cost:
+        cost = measure([*MERGE, path, "-o", self._output], repeats or self._repeats)
         found = count_events(self._output)
         if events != found[0] or arguments not in (None, found[1]):
             raise SystemExit(f"{path}: expected {events} events and {arguments} arguments, found {found}")
@@ -109,7 +109,9 @@ class Bench:
             ("one file as long", "long80", ranks.make_long_run),
         ):
             cost = self._ours(
-                *self._made(name, lambda place, make=make: make(place, 80)), 80 * ranks.arguments_per_copy()
+                *self._made(name, lambda place, make=make: make(place, 80)),
+                80 * ranks.arguments_per_copy(),
+                repeats=1,
             )
             time, memory = cost.seconds / base.seconds, cost.megabytes / base.megabytes
             verdict = self._verdict("11×, 1.5×", time <= 11 and memory <= 1.5)
@@ -181,7 +183,9 @@ def main() -> None:
     )
     parser.add_argument("groups", nargs="*", metavar="GROUP", default=groups, help=f"of {', '.join(groups)}")
     parser.add_argument("--folder", type=Path, help="keep the inputs (8 GB) here for the next run")
-    parser.add_argument("--repeats", type=int, default=3, help="runs to take the median of")
+    parser.add_argument(
+        "--repeats", type=int, default=3, help="runs to take the median of, for work under a minute"
+    )
     options = parser.parse_args()
     if unknown := set(options.groups) - set(groups):
         parser.error(f"unknown group {unknown.pop()}")

@@ -3,6 +3,7 @@
 from collections import Counter
 from collections.abc import Iterator, Mapping
 from itertools import chain
+from operator import call
 from typing import BinaryIO
 
 import pyarrow as pa
@@ -15,7 +16,7 @@ from .columns import Column
 from .descriptors import Descriptors
 from .machines import Machines
 from .schema import FORMAT, Trace
-from .sequence import EventSequence, packet
+from .sequence import EventSequence, Packets, packet
 
 
 class PerfettoExporter:
@@ -32,9 +33,8 @@ class PerfettoExporter:
             # Times are aligned already, so every machine gets the same readings, and Perfetto moves nothing.
             file.write(packet(clocks.host_snapshot(timeline), machine=machine) if machine else b"")
             file.write(packet(machines.name(machine), machine=machine))
-        chunks = compression.chunks(
-            chain(_carried_packets(timeline, left_out), _event_packets(timeline, machines, left_out))
-        )
+        events = in_order(call, _event_packets(timeline, machines, left_out), timeline.jobs, ahead=2)
+        chunks = compression.chunks(chain(_carried_packets(timeline, left_out), events))
         for compressed in in_order(compression.compress, chunks, timeline.jobs, ahead=16 + timeline.jobs):
             file.write(compressed)
         left_out["tracks' fields of another format"] = sum(
@@ -43,9 +43,7 @@ class PerfettoExporter:
         return dict(+left_out)
 
 
-def _event_packets(
-    timeline: Timeline, machines: Machines, left_out: Counter[str]
-) -> Iterator[pa.BinaryArray]:
+def _event_packets(timeline: Timeline, machines: Machines, left_out: Counter[str]) -> Iterator[Packets]:
     descriptors = Descriptors(timeline, machines)
     sequences = [EventSequence(timeline, descriptors, machine) for machine in range(len(machines))]
     yield from (sequence.tracks() for sequence in sequences)

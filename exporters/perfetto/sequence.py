@@ -1,7 +1,8 @@
 """The packet sequence that holds a machine's track events, with its interned texts and its delta clocks."""
 
-from collections.abc import Iterable, Iterator
-from functools import cache
+from collections.abc import Callable, Iterable, Iterator
+from functools import cache, partial
+from typing import TypeAlias
 
 import numpy as np
 import pyarrow as pa
@@ -19,6 +20,9 @@ from .interning import Interning
 from .schema import FORMAT, Trace, TracePacket
 from .timestamps import DELTA_CLOCK_IDS, DeltaClocks, arrange
 
+Packets: TypeAlias = Callable[[], pa.BinaryArray]
+"""Gives framed packets. It needs nothing of the sequence's state, so any thread can call it."""
+
 MAX_NESTED_BYTES = 8 * 2**20
 _STATE_CLEARED = 1
 
@@ -34,7 +38,7 @@ def _envelope(machine: int) -> bytes:
 
 
 class EventSequence:
-    """Its methods give framed packets, in file order."""
+    """Its methods give packets in file order."""
 
     def __init__(self, timeline: Timeline, descriptors: Descriptors, machine: int) -> None:
         self._timeline, self._descriptors, self._machine = timeline, descriptors, machine
@@ -47,10 +51,10 @@ class EventSequence:
         self.foreign_events = 0
         """How many events had carried bytes of another format."""
 
-    def tracks(self) -> pa.BinaryArray:
+    def tracks(self) -> Packets:
         return self._packets_of(self._descriptors.of_tracks(self._machine))
 
-    def events(self, batch: pa.RecordBatch) -> Iterator[pa.BinaryArray]:
+    def events(self, batch: pa.RecordBatch) -> Iterator[Packets]:
         if self._interning.is_full or not self._is_started:
             yield self._restart(self._clocks.latest if self._is_started else int(column(batch, "begin")[0]))
             self._is_started = True
@@ -59,36 +63,40 @@ class EventSequence:
             yield self._packets_of(lanes)
         yield from self._encode(batch, uuid, self._open_slices.advance(batch, uuid))
 
-    def last_ends(self) -> Iterator[pa.BinaryArray]:
+    def last_ends(self) -> Iterator[Packets]:
         if len((ends := self._open_slices.finish()).time):
-            yield self._timed(track_events.of_ends(ends.uuid), np.zeros(len(ends.time), np.uint8), ends.time)
+            clock = np.zeros(len(ends.time), np.uint8)
+            yield partial(
+                self._timed, track_events.of_ends(ends.uuid), clock, self._clocks.advance(clock, ends.time)
+            )
 
-    def _packets_of(self, fields: Iterable[bytes]) -> pa.BinaryArray:
-        return arrays.binaries([packet(own, machine=self._machine) for own in fields])
+    def _packets_of(self, fields: Iterable[bytes]) -> Packets:
+        return partial(arrays.binaries, [packet(own, machine=self._machine) for own in fields])
 
-    def _restart(self, time: int) -> pa.BinaryArray:
+    def _restart(self, time: int) -> Packets:
         self._interning, self._clocks = Interning(), DeltaClocks(time)
         cleared = wire.number(TracePacket.SEQUENCE_FLAGS, _STATE_CLEARED)
         return self._packets_of([cleared, clocks.delta_snapshot(self._timeline, time)])
 
-    def _encode(self, batch: pa.RecordBatch, uuid: Ints, ends: Ends) -> Iterator[pa.BinaryArray]:
+    def _encode(self, batch: pa.RecordBatch, uuid: Ints, ends: Ends) -> Iterator[Packets]:
         # A list or dict is written out for every event that has it, however small the batch is in memory.
         if len(batch) > 1 and _nested_bytes(batch["args"]) > MAX_NESTED_BYTES:
             half = len(batch) // 2
             for rows, own_ends in zip(np.s_[:half, half:], ends.split(half), strict=True):
                 yield from self._encode(batch[rows], uuid[rows], own_ends)
             return
-        rows_first = columns.chain(
-            track_events.of_rows(batch, uuid, self._carried(batch), self._interning),
-            track_events.of_ends(ends.uuid),
-        )
+        fields = track_events.of_rows(batch, uuid, self._carried(batch), self._interning)
         for interned in self._interning.take_new():
             on_sequence = Column(arrays.binaries([self._envelope]), np.zeros_like(interned.codes))
-            yield columns.messages(Trace.PACKET, interned, on_sequence).array()
+            yield columns.messages(Trace.PACKET, interned, on_sequence).array
         order, clock = arrange(batch, uuid, ends)
-        yield self._timed(
-            rows_first[order], clock, np.concatenate([column(batch, "begin"), ends.time]).take(order)
-        )
+        elapsed = self._clocks.advance(clock, np.concatenate([column(batch, "begin"), ends.time]).take(order))
+
+        def assemble() -> pa.BinaryArray:
+            rows_first = columns.chain(columns.join(*fields), track_events.of_ends(ends.uuid))
+            return self._timed(rows_first[order], clock, elapsed)
+
+        yield assemble
 
     def _carried(self, batch: pa.RecordBatch) -> Column:
         fields = Column.of(batch["carried"])
@@ -100,9 +108,9 @@ class EventSequence:
         self._interning.attach(interned_data)
         return own.spread(is_ours)
 
-    def _timed(self, events: Column, clock: Ints, times: Ints) -> pa.BinaryArray:
+    def _timed(self, events: Column, clock: Ints, elapsed: Ints) -> pa.BinaryArray:
         """A packet for each `TrackEvent`."""
-        deltas = columns.numbers(TracePacket.TIMESTAMP, self._clocks.advance(clock, times))
+        deltas = columns.numbers(TracePacket.TIMESTAMP, elapsed)
         # All that precedes an event's fields depends on two sizes and a clock, and those take few values.
         keys, codes = columns.distinct(events.sizes().astype(np.int64) << 12 | deltas.sizes() << 8 | clock)
         event_size, delta_size, clock = keys >> 12, keys >> 8 & 0xF, keys & 0xFF

@@ -22,7 +22,8 @@ _TYPES[[Kind.SLICE, Kind.UNFINISHED, Kind.INSTANT, Kind.COUNTER]] = (
 )
 
 
-def of_rows(batch: pa.RecordBatch, uuid: Ints, carried: Column, interning: Interning) -> Column:
+def of_rows(batch: pa.RecordBatch, uuid: Ints, carried: Column, interning: Interning) -> list[Column]:
+    """The fields of each row, to be joined."""
     kind = column(batch, "kind")
     is_counter = kind == Kind.COUNTER
     fields = [
@@ -39,7 +40,7 @@ def of_rows(batch: pa.RecordBatch, uuid: Ints, carried: Column, interning: Inter
         offsets, arrows = arrays.list_parts(batch[name])
         if len(arrows):
             fields.append(columns.fixed64s(field, arrays.to_numpy(arrows) + 1).grouped(offsets))
-    return columns.join(*fields)
+    return fields
 
 
 def of_ends(uuid: Ints) -> Column:

@@ -5,11 +5,13 @@ import subprocess
 from importlib.metadata import version
 
 import pytest
+from click.testing import CliRunner
 
 from support.chrome import event, write_trace
 from support.command import COMMAND, environment, error_line, run
 from support.data import FIXTURES
 from support.trace_processor import Trace
+from tracemerge.cli.program import commands
 
 DEMO = FIXTURES / "demo"
 
@@ -91,3 +93,36 @@ def test_colour_on_a_terminal_unless_refused(two_clocks, no_color):
     shown = os.read(ours, 2**16)
     os.close(ours), os.close(theirs)
     assert (b"\x1b[" in shown) == (not no_color)
+
+
+def test_a_progress_bar_appears_on_a_terminal_once_the_work_is_long(two_clocks):
+    ours, theirs = pty.openpty()
+    command = [*COMMAND, "merge", "-", "-o", two_clocks / "out.pftrace"]
+    with subprocess.Popen(
+        command, stdin=subprocess.PIPE, stderr=theirs, env=environment(TERM="xterm")
+    ) as merge:
+        os.close(theirs)
+        shown = b""
+        while b"looking" not in shown:  # the merge waits for its input meanwhile
+            shown += os.read(ours, 2**16)
+        merge.communicate((two_clocks / "own.json").read_bytes())
+    os.close(ours)
+    assert merge.returncode == 0
+
+
+def test_merge_can_hand_its_output_to_the_ui(two_clocks, monkeypatch):
+    opened = []
+    monkeypatch.setattr(
+        "tracemerge.cli.open.open_trace", lambda path, ui, **_: opened.append((Trace(path), ui))
+    )
+    arguments = [
+        "merge",
+        str(two_clocks),
+        "-o",
+        str(two_clocks / "o.pftrace"),
+        "--open",
+        "--ui",
+        "http://ui.test",
+    ]
+    assert CliRunner().invoke(commands, arguments).exit_code == 0
+    assert [(len(trace.slices()), ui) for trace, ui in opened] == [(2, "http://ui.test")]
