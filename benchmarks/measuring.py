@@ -35,7 +35,7 @@ def _run(command: list[str | Path]) -> Cost:
             family = [process, *process.children(recursive=True)] if polls % 25 == 5 else family
             peak = max(peak, sum(member.memory_info().rss for member in family))
         polls += 1
-        time.sleep(0.02)
+        time.sleep(0.02 if polls < 100 else 0.05)  # polling takes from the cores that are measured
     if process.returncode:
         raise SystemExit(f"failed: {' '.join(map(str, command))}")
     return Cost(time.perf_counter() - start, peak / 1e6)

@@ -1,7 +1,7 @@
 """Decodes a run of whole events into columns. It keeps no state, so runs can go to other cores."""
 
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from operator import attrgetter
 from typing import Any, TypeAlias
 
@@ -48,6 +48,18 @@ class Event(msgspec.Struct, gc=False):
     flow_out: Raw = ABSENT
 
 
+class _PlainEvent(Event, gc=False):
+    """Fails to decode if a rare field is there, which spares a look at each of them in every event."""
+
+    tdur: None = None  # type: ignore[assignment]
+    id2: None = None  # type: ignore[assignment]
+    scope: None = None  # type: ignore[assignment]
+    bind_id: None = None  # type: ignore[assignment]
+    flow_in: None = None  # type: ignore[assignment]
+    flow_out: None = None  # type: ignore[assignment]
+
+
+_decode_plain_events = msgspec.json.Decoder(list[_PlainEvent]).decode
 decode_event = msgspec.json.Decoder(Event).decode
 decode_events = msgspec.json.Decoder(list[Event]).decode
 DECODE_ERRORS = (msgspec.MsgspecError, UnicodeError, RecursionError)
@@ -98,16 +110,23 @@ def try_decode(text: bytes) -> Chunk | None:
         return None
 
 
-def _pieces(text: bytes) -> Iterator[list[Event]]:
+def _events(array: bytes) -> Sequence[Event]:
+    try:
+        return _decode_plain_events(array)
+    except msgspec.ValidationError:
+        return decode_events(array)
+
+
+def _pieces(text: bytes) -> Iterator[Sequence[Event]]:
     start = 0
     while start < len(text):
         boundary = BOUNDARY.search(text, start + _PIECE_BYTES)
         stop, following = boundary.span(1) if boundary else (len(text), len(text))
         try:
-            events = decode_events(b"[%b]" % text[start:stop])
+            events = _events(b"".join((b"[", memoryview(text)[start:stop], b"]")))
         except DECODE_ERRORS:
             # The boundary may have been inside an event.
-            events, following = decode_events(b"[%b]" % text[start:]), len(text)
+            events, following = _events(b"[%b]" % text[start:]), len(text)
         yield events
         start = following
 
@@ -118,7 +137,7 @@ def decode(text: bytes) -> Chunk:
     for events in filter(None, _pieces(text)):
         args = [event.args or _NO_ARGS for event in events]
         gathered: tuple[str, ...] = _COMMON_FIELDS
-        if any(e.tdur or e.id2 or e.scope or e.bind_id or e.flow_in or e.flow_out for e in events):
+        if not isinstance(events[0], _PlainEvent):
             args = [own | {"tdur": e.tdur} if e.tdur else own for own, e in zip(args, events, strict=True)]
             gathered, has_rare_fields = tuple(parts), True
         arguments.add(args)

@@ -46,13 +46,13 @@ class Container:
 
     def chunks(self) -> Iterator[Chunk]:
         with self._file.open_text() as stream:
-            texts: deque[bytes] = deque()
+            texts: deque[memoryview] = deque()
             runs = self._runs(stream, self._find_events(stream), texts)
             rest = b""
             for decoded in self._out.map(chunk.try_decode, runs):
                 text = texts.popleft()
                 if self._after is not None:
-                    self._keep_after(text)
+                    self._keep_after(bytes(text))
                 elif decoded is not None and not rest:
                     self._offset += len(text)
                     yield decoded
@@ -79,18 +79,18 @@ class Container:
         self._before = text[: self._offset]
         return text[self._offset :]
 
-    def _runs(self, stream: BinaryIO, text: bytes, texts: deque[bytes]) -> Iterator[bytes]:
+    def _runs(self, stream: BinaryIO, text: bytes, texts: deque[memoryview]) -> Iterator[bytes]:
         """Runs without the comma that follows them; `texts` gets each with it."""
         while more := stream.read(RUN_BYTES):
             boundary = _last_boundary(text)
             if boundary or len(text) > limits.MAX_RECORD_BYTES:
                 start, end = boundary.span(1) if boundary else (len(text), len(text))
-                texts.append(text[:end])
+                texts.append(memoryview(text)[:end])
                 # Without a boundary, the stray brace keeps the run from passing as whole.
                 yield text[:start] if boundary else b"{"
                 text = text[end:]
             text += more
-        texts.append(text)
+        texts.append(memoryview(text))
         yield b"{"
 
     def _sort_out(self, text: bytes, more: bool) -> tuple[list[Chunk], bytes]:
