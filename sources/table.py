@@ -1,6 +1,5 @@
 """Anyone's own timestamps: a table whose columns are mapped in the manifest."""
 
-import math
 import re
 from collections.abc import Mapping
 from typing import Any
@@ -161,12 +160,7 @@ def _clock(file: Input, rows: Rows) -> tuple[Clock, int]:
     clock = file.clock or _OWN_CLOCK
     if "unit" in options:
         return evolve(clock, hz=NANOSECONDS_PER_SECOND), _UNIT_PLACES[options["unit"]]
-    columns = [options[key] for key in ("begin", "end", "duration") if key in options]
-    inexact = [column for column in columns if not pa.types.is_integer(rows.type_of(column))]
-    if clock.bits or not any(pc.any(pc.match_substring(rows.numerals(c), ".")).as_py() for c in inexact):
-        return clock, 0
-    places = max(0, math.ceil(math.log10(NANOSECONDS_PER_SECOND / clock.hz)))
-    return evolve(clock, hz=clock.hz * 10**places), places
+    return rows.fine_clock(clock, [options[key] for key in ("begin", "end", "duration") if key in options])
 
 
 def _combine(columns: list[Coded[Any]], count: int) -> Coded[tuple[Any, ...]]:

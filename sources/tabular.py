@@ -1,6 +1,7 @@
 """Rows of CSV, TSV, JSON Lines, Parquet or Arrow as batches of columns, for every reader of tables."""
 
 import csv
+import math
 import re
 from collections.abc import Callable, Generator, Iterator, Sequence
 from itertools import chain
@@ -10,10 +11,11 @@ import msgspec
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
-from attrs import frozen
+from attrs import evolve, frozen
 
-from tracemerge.timeline import Coded, arrays, decimals
+from tracemerge.timeline import Clock, Coded, arrays, decimals
 from tracemerge.timeline.arrays import Ints, Mask
+from tracemerge.timeline.clocks import NANOSECONDS_PER_SECOND
 from tracemerge.timeline.errors import unknown
 
 from . import limits, raw_json
@@ -99,6 +101,14 @@ class Rows:
         if not places and not valid.all():
             return _with_unsigned(numerals, values, valid)
         return values, valid
+
+    def fine_clock(self, clock: Clock, names: Sequence[str]) -> tuple[Clock, int]:
+        """The clock in ticks that keep these columns' decimals, and by how many places those are finer."""
+        inexact = [name for name in names if not pa.types.is_integer(self.type_of(name))]
+        if clock.bits or not any(pc.any(pc.match_substring(self.numerals(n), ".")).as_py() for n in inexact):
+            return clock, 0
+        places = max(0, math.ceil(math.log10(NANOSECONDS_PER_SECOND / clock.hz)))
+        return evolve(clock, hz=clock.hz * 10**places), places
 
     def floats(self, name: str) -> tuple[arrays.Floats, Mask]:
         column = self._column(name)

@@ -1,20 +1,17 @@
 """The clocks that the user names, and the samples that `[[sync]]` gives for them."""
 
-import math
 from collections.abc import Mapping, Sequence
 from difflib import get_close_matches
 from pathlib import Path
 
 import numpy as np
-import pyarrow as pa
-import pyarrow.compute as pc
 from attrs import evolve
 
 from tracemerge.sources import Input
 from tracemerge.sources.tabular import Rows, read_rows
 from tracemerge.timeline import Clock, Recorder
 from tracemerge.timeline.arrays import Ints, Mask
-from tracemerge.timeline.clocks import HOST_CLOCKS, NANOSECONDS_PER_SECOND
+from tracemerge.timeline.clocks import HOST_CLOCKS, exact_rate
 from tracemerge.timeline.errors import UsageError, unknown
 from tracemerge.timeline.recording import Recording
 
@@ -46,7 +43,7 @@ class NamedClocks:
         spec = self._specs.get(clock.name, ClockSpec())
         if spec.wander_ppm is not None:
             clock = evolve(clock, wander=spec.wander_ppm * 1e-6)
-        if spec.bits and spec.bits < 63 and (spec.hz is None or clock.hz == Clock("", spec.hz).hz):
+        if spec.bits and spec.bits < 63 and (spec.hz is None or clock.hz == exact_rate(spec.hz)):
             clock = evolve(clock, bits=spec.bits)
         return clock
 
@@ -83,10 +80,6 @@ def _record_file(sync: Sync, file: Input, clock: Clock, reference: Clock, out: R
 
 
 def _readings(rows: Rows, clock: Clock, *columns: str) -> tuple[Clock, list[Ints], Mask]:
-    """Ticks with decimals, such as seconds, are counted in a unit fine enough to keep them."""
-    inexact = [column for column in columns if not pa.types.is_integer(rows.type_of(column))]
-    places = 0
-    if not clock.bits and any(pc.any(pc.match_substring(rows.numerals(c), ".")).as_py() for c in inexact):
-        places = max(0, math.ceil(math.log10(NANOSECONDS_PER_SECOND / clock.hz)))
+    clock, places = rows.fine_clock(clock, columns)
     values, valid = zip(*(rows.integers(column, places) for column in columns), strict=True)
-    return evolve(clock, hz=clock.hz * 10**places), list(values), np.logical_and.reduce(valid)
+    return clock, list(values), np.logical_and.reduce(valid)
