@@ -5,7 +5,7 @@ from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from functools import lru_cache
 from itertools import chain, count
-from typing import Any
+from typing import Any, NamedTuple
 
 import msgspec
 import numpy as np
@@ -17,6 +17,7 @@ from tracemerge.timeline.arguments import Type
 from tracemerge.timeline.arrays import Ints, Mask, to_arrow, to_numpy
 
 ABSENT = msgspec.Raw(b"")
+DECODE_ERRORS = (msgspec.MsgspecError, UnicodeError, RecursionError)
 
 
 def column(raws: Iterable[Any]) -> pa.BinaryArray:
@@ -38,7 +39,7 @@ def decode(raw: bytes) -> Any:
         return None
     try:
         return msgspec.json.decode(raw)
-    except (msgspec.MsgspecError, UnicodeError, RecursionError):
+    except DECODE_ERRORS:
         text = raw.decode(errors="replace")
         try:
             return json.loads(text, strict=False)
@@ -53,7 +54,10 @@ def distinct(raws: pa.BinaryArray) -> Coded[Any]:
 
 
 def texts(raws: pa.BinaryArray) -> Coded[str]:
-    values = distinct(raws)
+    return as_texts(distinct(raws))
+
+
+def as_texts(values: Coded[Any]) -> Coded[str]:
     return Coded(["" if value is None else str(value) for value in values.values], values.indices)
 
 
@@ -66,17 +70,34 @@ def scaled_integers(raws: pa.BinaryArray, places: int) -> tuple[Ints, Mask]:
 
 def plain_integers(raws: pa.BinaryArray) -> tuple[Ints, Mask]:
     """The values that are written as integers of up to 18 digits, and which those are."""
-    is_plain = arrays.to_mask(pc.match_substring_regex(raws, r"^-?\d{1,18}$")).copy()
+    offsets, data = arrays.binary_parts(raws)
+    texts = raws.view(pa.string())
+    digits = pc.ascii_ltrim(texts, "-") if (data == ord("-")).any() else texts
+    is_plain = arrays.to_mask(pc.ascii_is_decimal(digits)) & (np.diff(offsets) <= 18)
     numbers = np.zeros(len(raws), np.int64)
-    numbers[is_plain] = to_numpy(raws.filter(to_arrow(is_plain)).view(pa.string()).cast(pa.int64()))
+    numbers[is_plain] = to_numpy(
+        (texts if is_plain.all() else texts.filter(to_arrow(is_plain))).cast(pa.int64())
+    )
     return numbers, is_plain
 
 
-class ArgumentColumn:
-    """Gathers each event's arguments, a few events at a time."""
+class Members(NamedTuple):
+    """The members of some objects, end to end."""
+
+    offsets: Ints
+    keys: list[str]
+    key_codes: Ints
+    raws: pa.BinaryArray
+
+    def arguments(self) -> pa.ListArray:
+        return arrays.lists(self.offsets, entries(self.keys, self.key_codes, self.raws))
+
+
+class MemberColumns:
+    """Gathers the members of objects, a few objects at a time."""
 
     def __init__(self) -> None:
-        # Events have few different sets of keys, so those sets are looked up, not each key.
+        # Objects have few different sets of keys, so those sets are looked up, not each key.
         self._shapes: defaultdict[tuple[str, ...], int] = defaultdict(count().__next__)
         self._shape_of_row: list[int] = []
         self._values: list[bytes] = []
@@ -86,29 +107,33 @@ class ArgumentColumn:
         if values := list(chain.from_iterable(map(dict.values, rows))):
             self._values.append(joined(values))
 
-    def finish(self) -> pa.ListArray:
-        if not self._values:
-            return arguments.no_arguments(len(self._shape_of_row))
+    def finish(self) -> Members:
         keys: defaultdict[str, int] = defaultdict(count().__next__)
-        keys_of_shapes = np.array([keys[key] for shape in self._shapes for key in shape])
-        sizes, shape = np.array([len(shape) for shape in self._shapes]), np.array(self._shape_of_row)
-        key = keys_of_shapes[arrays.ranges(arrays.offsets_of(sizes)[shape], sizes[shape])]
-        values = pc.dictionary_encode(split(self._values))
-        pairs = pc.dictionary_encode(to_arrow(key << 32 | to_numpy(values.indices)))
-        key_codes, value_codes = to_numpy(pairs.dictionary) >> 32, to_numpy(pairs.dictionary) & 0xFFFFFFFF
-        kinds, numbers, text = _typed(values.dictionary)
-        table = arguments.entries(
-            arrays.strings(list(keys)).take(to_arrow(key_codes)),
-            kinds[value_codes],
-            numbers[value_codes],
-            text.take(to_arrow(value_codes)),
-        )
-        return arrays.lists(arrays.offsets_of(sizes[shape]), arrays.coded(to_numpy(pairs.indices), table))
+        keys_of_shapes = np.array([keys[key] for shape in self._shapes for key in shape], np.int64)
+        sizes = np.array([len(shape) for shape in self._shapes], np.int64)
+        shape = np.array(self._shape_of_row, np.int64)
+        key_codes = keys_of_shapes[arrays.ranges(arrays.offsets_of(sizes)[shape], sizes[shape])]
+        return Members(arrays.offsets_of(sizes[shape]), list(keys), key_codes, split(self._values))
 
 
 def argument_column(rows: Sequence[dict[str, msgspec.Raw]]) -> pa.ListArray:
-    (gathered := ArgumentColumn()).add(rows)
-    return gathered.finish()
+    (gathered := MemberColumns()).add(rows)
+    return gathered.finish().arguments()
+
+
+def entries(keys: list[str], key_codes: Ints, raws: pa.BinaryArray) -> pa.DictionaryArray:
+    """An argument for each key and value."""
+    values = pc.dictionary_encode(raws)
+    pairs = pc.dictionary_encode(to_arrow(key_codes << 32 | to_numpy(values.indices)))
+    key_codes, value_codes = to_numpy(pairs.dictionary) >> 32, to_numpy(pairs.dictionary) & 0xFFFFFFFF
+    kinds, numbers, text = _typed(values.dictionary)
+    table = arguments.entries(
+        arrays.strings(keys).take(to_arrow(key_codes)),
+        kinds[value_codes],
+        numbers[value_codes],
+        text.take(to_arrow(value_codes)),
+    )
+    return arrays.coded(to_numpy(pairs.indices), table)
 
 
 def _typed(raws: pa.BinaryArray) -> tuple[Ints, Ints, pa.BinaryArray]:

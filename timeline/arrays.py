@@ -6,12 +6,14 @@ from typing import Any, Generic, TypeAlias, TypeVar
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 from attrs import frozen
 from numpy.typing import NDArray
 
 Ints: TypeAlias = NDArray[np.integer[Any]]
 Floats: TypeAlias = NDArray[np.float64]
 Mask: TypeAlias = NDArray[np.bool_]
+Bytes: TypeAlias = NDArray[np.uint8]
 
 INT64_MIN, INT64_MAX = -(2**63), 2**63 - 1
 
@@ -48,7 +50,11 @@ def to_arrow(values: NDArray[Any], dtype: Any = None) -> pa.Array:
 
 def to_mask(array: pa.Array) -> Mask:
     """Where a boolean array is true. Nulls count as false."""
-    return to_numpy(array.fill_null(False).cast(pa.uint8())).view(bool)
+    if not len(array):
+        return np.empty(0, bool)
+    array = pc.and_kleene(array, array.is_valid()) if array.null_count else array
+    bits = np.frombuffer(array.buffers()[1], np.uint8)
+    return np.unpackbits(bits, bitorder="little")[array.offset : array.offset + len(array)].view(bool)
 
 
 def offsets_of(lengths: NDArray[Any]) -> Ints:
@@ -86,6 +92,15 @@ def stable_order(times: Ints) -> Ints:
     return keys & ((1 << bits) - 1)
 
 
+def distinct(values: Ints) -> tuple[Ints, Ints]:
+    """The distinct values, in no given order, and each row's index into them."""
+    if len(values) and values.min() >= 0 and values.max() < len(values):
+        counts = np.bincount(values)
+        return np.flatnonzero(counts), (np.cumsum(counts > 0, dtype=np.int32) - 1).take(values)
+    coded = pc.dictionary_encode(to_arrow(values))
+    return to_numpy(coded.dictionary), to_numpy(coded.indices)
+
+
 def find(sorted_values: NDArray[Any], wanted: NDArray[Any]) -> tuple[Ints, Mask]:
     """The position of each wanted value, and whether it is there at all."""
     if not len(sorted_values):
@@ -120,7 +135,7 @@ def binary_from(offsets: Ints, data: Any) -> pa.BinaryArray:
     return pa.Array.from_buffers(pa.binary(), len(offsets) - 1, buffers)
 
 
-def binary_parts(array: pa.Array) -> tuple[Ints, NDArray[np.uint8]]:
+def binary_parts(array: pa.Array) -> tuple[Ints, Bytes]:
     """A binary or string array's offsets, from zero, and the bytes that they index."""
     if not len(array):
         return np.zeros(1, np.int32), np.empty(0, np.uint8)

@@ -79,15 +79,6 @@ def chain(*columns: Column) -> Column:
     return Column(pa.concat_arrays([column.table for column in columns]), codes)
 
 
-def distinct(values: Ints) -> tuple[Ints, Ints]:
-    """The distinct values, and each row's index into them."""
-    if len(values) and values.min() >= 0 and values.max() < len(values):
-        counts = np.bincount(values)
-        return np.flatnonzero(counts), (np.cumsum(counts > 0, dtype=np.int32) - 1).take(values)
-    coded = pc.dictionary_encode(arrays.to_arrow(values))
-    return arrays.to_numpy(coded.dictionary), arrays.to_numpy(coded.indices)
-
-
 def varints(prefix: bytes, values: Ints) -> Column:
     rest = values.astype(np.uint64)
     highest = int(rest.max(initial=0))

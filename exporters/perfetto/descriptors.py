@@ -4,11 +4,12 @@ from collections.abc import Iterator
 
 import numpy as np
 
+from tracemerge.timeline import arrays
 from tracemerge.timeline.arrays import Ints
 from tracemerge.timeline.merged import MergedTrack, Timeline, TrackKind
 
 from ..process_ids import process_ids
-from . import carried, columns, wire
+from . import carried, wire
 from .machines import Machines
 from .schema import (
     FORMAT,
@@ -42,7 +43,7 @@ class Descriptors:
     def uuids(self, track: Ints, lane: Ints) -> Ints:
         uuids = track.astype(np.int64) + 1
         if len(rows := np.flatnonzero(lane)):
-            keys, codes = columns.distinct(track[rows].astype(np.int64) << 32 | lane[rows])
+            keys, codes = arrays.distinct(track[rows].astype(np.int64) << 32 | lane[rows])
             uuids[rows] = np.array([self._lane_uuid(key) for key in keys.tolist()])[codes]
         return uuids
 

@@ -112,7 +112,7 @@ class EventSequence:
         """A packet for each `TrackEvent`."""
         deltas = columns.numbers(TracePacket.TIMESTAMP, elapsed)
         # All that precedes an event's fields depends on two sizes and a clock, and those take few values.
-        keys, codes = columns.distinct(events.sizes().astype(np.int64) << 12 | deltas.sizes() << 8 | clock)
+        keys, codes = arrays.distinct(events.sizes().astype(np.int64) << 12 | deltas.sizes() << 8 | clock)
         event_size, delta_size, clock = keys >> 12, keys >> 8 & 0xF, keys & 0xFF
         opening = columns.join(
             columns.numbers(TracePacket.TIMESTAMP_CLOCK_ID, clock + DELTA_CLOCK_IDS.start),

@@ -48,7 +48,7 @@ def of_ends(uuid: Ints) -> Column:
 
 
 def _type_and_track(types: Ints | int, uuid: Ints) -> Column:
-    keys, codes = columns.distinct(uuid << 3 | types)
+    keys, codes = arrays.distinct(uuid << 3 | types)
     fields = columns.numbers(TrackEvent.TYPE, keys & 7), columns.numbers(TrackEvent.TRACK_UUID, keys >> 3)
     return columns.join(*fields)[codes]
 

@@ -14,8 +14,9 @@ from msgspec import Raw
 from tracemerge.timeline import Coded, arrays
 from tracemerge.timeline.arrays import Ints, Mask
 
-from .. import raw_json
-from ..raw_json import ABSENT
+from .. import json_templates, raw_json
+from ..json_templates import Templates
+from ..raw_json import ABSENT, DECODE_ERRORS
 
 Id: TypeAlias = int | str
 MICROSECOND_PLACES = 3
@@ -23,6 +24,7 @@ EVENT_START = rb'\{\s{0,256}"(?:ph|name|cat|pid|tid|ts|dur|args|id)"'
 BOUNDARY = re.compile(rb"\}(\s{0,256},\s{0,256})(?=%b)" % EVENT_START)
 # The objects that a piece decodes to still fit the processor's cache when they are gathered and freed.
 _PIECE_BYTES = 2**16
+_LAST_COMMA = re.compile(rb"\}(\s*,\s*)\Z")
 _NO_ARGS: dict[str, Raw] = {}
 
 
@@ -62,7 +64,6 @@ class _PlainEvent(Event, gc=False):
 _decode_plain_events = msgspec.json.Decoder(list[_PlainEvent]).decode
 decode_event = msgspec.json.Decoder(Event).decode
 decode_events = msgspec.json.Decoder(list[Event]).decode
-DECODE_ERRORS = (msgspec.MsgspecError, UnicodeError, RecursionError)
 _COMMON_FIELDS = ("ph", "name", "cat", "pid", "tid", "ts", "dur", "s", "id", "bp")
 _RARE_FIELDS = ("id2", "scope", "bind_id", "flow_in", "flow_out")
 
@@ -103,7 +104,7 @@ def values_at(column: Coded[Any], rows: Ints | slice = slice(None)) -> list[Any]
 
 
 def try_decode(text: bytes) -> Chunk | None:
-    """None unless the text is just events with commas between them."""
+    """None unless the text is just events with commas between them, and perhaps one after them."""
     try:
         return decode(text)
     except DECODE_ERRORS:
@@ -117,13 +118,13 @@ def _events(array: bytes) -> Sequence[Event]:
         return decode_events(array)
 
 
-def _pieces(text: bytes) -> Iterator[Sequence[Event]]:
+def _pieces(text: memoryview) -> Iterator[Sequence[Event]]:
     start = 0
     while start < len(text):
         boundary = BOUNDARY.search(text, start + _PIECE_BYTES)
         stop, following = boundary.span(1) if boundary else (len(text), len(text))
         try:
-            events = _events(b"".join((b"[", memoryview(text)[start:stop], b"]")))
+            events = _events(b"[%b]" % text[start:stop])
         except DECODE_ERRORS:
             # The boundary may have been inside an event.
             events, following = _events(b"[%b]" % text[start:]), len(text)
@@ -131,9 +132,10 @@ def _pieces(text: bytes) -> Iterator[Sequence[Event]]:
         start = following
 
 
-def decode(text: bytes) -> Chunk:
+def _gather(text: memoryview) -> tuple[dict[str, pa.BinaryArray], raw_json.Members]:
+    """The raw fields and arguments of each event."""
     parts: dict[str, list[bytes]] = {name: [] for name in (*_COMMON_FIELDS, *_RARE_FIELDS)}
-    arguments, has_rare_fields = raw_json.ArgumentColumn(), False
+    arguments, has_rare_fields = raw_json.MemberColumns(), False
     for events in filter(None, _pieces(text)):
         args = [event.args or _NO_ARGS for event in events]
         gathered: tuple[str, ...] = _COMMON_FIELDS
@@ -146,21 +148,33 @@ def decode(text: bytes) -> Chunk:
             own.append(
                 raw_json.joined([*map(attrgetter(name), events)]) if is_gathered else bytes(len(events) - 1)
             )
-    raw = {
-        name: raw_json.split(own) for name, own in parts.items() if has_rare_fields or name in _COMMON_FIELDS
-    }
+    names = tuple(parts) if has_rare_fields else _COMMON_FIELDS
+    return {name: raw_json.split(parts[name]) for name in names}, arguments.finish()
+
+
+def decode(text: bytes) -> Chunk:
+    last_comma = _LAST_COMMA.search(text, max(0, len(text) - 600))
+    events = memoryview(text)[: last_comma.start(1) if last_comma else None]
+    boundary = BOUNDARY.search(events)
+    templates = json_templates.find(events, boundary[1], "args") if boundary else None
+    raw, arguments = _gather(memoryview(b",".join(templates.texts)) if templates else events)
+    templates = templates or Templates.one_each(len(raw["ph"]))
+    phase, name, category, pid, tid = (
+        templates.distinct(raw.pop(field)) for field in ("ph", "name", "cat", "pid", "tid")
+    )
+    raw = {field: templates.column(values) for field, values in raw.items()}
     durations = raw.pop("dur")
     duration, has_duration = raw_json.scaled_integers(durations, MICROSECOND_PLACES)
     return Chunk(
-        raw_json.texts(raw.pop("ph")),
-        raw_json.texts(raw.pop("name")),
-        raw_json.texts(raw.pop("cat")),
-        _threads(raw_json.distinct(raw.pop("pid")), raw_json.distinct(raw.pop("tid"))),
+        raw_json.as_texts(phase),
+        raw_json.as_texts(name),
+        raw_json.as_texts(category),
+        _threads(pid, tid),
         *raw_json.scaled_integers(raw.pop("ts"), MICROSECOND_PLACES),
         duration,
         has_duration,
         (np.diff(arrays.binary_parts(durations)[0]) > 0) & ~has_duration,
-        arguments.finish(),
+        templates.arguments(arguments),
         raw,
     )
 
@@ -177,8 +191,7 @@ def opaque_id(value: Any) -> Id:
 
 
 def _threads(pids: Coded[Any], tids: Coded[Any]) -> Coded[tuple[Id, Id]]:
-    pairs, indices = np.unique(pids.indices.astype(np.int64) << 32 | tids.indices, return_inverse=True)
-    threads = [
-        (opaque_id(pids.values[p >> 32]), opaque_id(tids.values[p & 0xFFFFFFFF])) for p in pairs.tolist()
-    ]
+    pairs, indices = arrays.distinct(pids.indices.astype(np.int64) * len(tids.values) + tids.indices)
+    codes = (divmod(pair, len(tids.values)) for pair in pairs.tolist())
+    threads = [(opaque_id(pids.values[pid]), opaque_id(tids.values[tid])) for pid, tid in codes]
     return Coded(threads, indices)

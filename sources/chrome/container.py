@@ -18,8 +18,9 @@ from tracemerge.timeline import Recorder
 
 from .. import json_repair, limits, raw_json
 from ..input import Input
+from ..raw_json import DECODE_ERRORS
 from . import chunk
-from .chunk import BOUNDARY, DECODE_ERRORS, EVENT_START, Chunk
+from .chunk import BOUNDARY, EVENT_START, Chunk
 
 RUN_BYTES = 4 * 2**20
 EVENTS_KEY = re.compile(rb'"traceEvents"\s{0,256}:\s{0,256}\[')
@@ -30,6 +31,7 @@ _TRAILING = re.compile(r"trailing characters \(byte (\d+)\)")
 _SIMPLE_KEY = re.compile(
     rb'"(baseTimeNanoseconds|beginningOfTime|host_name|rank)"\s*:\s*(\d+|"[^"]*")\s*[,}]'
 )
+_NOT_WHOLE = b"{"  # stands for a run that does not end at a boundary
 _decode_keys = msgspec.json.Decoder(dict[str, msgspec.Raw]).decode
 
 
@@ -46,13 +48,13 @@ class Container:
 
     def chunks(self) -> Iterator[Chunk]:
         with self._file.open_text() as stream:
-            texts: deque[memoryview] = deque()
+            texts: deque[bytes] = deque()
             runs = self._runs(stream, self._find_events(stream), texts)
             rest = b""
             for decoded in self._out.map(chunk.try_decode, runs):
                 text = texts.popleft()
                 if self._after is not None:
-                    self._keep_after(bytes(text))
+                    self._keep_after(text)
                 elif decoded is not None and not rest:
                     self._offset += len(text)
                     yield decoded
@@ -79,19 +81,21 @@ class Container:
         self._before = text[: self._offset]
         return text[self._offset :]
 
-    def _runs(self, stream: BinaryIO, text: bytes, texts: deque[memoryview]) -> Iterator[bytes]:
-        """Runs without the comma that follows them; `texts` gets each with it."""
-        while more := stream.read(RUN_BYTES):
-            boundary = _last_boundary(text)
-            if boundary or len(text) > limits.MAX_RECORD_BYTES:
-                start, end = boundary.span(1) if boundary else (len(text), len(text))
-                texts.append(memoryview(text)[:end])
-                # Without a boundary, the stray brace keeps the run from passing as whole.
-                yield text[:start] if boundary else b"{"
-                text = text[end:]
-            text += more
-        texts.append(memoryview(text))
-        yield b"{"
+    def _runs(self, stream: BinaryIO, text: bytes, texts: deque[bytes]) -> Iterator[bytes]:
+        """What to decode of each run. `texts` gets the run itself."""
+        rest, text = b"", text or stream.read(RUN_BYTES)
+        while text:
+            if boundary := _last_boundary(text):
+                texts.append(rest + memoryview(text)[: boundary.end()])
+                rest = text[boundary.end() :]
+                yield texts[-1]
+            elif len(rest := rest + text) > limits.MAX_RECORD_BYTES:
+                texts.append(rest)
+                rest = b""
+                yield _NOT_WHOLE
+            text = stream.read(RUN_BYTES)
+        texts.append(rest)
+        yield _NOT_WHOLE
 
     def _sort_out(self, text: bytes, more: bool) -> tuple[list[Chunk], bytes]:
         """The chunks in a run that did not decode, and the start of a record that needs the next run."""

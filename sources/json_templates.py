@@ -1,0 +1,182 @@
+"""Records that differ only in their numbers, decoded once.
+
+A profiler writes a few hundred different records over and over, with other times and ids. With those
+numbers taken out, such records are the same text: a template. The caller decodes each template in place of
+its records, and the numbers go back in as columns.
+
+Nothing here parses JSON. Where records and numbers lie is a guess from a few characters around them, and the
+decoder checks it: a wrong cut leaves a template that does not decode, and a number that was no member's value
+shows up inside another value. So every byte still passes through the decoder.
+"""
+
+from collections.abc import Sequence
+from itertools import compress
+from typing import Any
+
+import msgspec
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+from attrs import frozen
+from numpy.typing import NDArray
+
+from tracemerge.timeline import Coded, arrays
+from tracemerge.timeline.arrays import Bytes, Ints, to_arrow, to_numpy
+
+from . import raw_json
+
+_HOLE = b"\1"  # no JSON text holds it
+_STAND_IN = b"0e-000"  # with the hole's position after it, a number that nobody writes
+_LONGEST_NUMBER = 24
+_MOST_DISTINCT = 0.3  # of the records; beyond that, decoding each of them is as quick
+_decode_raw = msgspec.json.Decoder(msgspec.Raw).decode
+_decode_members = msgspec.json.Decoder(dict[str, msgspec.Raw]).decode
+
+
+@frozen(eq=False)
+class Templates:
+    """Its methods take a column with a row for each template, and give one with a row for each record."""
+
+    texts: Sequence[bytes]
+    of_record: Ints
+    numbers: pa.BinaryArray
+    first_number: Ints
+    """Where each record's numbers start."""
+
+    @classmethod
+    def one_each(cls, count: int) -> "Templates":
+        """For records that were decoded as they stand."""
+        return cls((), np.arange(count), arrays.binaries([]), np.zeros(count, np.int64))
+
+    def column(self, raws: pa.BinaryArray) -> pa.BinaryArray:
+        if not self.texts:
+            return raws
+        hole = self._holes(raws).take(self.of_record)
+        if (hole < 0).all():
+            return raws.take(to_arrow(self.of_record))
+        rows = np.where(hole < 0, self.of_record + len(self.numbers), self.first_number + hole)
+        return pa.concat_arrays([self.numbers, raws]).take(to_arrow(rows))
+
+    def distinct(self, raws: pa.BinaryArray) -> Coded[Any]:
+        if (self._holes(raws) >= 0).any():
+            return raw_json.distinct(self.column(raws))
+        values = raw_json.distinct(raws)
+        return Coded(values.values, values.indices.take(self.of_record))
+
+    def arguments(self, members: raw_json.Members) -> pa.ListArray:
+        if not self.texts:
+            return members.arguments()
+        sizes = np.diff(members.offsets).take(self.of_record)
+        items = arrays.ranges(members.offsets.take(self.of_record), sizes)
+        hole = self._holes(members.raws).take(items)
+        filled = np.flatnonzero(hole >= 0)
+        numbers = self.numbers.take(to_arrow((np.repeat(self.first_number, sizes) + hole).take(filled)))
+        fixed = raw_json.entries(members.keys, members.key_codes, members.raws)
+        varying = raw_json.entries(members.keys, members.key_codes.take(items.take(filled)), numbers)
+        codes = to_numpy(fixed.indices).take(items)
+        codes[filled] = to_numpy(varying.indices) + len(fixed.dictionary)
+        table = pa.concat_arrays([fixed.dictionary, varying.dictionary])
+        return arrays.lists(arrays.offsets_of(sizes), arrays.coded(codes, table))
+
+    def _holes(self, raws: pa.BinaryArray) -> Ints:
+        """Which of its record's numbers each value stands for; -1 if it is itself."""
+        holes = np.full(len(raws), -1)
+        if self.texts and len(rows := np.flatnonzero(arrays.to_mask(pc.starts_with(raws, _STAND_IN)))):
+            positions = pc.binary_slice(raws.take(to_arrow(rows)), len(_STAND_IN), _LONGEST_NUMBER)
+            holes[rows] = to_numpy(positions.view(pa.string()).cast(pa.int64()))
+        return holes
+
+
+def find(text: memoryview, separator: bytes, inner: str) -> Templates | None:
+    """The templates of objects with `separator` between them; None if too few repeat, or a guess was wrong.
+
+    Numbers are taken out of the objects' own members, and those of the object under the key `inner`.
+    """
+    data = np.frombuffer(text, np.uint8)
+    starts, stops = _records(data, separator)
+    number_starts, number_stops = _numbers(data)
+    first_number = np.searchsorted(number_starts, np.append(starts, len(data)))
+
+    # Each number shrinks to its first byte, which becomes a hole.
+    between = _cut_out(data, np.append(0, number_stops), np.append(number_starts + 1, len(data)))
+    removed = arrays.offsets_of(number_stops - number_starts - 1)
+    shrunk = arrays.binary_parts(between)[1].copy()
+    shrunk[number_starts - removed[:-1]] = ord(_HOLE)
+    bounds = np.append(starts, len(data)) - removed.take(first_number)
+    coded = pc.dictionary_encode(arrays.binary_from(bounds, shrunk))
+    if len(coded.dictionary) > _MOST_DISTINCT * len(starts):
+        return None
+
+    shapes, of_record = coded.dictionary.to_pylist(), to_numpy(coded.indices).astype(np.int64)
+    holes = np.array([shape.count(_HOLE) for shape in shapes])
+    if holes.take(of_record).sum() != len(number_starts) or any(_STAND_IN in shape for shape in shapes):
+        return None
+    texts = [_with_stand_ins(shape.removesuffix(separator)) for shape in shapes]
+    numbers = _cut_out(data, number_starts, number_stops)
+    try:
+        fits = np.array([_stand_ins_among_members(template, inner) for template in texts]) == holes
+        _check_numbers(numbers)
+    except raw_json.DECODE_ERRORS:
+        return None
+
+    # A record with a number deeper down, or in a string, is a template of its own.
+    own = np.flatnonzero(~fits.take(of_record))
+    if len(texts) + len(own) > _MOST_DISTINCT * len(starts):
+        return None
+    texts = list(compress(texts, fits))
+    of_record = (np.cumsum(fits) - 1).take(of_record)
+    of_record[own] = len(texts) + np.arange(len(own))
+    texts += _cut_out(data, starts[own], stops[own]).to_pylist()
+    return Templates(texts, of_record, numbers, first_number[:-1])
+
+
+def _records(data: Bytes, separator: bytes) -> tuple[Ints, Ints]:
+    pattern = b"}%b{" % separator
+    starts = np.flatnonzero(data[len(pattern) - 1 :] == ord("{"))
+    if len(starts):
+        starts = starts[_windows(data, len(pattern))[starts] == np.void(pattern)]
+    return np.append(0, starts + len(pattern) - 1), np.append(starts + 1, len(data))
+
+
+def _numbers(data: Bytes) -> tuple[Ints, Ints]:
+    """Where digits follow a quote and a colon, and where they stop. The last few are left where they are."""
+    colons = np.flatnonzero(data[2 : -_LONGEST_NUMBER - 2] == ord(":")) + 2
+    starts = colons + 1 + (data[1:].take(colons) == ord(" "))
+    is_number = data.take(starts) - ord("0") <= 9
+    colons, starts = colons[is_number], starts[is_number]
+    if not len(starts):
+        return starts, starts
+    cells = _windows(data, _LONGEST_NUMBER)[starts].view(np.uint8).reshape(-1, _LONGEST_NUMBER)
+    stops = starts + (cells - ord(".") > ord("9") - ord(".")).argmax(axis=1)
+    has_key = data.take(colons - 1 - (data.take(colons - 1) == ord(" "))) == ord('"')
+    usable = has_key & (stops > starts) & (data.take(stops) | 0x20 != ord("e"))
+    return (starts, stops) if usable.all() else (starts[usable], stops[usable])
+
+
+def _windows(data: Bytes, width: int) -> NDArray[np.void]:
+    """The bytes that start at each position, as one value."""
+    return np.ndarray(len(data) - width + 1, f"V{width}", data, strides=(1,))
+
+
+def _cut_out(data: Bytes, starts: Ints, stops: Ints) -> pa.BinaryArray:
+    bounds = np.zeros(2 * len(starts) + 1, np.int32)
+    bounds[1::2], bounds[2::2] = starts, stops
+    wanted = to_arrow(np.arange(1, len(bounds), 2, dtype=np.int32))
+    return pc.take(arrays.binary_from(bounds, data), wanted, boundscheck=False)
+
+
+def _with_stand_ins(shape: bytes) -> bytes:
+    return shape.replace(b"%", b"%%").replace(_HOLE, _STAND_IN + b"%d") % tuple(range(shape.count(_HOLE)))
+
+
+def _stand_ins_among_members(template: bytes, inner: str) -> int:
+    members = _decode_members(template)
+    values = [*members.values()]
+    if bytes(members.get(inner, b"")).startswith(b"{"):
+        values += _decode_members(members[inner]).values()
+    return raw_json.joined([b"", *values]).count(raw_json.joined([b"", _STAND_IN]))
+
+
+def _check_numbers(numbers: pa.BinaryArray) -> None:
+    listed = pc.binary_join(arrays.lists(np.array([0, len(numbers)]), numbers), arrays.binaries([b","])[0])
+    _decode_raw(b"[%b]" % arrays.binary_parts(listed)[1].data)

@@ -1,0 +1,79 @@
+"""Events that repeat are decoded through templates. The standard library says what they hold."""
+
+import json
+from decimal import Decimal
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from tracemerge.sources import json_templates
+from tracemerge.sources.chrome import chunk
+from tracemerge.timeline import arguments
+
+NUMBER = "<number>"
+NUMBERS = st.sampled_from(
+    ["0", "7", "12.5", "0.001", "-3", "1e3", "2.5E-1", "18446744073709551615", "9" * 30]
+)
+TRICKY_TEXTS = ['x": 5', '": 007', "a: 1.2.3", "100%d", "0e-0001", '},{"ph"', "é"]
+VALUES = st.recursive(
+    st.sampled_from([NUMBER, None, True, "", *TRICKY_TEXTS]),
+    lambda inner: st.lists(inner, max_size=3) | st.dictionaries(st.sampled_from(["ph", "n"]), inner),
+    max_leaves=4,
+)
+SHAPES = st.fixed_dictionaries(
+    {
+        "ph": st.just("X"),
+        "name": st.sampled_from(["a", NUMBER, *TRICKY_TEXTS]),
+        "tid": st.just(4),
+        "args": st.dictionaries(st.sampled_from(["k", "ts", 'y":1']), VALUES | st.just(NUMBER)),
+    },
+    optional={"tts": st.just(NUMBER)},
+)
+STYLES = st.sampled_from([(",", ":"), (", ", ": "), (",\n  ", " :")])
+
+
+def as_kept(value):
+    if isinstance(value, list):
+        return list(map(as_kept, value))
+    if isinstance(value, dict):
+        return {key: as_kept(item) for key, item in value.items()}
+    return str(value) if isinstance(value, int) and value >= 2**64 else value
+
+
+@given(st.lists(SHAPES, min_size=1, max_size=3), st.lists(NUMBERS, min_size=1, max_size=3), STYLES)
+def test_repeated_events_hold_what_they_would_alone(shapes, numbers, style):
+    records = [
+        json.dumps({**shape, "ts": turn * 1.25}, separators=style, ensure_ascii=False).replace(
+            f'"{NUMBER}"', numbers[turn % len(numbers)]
+        )
+        for turn in range(20)
+        for shape in [*shapes, *[{"ph": "X", "name": "plain", "tid": turn}] * 8]
+    ]
+    expected = [json.loads(record) for record in records]
+    found = chunk.decode(style[0].join(records).encode())
+    assert found.begin.tolist() == [Decimal(each["ts"]) * 1000 for each in expected]
+    assert chunk.values_at(found.name) == [str(each["name"]) for each in expected]
+    assert chunk.values_at(found.thread) == [(0, each["tid"]) for each in expected]
+    assert repr(arguments.to_rows(found.args)) == repr([as_kept(each.get("args", {})) for each in expected])
+
+
+def repeated(odd):
+    records = [
+        b'{"ts": %d, "args": {"n": %d}, "name": "twenty-four bytes or more"}' % (n, n) for n in range(20)
+    ]
+    return memoryview(b",".join([*records[:10], odd, *records[10:]]))
+
+
+def test_only_a_record_with_deeper_numbers_stands_alone():
+    deep = b'{"ts": 5, "args": {"data": {"n": 6}}}'
+    found = json_templates.find(repeated(deep), b",", "args")
+    assert found.texts[found.of_record[10]] == deep
+    assert len(set(found.of_record[:10]) | set(found.of_record[11:-1])) == 1
+
+
+@pytest.mark.parametrize("number", [b"01", b"1.", b"1.2.3", b"1/2", b"\1", b"", b"1 2"])
+def test_a_broken_number_is_not_hidden_by_its_template(number):
+    odd = b'{"ts": 1, "args": {"n": %b}, "name": "twenty-four bytes or more"}'
+    assert chunk.try_decode(bytes(repeated(odd % b"1")))
+    assert chunk.try_decode(bytes(repeated(odd % number))) is None
