@@ -1,6 +1,7 @@
 """Batches parked on disk, so that memory does not grow with the input."""
 
 from collections.abc import Iterator
+from itertools import groupby
 from pathlib import Path
 
 import pyarrow as pa
@@ -26,6 +27,9 @@ class BatchFile:
     def __len__(self) -> int:
         return len(self.offsets) - 1
 
+    def size_of(self, index: int) -> int:
+        return self.offsets[index + 1] - self.offsets[index]
+
     def append(self, batch: pa.RecordBatch) -> None:
         with self.path.open("ab" if len(self) else "wb") as file:
             with pa.ipc.new_stream(file, batch.schema) as writer:
@@ -36,11 +40,16 @@ class BatchFile:
     def read(self, index: int) -> pa.RecordBatch:
         with pa.OSFile(bytes(self.path)) as file:
             file.seek(self.offsets[index])
-            data = file.read_buffer(self.offsets[index + 1] - self.offsets[index])
+            data = file.read_buffer(self.size_of(index))
         return pa.ipc.open_stream(data).read_next_batch()
 
     def __iter__(self) -> Iterator[pa.RecordBatch]:
         return map(self.read, range(len(self)))
+
+    def groups(self, rows: int) -> Iterator[list[pa.RecordBatch]]:
+        """Consecutive batches that together have about so many rows."""
+        for _, indices in groupby(range(len(self)), lambda index: self.first_rows[index] // rows):
+            yield list(map(self.read, indices))
 
     def numbered(self) -> Iterator[tuple[int, pa.RecordBatch]]:
         """Each batch after the number of its first row."""

@@ -68,10 +68,7 @@ def pair(
             recording.findings.tallies[f"ends without a begin, {fate}"] += int(lone.sum())
         recording.add(batch)
     old.delete()
-    if recording.links.rows:
-        causes, effects = recording.read_links()
-        recording.links = BatchFile(recording.links.path)
-        recording.add_links(pairs.owners(causes), pairs.owners(effects))
+    recording.redirect_links(pairs.owners)
     return pairs.owners
 
 

@@ -1,6 +1,7 @@
 """Everything that reading one source produced."""
 
 from collections import Counter
+from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import SupportsInt
 
@@ -15,6 +16,8 @@ from .clocks import Clock
 from .events import Kind
 from .evidence import Bounds, Keyed, Samples
 from .tracks import AnyTrack
+
+LINKS_AT_ONCE = 2**17
 
 
 @define
@@ -82,6 +85,8 @@ class Recording:
     shown: set[tuple[int, int]] = Factory(set)
     """The (track, clock) pairs that have events."""
     kinds: Counter[Kind] = Factory(Counter)
+    extents: list[dict[int, tuple[int, int]]] = Factory(list)
+    """For each batch, the earliest and the latest begin on each clock."""
     evidence: list[Samples | Bounds] = Factory(list)
     keyed: list[Keyed] = Factory(list)
     bridges: dict[int, int] = Factory(dict)
@@ -107,29 +112,40 @@ class Recording:
         live = slice(None) if kind.max() < Kind.VOID else kind != Kind.VOID
         clock, track, begin, end = (events.column(batch, n)[live] for n in ("clock", "track", "begin", "end"))
         present = np.flatnonzero(np.bincount(clock)).tolist()
+        self.extents.append({})
         for index in present:
             rows = clock == index if len(present) > 1 else slice(None)
             use = self.clocks[index]
             use.events += len(begin[rows])
-            use.first, use.last = min(use.first, int(begin[rows].min())), max(use.last, int(end[rows].max()))
+            first, _ = self.extents[-1][index] = int(begin[rows].min()), int(begin[rows].max())
+            use.first, use.last = min(use.first, first), max(use.last, int(end[rows].max()))
             self.shown.update((t, index) for t in np.flatnonzero(np.bincount(track[rows])).tolist())
 
     def start_over(self) -> BatchFile:
         """Forget the events so that corrected ones can be added. The caller deletes the old file."""
         old, self.events = self.events, self.events.successor()
-        self.shown, self.kinds = set(), Counter()
+        self.shown, self.kinds, self.extents = set(), Counter(), []
         for use in self.clocks:
             use.events, use.first, use.last = 0, INT64_MAX, INT64_MIN
         return old
 
     def add_links(self, causes: Ints, effects: Ints) -> None:
         columns = [arrays.to_arrow(ids, np.int64) for ids in (causes, effects)]
-        self.links.append(pa.RecordBatch.from_arrays(columns, ["cause", "effect"]))
+        links = pa.RecordBatch.from_arrays(columns, ["cause", "effect"])
+        for start in range(0, len(links), LINKS_AT_ONCE):
+            self.links.append(links[start : start + LINKS_AT_ONCE])
 
-    def read_links(self) -> tuple[Ints, Ints]:
-        batches = list(self.links)
+    def redirect_links(self, new_id: Callable[[Ints], Ints]) -> None:
+        old, self.links = self.links, self.links.successor()
+        for causes, effects in link_blocks(old):
+            self.add_links(new_id(causes), new_id(effects))
+        old.delete()
+
+
+def link_blocks(links: BatchFile) -> Iterator[tuple[Ints, Ints]]:
+    """The causes and their effects, a bounded number at a time."""
+    for batches in links.groups(LINKS_AT_ONCE):
         causes, effects = (
-            np.concatenate([np.empty(0, np.int64), *(events.column(batch, name) for batch in batches)])
-            for name in ("cause", "effect")
+            np.concatenate([events.column(batch, name) for batch in batches]) for name in ("cause", "effect")
         )
-        return causes, effects
+        yield causes, effects

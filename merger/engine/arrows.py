@@ -4,8 +4,8 @@ A viewer draws an arrow from whichever end comes first in the file. So one whose
 is left out and counted, and where both ends begin together, the cause is sorted first.
 """
 
-from collections import Counter
-from collections.abc import Sequence
+from collections import Counter, defaultdict
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
@@ -16,6 +16,7 @@ from tracemerge.clocksync.joins import Join
 from tracemerge.timeline import Kind, Role, arrays, events
 from tracemerge.timeline.arrays import Ints, Mask
 from tracemerge.timeline.batch_file import BatchFile
+from tracemerge.timeline.recording import link_blocks
 
 from .filtering import Filter
 from .placing import PlacedSource
@@ -49,15 +50,17 @@ class Arrows:
         self, sources: Sequence[PlacedSource], joins: Sequence[Join], chosen: Filter, scratch: Path
     ) -> None:
         self._sources, self._filter = sources, chosen
-        self._files = [BatchFile(scratch / f"{index}.arrows") for index in range(len(sources))]
+        self._file = BatchFile(scratch / "arrows")
+        # Where in that file the arrows are, by the source and the position of their events' batch.
+        self._stored: defaultdict[tuple[int, int], list[int]] = defaultdict(list)
         self._count = 0
         self.drawn: Counter[int] = Counter()
         self.backward: Counter[int] = Counter()
         """Like `drawn`, by the source of the effect."""
         self._tied: list[Ints] = []
         for index, source in enumerate(sources):
-            if source.participant.recording.links.rows:
-                ends = self._look_up(index, np.concatenate(source.participant.recording.read_links()))
+            for links in link_blocks(source.participant.recording.links):
+                ends = self._look_up(index, np.concatenate(links))
                 half = len(ends.event) // 2
                 self._add(ends.part(slice(half)), ends.part(slice(half, None)))
         for join in joins:
@@ -68,16 +71,19 @@ class Arrows:
     def has_ties(self) -> bool:
         return bool(self._tied)
 
-    def of_source(self, source: int) -> tuple[tuple[Ints, Ints], tuple[Ints, Ints]]:
-        """The arrows that leave and that enter its events, each as rising event ids and their arrows' ids."""
-        batches = list(self._files[source])
-        event, arrow = (
+    def of_batch(self, source: int, position: int, count: int) -> tuple[pa.ListArray, pa.ListArray]:
+        """The ids of the arrows that leave, and that enter, each event of a recorded batch."""
+        batches = [self._file.read(index) for index in self._stored.get((source, position), ())]
+        row, arrow = (
             np.concatenate([np.empty(0, np.int64), *(events.column(batch, name) for batch in batches)])
-            for name in ("event", "arrow")
+            for name in ("row", "arrow")
         )
-        order = np.argsort(event, kind="stable")
-        event, arrow = event[order], arrow[order]
-        return (event[arrow > 0], arrow[arrow > 0]), (event[arrow < 0], -arrow[arrow < 0])
+        order = arrays.stable_order(row)
+        row, arrow = row[order], arrow[order]
+        return (
+            _arrow_column(row[arrow > 0], arrow[arrow > 0], count),
+            _arrow_column(row[arrow < 0], -arrow[arrow < 0], count),
+        )
 
     def ties(self, track: Ints, begin: Ints) -> Ints:
         """The `tie` column. All that begins together on one track gets the same, to keep its nesting."""
@@ -89,14 +95,21 @@ class Arrows:
             tie[np.flatnonzero(found)[also_found]] = self._tie_levels[at[also_found]]
         return tie
 
+    def _by_batch(self, source: int, ids: Ints) -> Iterator[tuple[int, Ints, Ints]]:
+        """Each recorded batch that has some of these events: its position, which they are, and their rows."""
+        firsts = self._sources[source].participant.recording.events.first_rows
+        order = arrays.stable_order(ids)
+        bounds = np.searchsorted(ids[order], firsts)
+        for position in np.flatnonzero(np.diff(bounds)).tolist():
+            at = order[bounds[position] : bounds[position + 1]]
+            yield position, at, ids[at] - firsts[position]
+
     def _look_up(self, index: int, ids: Ints) -> _Ends:
-        source, order = self._sources[index], np.argsort(ids, kind="stable")
-        wanted = ids[order]
+        source = self._sources[index]
         time, track = np.zeros(len(ids), np.int64), np.zeros(len(ids), np.int32)
         exists, kept = np.zeros((2, len(ids)), bool)
-        for located in source.located():
-            part = slice(*np.searchsorted(wanted, [located.first, located.first + len(located.kind)]))
-            at, rows = order[part], wanted[part] - located.first
+        for position, at, rows in self._by_batch(index, ids):
+            located = source.located(position)
             time[at], track[at] = located.begin[rows], located.track[rows]
             exists[at] = (located.kind[rows] != Kind.VOID) & (located.kind[rows] != Kind.COUNTER)
             kept[at] = self._filter.keeps(located, source.participant.label)[rows]
@@ -114,8 +127,10 @@ class Arrows:
         self._count += len(rows)
         self.drawn[effect.source] += len(rows)
         for ends, signed in ((cause, ids), (effect, -ids)):
-            columns = [arrays.to_arrow(ends.event[rows], np.int64), arrays.to_arrow(signed)]
-            self._files[ends.source].append(pa.RecordBatch.from_arrays(columns, ["event", "arrow"]))
+            for position, at, own in self._by_batch(ends.source, ends.event[rows]):
+                self._stored[ends.source, position].append(len(self._file))
+                columns = [arrays.to_arrow(own, np.int64), arrays.to_arrow(signed[at])]
+                self._file.append(pa.RecordBatch.from_arrays(columns, ["row", "arrow"]))
         if len(tied := rows[effect.time[rows] == cause.time[rows]]):
             self._tied.append(np.stack([cause.time[tied], cause.track[tied], effect.track[tied]]))
 
@@ -155,11 +170,11 @@ def _tie_levels(tied: list[Ints]) -> tuple[tuple[Ints, Ints], Ints]:
     return (times, keys), levels
 
 
-def arrow_column(ends: tuple[Ints, Ints], first: int, count: int) -> pa.ListArray:
-    """Each event's arrow ids, for the batch that starts with event `first`."""
-    part = slice(*np.searchsorted(ends[0], [first, first + count]))
-    offsets = arrays.offsets_of(np.bincount(ends[0][part] - first, minlength=count))
-    return arrays.lists(offsets, arrays.to_arrow(ends[1][part]))
+def _arrow_column(rows: Ints, ids: Ints, count: int) -> pa.ListArray:
+    offsets = (
+        arrays.offsets_of(np.bincount(rows, minlength=count)) if len(rows) else np.zeros(count + 1, np.int32)
+    )
+    return arrays.lists(offsets, arrays.to_arrow(ids))
 
 
 def arrow_ids(batch: pa.RecordBatch, name: str) -> tuple[Ints, Ints]:
@@ -173,7 +188,7 @@ def without_arrows(batch: pa.RecordBatch, unwanted: Ints) -> pa.RecordBatch:
     for name in ("arrows_out", "arrows_in"):
         ids, rows = arrow_ids(batch, name)
         kept = ~np.isin(ids, unwanted)
-        columns[name] = arrow_column((rows[kept], ids[kept]), 0, batch.num_rows)
+        columns[name] = _arrow_column(rows[kept], ids[kept], batch.num_rows)
     return events.replace(batch, None, **columns)
 
 

@@ -11,7 +11,10 @@ _MAY_BE_BLANK = ("kind", "value", "depth", "carried", "source", "lane", "tie", "
 
 
 def without_blanks(batch: pa.RecordBatch) -> pa.RecordBatch:
-    return batch.drop_columns([name for name in _MAY_BE_BLANK if _is_blank(batch[name])])
+    names = batch.schema.names
+    return batch.select(
+        [i for i, n in enumerate(names) if n not in _MAY_BE_BLANK or not _is_blank(batch.column(i))]
+    )
 
 
 def with_blanks(batch: pa.RecordBatch, names: Collection[str] = events.PLACED.names) -> pa.RecordBatch:
@@ -29,7 +32,7 @@ def _is_blank(column: pa.Array) -> bool:
         return not len(arrays.list_parts(column)[1])
     if pa.types.is_binary(column.type):
         return not len(arrays.binary_parts(column)[1])
-    return not arrays.to_numpy(column).view(np.uint8).max()
+    return not arrays.to_numpy(column).view(np.uint8).max(initial=0)
 
 
 def _blank(kind: pa.DataType, count: int) -> pa.Array:

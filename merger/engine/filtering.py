@@ -33,7 +33,10 @@ class Filter:
         # A counter's last value before the window still holds inside it.
         self._counters_from = np.full(max(len(tracks), 1), INT64_MIN)
         for source in sources if selection.start is not None else ():
-            for located in source.located() if source.participant.recording.kinds[Kind.COUNTER] else ():
+            recording = source.participant.recording
+            for located in map(
+                source.located, range(len(recording.events)) if recording.kinds[Kind.COUNTER] else ()
+            ):
                 early = (located.kind == Kind.COUNTER) & (located.begin <= self.window[0])
                 np.maximum.at(self._counters_from, located.track[early], located.begin[early])
 

@@ -33,15 +33,25 @@ class PlacedSource:
     mappings: Sequence[ClockMapping]
     track_ids: Ints
 
-    def located(self) -> Iterator[Located]:
-        for first, batch in self.participant.recording.events.numbered():
-            kind, clock, track, begin, end = (
-                events.column(batch, name) for name in ("kind", "clock", "track", "begin", "end")
-            )
-            begin, end = self._times(clock, begin), self._times(clock, end)
-            track = self.track_ids.take(clock * self.track_ids.shape[1] + track)
-            located = Located(first, batch, kind, track, begin, np.maximum(begin, end))
-            yield self._bridged(located) if self.participant.recording.bridges else located
+    def located(self, position: int) -> Located:
+        """The recording's batch at this position."""
+        recording = self.participant.recording
+        batch = recording.events.read(position)
+        kind, clock, track, begin, end = (
+            events.column(batch, name) for name in ("kind", "clock", "track", "begin", "end")
+        )
+        begin, end = self._times(clock, begin), self._times(clock, end)
+        track = self.track_ids.take(clock * self.track_ids.shape[1] + track)
+        first = recording.events.first_rows[position]
+        located = Located(first, batch, kind, track, begin, np.maximum(begin, end))
+        return self._bridged(located) if recording.bridges else located
+
+    def extents(self) -> Iterator[tuple[int, int, int]]:
+        """The position of each batch that has events, with its earliest and its latest begin."""
+        for position, by_clock in enumerate(self.participant.recording.extents):
+            times = [self.mappings[clock](np.array(ticks)) for clock, ticks in by_clock.items()]
+            if times:
+                yield position, int(np.min(times)), int(np.max(times))
 
     def _times(self, clock: Ints, ticks: Ints) -> Ints:
         if (clock == clock[0]).all():

@@ -1,7 +1,8 @@
 """The second half of a merge: align the sources, join their tracks, and stream their events in time order."""
 
-from collections import Counter
+import threading
 from collections.abc import Iterable, Iterator
+from functools import partial
 
 import numpy as np
 import pyarrow as pa
@@ -14,7 +15,7 @@ from tracemerge.timeline.merged import MergedSource, TrackKind
 from ..inputs.plan import Plan
 from ..report import Report
 from ..selection import Selection
-from .arrows import Arrows, arrow_column, reversed_arrows, without_arrows
+from .arrows import Arrows, reversed_arrows, without_arrows
 from .carrying import carried_records
 from .clock_reports import report_clocks
 from .devices import Devices
@@ -22,7 +23,7 @@ from .filtering import Filter
 from .lanes import Lanes
 from .loading import Loaded, Progress
 from .placing import PlacedSource
-from .sorting import sort_events
+from .sorting import Piece, sort_events
 from .source_reports import copy_findings, gaps_between, report_source, warnings_of
 from .track_names import name_tracks
 from .track_tree import TrackTree, machine_host
@@ -52,50 +53,58 @@ class Run:
         self._filter = Filter(selection, (alignment.start, alignment.end), tree.tracks, self._sources)
         self._arrows = Arrows(self._sources, joins, self._filter, plan.walk.scratch)
         self._clock_reports = report_clocks(alignment, participants)
-        self._filtered: Counter[int] = Counter()
+        self._filtered = [0] * len(participants)
+        self._counting = threading.Lock()
         self.kept = 0
-        """How many events `ordered` has taken in so far."""
+        """How many events `ordered` has given so far."""
 
     def ordered(self, memory: int, jobs: int, progress: Progress) -> Iterator[pa.RecordBatch]:
-        lanes, done = Lanes(), 0
-        for batch in sort_events(self._placed(progress), self._plan.walk.scratch, memory, jobs):
+        pieces = [
+            Piece(
+                source.participant.recording.events,
+                position,
+                start,
+                last,
+                partial(self._placed, index, position),
+            )
+            for index, source in enumerate(self._sources)
+            for position, start, last in source.extents()
+        ]
+        lanes, total = Lanes(), sum(use.events for s in self._loaded.sources for use in s.recording.clocks)
+        for batch in sort_events(pieces, self._plan.walk.scratch, memory, jobs, partial(progress, "sorting")):
             if self._arrows.has_ties:
                 ids, rows = reversed_arrows(batch)
                 effects = events.column(batch, "source")[rows].tolist()
                 self._arrows.backward.update(effects)
                 self._arrows.drawn.subtract(effects)
                 batch = without_arrows(batch, ids) if effects else batch
+            self.kept += batch.num_rows
             yield lanes.assign(batch)
-            progress("writing", done := done + batch.num_rows, self.kept)
+            progress("writing", self.kept, total - sum(self._filtered))
 
-    def _placed(self, progress: Progress) -> Iterator[pa.RecordBatch]:
-        total, done = sum(source.participant.recording.events.rows for source in self._sources), 0
-        for index, source in enumerate(self._sources):
-            leaving, entering = self._arrows.of_source(index)
-            for located in source.located():
-                first, batch, kind, track, begin, end = located
-                count, rows = len(kind), np.flatnonzero(self._filter.keeps(located, source.participant.label))
-                self._filtered[index] += int(np.count_nonzero(kind != Kind.VOID)) - len(rows)
-                self.kept += len(rows)
-                batch = events.replace(
-                    batch,
-                    events.PLACED,
-                    kind=kind,
-                    track=track,
-                    begin=begin,
-                    end=end,
-                    args=batch["args"] if self._filter.selection.args else arguments.no_arguments(count),
-                    carried=batch["carried"] if self._filter.selection.args else arrays.empty_binaries(count),
-                    source=np.full(count, index, np.int32),
-                    lane=np.zeros(count, np.int32),
-                    tie=self._arrows.ties(track, begin),
-                    arrows_out=arrow_column(leaving, first, count),
-                    arrows_in=arrow_column(entering, first, count),
-                )
-                if len(rows):
-                    yield batch if len(rows) == count else events.take(batch, rows)
-                progress("sorting", done := done + count, total)
-            source.participant.recording.events.delete()
+    def _placed(self, index: int, position: int) -> pa.RecordBatch:
+        source = self._sources[index]
+        _, batch, kind, track, begin, end = located = source.located(position)
+        count, rows = len(kind), np.flatnonzero(self._filter.keeps(located, source.participant.label))
+        with self._counting:
+            self._filtered[index] += int(np.count_nonzero(kind != Kind.VOID)) - len(rows)
+        leaving, entering = self._arrows.of_batch(index, position, count)
+        batch = events.replace(
+            batch,
+            events.PLACED,
+            kind=kind,
+            track=track,
+            begin=begin,
+            end=end,
+            args=batch["args"] if self._filter.selection.args else arguments.no_arguments(count),
+            carried=batch["carried"] if self._filter.selection.args else arrays.empty_binaries(count),
+            source=np.full(count, index, np.int32),
+            lane=np.zeros(count, np.int32),
+            tie=self._arrows.ties(track, begin),
+            arrows_out=leaving,
+            arrows_in=entering,
+        )
+        return batch if len(rows) == count else events.take(batch, rows)
 
     def timeline(
         self, batches: Iterable[pa.RecordBatch], jobs: int, window: tuple[int, int] | None = None

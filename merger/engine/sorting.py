@@ -1,116 +1,169 @@
 """An external merge sort of event batches.
 
-Batches gather until they fill the budget, are sorted, and go to disk as a run of small pieces. The merge
-keeps a frontier with each run's next piece, ordered by its first time. Whatever was loaded and begins before
-the frontier can no longer be preceded by anything, so it is sorted as one column and sent on. Memory holds
-about one piece for each run. Equal events keep the order in which they came.
+The merge loads pieces from disk in the order of their first times. Whatever was loaded and begins before the
+next piece can no longer be preceded by anything, so it is sorted as one column and sent on. Memory thus
+holds the pieces that overlap in time.
+
+Producers write roughly in time order, so the batches as they were read usually serve as the pieces. Where too
+many of them overlap, they are first sorted into runs that fill the budget, and each run goes to disk as small
+pieces. Equal events keep the order in which they came.
 """
 
-from collections.abc import Iterable, Iterator, Sequence
-from itertools import count, pairwise
+from collections import Counter
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from functools import partial
+from itertools import chain, count, pairwise
 from pathlib import Path
+from typing import NamedTuple, TypeAlias
 
 import numpy as np
 import pyarrow as pa
-from attrs import Factory, define
-from sortedcontainers import SortedList
+from sortedcontainers import SortedDict
 
-from tracemerge.timeline import Kind, arrays, events
-from tracemerge.timeline.arrays import INT64_MAX, Ints
+from tracemerge.timeline import arrays, events
 from tracemerge.timeline.batch_file import BatchFile
 from tracemerge.timeline.threads import in_order
 
 from .blank_columns import with_blanks, without_blanks
+from .event_order import event_order
 
-BATCH_ROWS = 32_768
+BATCH_ROWS = 65_536
 _PIECE_ROWS = 8192
 # Sorting needs the batches, their concatenation and a few columns of indices.
 _COPIES = 4
 
 
-@define
-class _Run:
-    file: BatchFile
-    starts: list[int] = Factory(list)
-    largest_piece: int = 0
+class Piece(NamedTuple):
+    """A batch on disk."""
 
-    def extend(self, pieces: Iterable[pa.RecordBatch]) -> "_Run":
-        for piece in pieces:
-            self.file.append(piece)
-            self.starts.append(int(events.column(piece, "begin")[0]))
-            self.largest_piece = max(self.largest_piece, piece.get_total_buffer_size())
-        return self
+    file: BatchFile
+    position: int
+    start: int
+    last: int
+    """None of its events begins before `start` or after `last`."""
+    load: Callable[[], pa.RecordBatch]
+    """Gives it as `events.PLACED`, on any thread."""
+
+    @property
+    def size(self) -> int:
+        return self.file.size_of(self.position)
+
+
+_Run: TypeAlias = list[Piece]
 
 
 def sort_events(
-    batches: Iterable[pa.RecordBatch], scratch: Path, memory: int, threads: int
+    pieces: Sequence[Piece], scratch: Path, memory: int, threads: int, progress: Callable[[int, int], None]
 ) -> Iterator[pa.RecordBatch]:
-    """Events that begin together come out in one batch."""
-    return map(with_blanks, _sort(map(without_blanks, batches), scratch, memory, threads))
+    """Events that begin together come out in one batch. A file is deleted once its pieces are read."""
+    if _most_at_once(pieces) > memory // 2:
+        paths = (scratch / f"{number}.run" for number in count())
+        runs = _sorted_runs(pieces, paths, memory // _COPIES, threads, progress)
+        pieces = list(chain.from_iterable(_few_enough(runs, paths, memory // 2, threads)))
+    progress(1, 1)
+    return map(with_blanks, _merged(pieces, BATCH_ROWS, threads))
 
 
-def _sort(
-    batches: Iterable[pa.RecordBatch], scratch: Path, memory: int, threads: int
-) -> Iterator[pa.RecordBatch]:
-    paths, budget = (scratch / f"{number}.run" for number in count()), memory // _COPIES
+def _most_at_once(pieces: Sequence[Piece]) -> int:
+    """The bytes of the pieces that hold the busiest moment."""
+    changes = [change for p in pieces for change in ((p.start, p.size), (p.last + 1, -p.size))]
+    return int(np.cumsum([0, *(size for _, size in sorted(changes))]).max())
 
-    def spilled(pieces: Iterable[pa.RecordBatch]) -> _Run:
-        return _Run(BatchFile(next(paths))).extend(pieces)
 
+def _sorted_runs(
+    pieces: Sequence[Piece],
+    paths: Iterator[Path],
+    budget: int,
+    threads: int,
+    progress: Callable[[int, int], None],
+) -> list[_Run]:
     runs: list[_Run] = []
     held: list[pa.RecordBatch] = []
     size = 0
-    for batch in batches:
-        if size > budget:
-            runs.append(spilled(_sorted(held, _PIECE_ROWS, threads)))
-            size = 0
-        held.append(batch)
+    for done, batch in enumerate(_loaded(pieces, _without_blanks, threads), 1):
+        held += [batch] if len(batch) else []
         size += batch.get_total_buffer_size()
-    if not runs:
-        yield from _sorted(held, BATCH_ROWS, threads)
-        return
-    runs.append(spilled(_sorted(held, _PIECE_ROWS, threads)))
-    fan_in = max(4, memory // 2 // max(run.largest_piece for run in runs))
+        if held and (size > budget or done == len(pieces)):
+            runs.append(_spilled(_sorted(held, _PIECE_ROWS, threads), next(paths)))
+            size = 0
+        progress(done, len(pieces))
+    return runs
+
+
+def _few_enough(runs: list[_Run], paths: Iterator[Path], budget: int, threads: int) -> list[_Run]:
+    """Merges runs until the budget holds a piece of each."""
+    fan_in = max(4, budget // max((piece.size for run in runs for piece in run), default=1))
     while len(runs) > fan_in:
         # Merging the fewest runs that leave few enough saves a pass over the rest.
         surplus, fewer = len(runs) - fan_in, []
         while runs:
             group = runs[: min(max(surplus, 0) + 1, fan_in)]
             runs, surplus = runs[len(group) :], surplus - len(group) + 1
-            fewer.append(spilled(_merged(group, _PIECE_ROWS, threads)) if len(group) > 1 else group[0])
+            pieces = list(chain.from_iterable(group))
+            fewer.append(
+                _spilled(_merged(pieces, _PIECE_ROWS, threads), next(paths)) if group[1:] else pieces
+            )
         runs = fewer
-    yield from _merged(runs, BATCH_ROWS, threads)
+    return runs
 
 
-def _merged(runs: Sequence[_Run], rows: int, threads: int) -> Iterator[pa.RecordBatch]:
-    for batches in in_order(lambda ready: list(_sorted(ready, rows, 1)), _ready(runs), threads, ahead=1):
+def _spilled(batches: Iterable[pa.RecordBatch], path: Path) -> _Run:
+    file, run = BatchFile(path), []
+    for position, batch in enumerate(batches):
+        file.append(batch)
+        begin = events.column(batch, "begin")
+        run.append(Piece(file, position, int(begin[0]), int(begin[-1]), partial(file.read, position)))
+    return run
+
+
+def _loaded(
+    pieces: Sequence[Piece], load: Callable[[Piece], pa.RecordBatch], threads: int
+) -> Iterator[pa.RecordBatch]:
+    unread = Counter(piece.file.path for piece in pieces)
+    for piece, batch in zip(pieces, in_order(load, pieces, threads, ahead=2), strict=True):
+        unread[piece.file.path] -= 1
+        if not unread[piece.file.path]:
+            piece.file.delete()
+        yield batch
+
+
+def _without_blanks(piece: Piece) -> pa.RecordBatch:
+    return without_blanks(piece.load())
+
+
+def _by_begin(piece: Piece) -> pa.RecordBatch:
+    batch = _without_blanks(piece)
+    begin = events.column(batch, "begin")
+    return batch if (begin[1:] >= begin[:-1]).all() else events.take(batch, arrays.stable_order(begin))
+
+
+def _merged(pieces: Sequence[Piece], rows: int, threads: int) -> Iterator[pa.RecordBatch]:
+    stretches = _stretches(pieces, threads)
+    for batches in in_order(lambda parts: list(_sorted(parts, rows, 1)), stretches, threads, ahead=1):
         yield from batches
 
 
-def _ready(runs: Sequence[_Run]) -> Iterator[list[pa.RecordBatch]]:
-    """Parts of the runs that, taken together, hold the next stretch of time."""
-    frontier = SortedList((run.starts[0], number, 0) for number, run in enumerate(runs))
-    loaded: list[list[pa.RecordBatch]] = [[] for _ in runs]
-    while frontier:
-        fresh = 0
-        while frontier and fresh < BATCH_ROWS:
-            _, number, piece = frontier.pop(0)
-            run = runs[number]
-            loaded[number].append(run.file.read(piece))
-            fresh += loaded[number][-1].num_rows
-            if piece + 1 < len(run.starts):
-                frontier.add((run.starts[piece + 1], number, piece + 1))
-            else:
-                run.file.delete()
-        ready = []
-        for pieces in loaded:
-            cuts = [
-                np.searchsorted(events.column(p, "begin"), frontier[0][0]) if frontier else len(p)
-                for p in pieces
-            ]
-            ready += [piece[:cut] for piece, cut in zip(pieces, cuts, strict=True) if cut]
-            pieces[:] = [piece[cut:] for piece, cut in zip(pieces, cuts, strict=True) if cut < len(piece)]
-        yield ready
+def _stretches(pieces: Sequence[Piece], threads: int) -> Iterator[list[pa.RecordBatch]]:
+    """Parts of the pieces that, taken together, hold the next stretch of time."""
+    arrivals = sorted(range(len(pieces)), key=lambda arrival: pieces[arrival].start)
+    queue = [pieces[arrival] for arrival in arrivals]
+    frontier, fresh = SortedDict(), 0
+    for done, (arrival, batch) in enumerate(
+        zip(arrivals, _loaded(queue, _by_begin, threads), strict=True), 1
+    ):
+        frontier[arrival] = batch
+        fresh += len(batch)
+        if fresh < BATCH_ROWS and done < len(queue):
+            continue
+        parts, fresh = [], 0
+        for key, rest in list(frontier.items()):
+            begin = events.column(rest, "begin")
+            cut = int(np.searchsorted(begin, queue[done].start)) if done < len(queue) else len(rest)
+            parts += [rest[:cut]] if cut else []
+            frontier[key] = rest[cut:]
+            if cut == len(rest):
+                del frontier[key]
+        yield parts
 
 
 def _sorted(batches: list[pa.RecordBatch], rows: int, threads: int) -> Iterator[pa.RecordBatch]:
@@ -120,7 +173,7 @@ def _sorted(batches: list[pa.RecordBatch], rows: int, threads: int) -> Iterator[
     names = {name for batch in batches for name in batch.schema.names}
     whole = events.concatenate([with_blanks(batch, names) for batch in batches])
     batches.clear()
-    order = _order(whole)
+    order = event_order(whole)
     begin = events.column(whole, "begin").take(order)
     even_cuts = np.linspace(0, len(order), max(round(len(order) / rows), 1) + 1)[1:-1].astype(np.int64)
     cuts = np.unique([0, *np.searchsorted(begin, begin[even_cuts]), len(order)])
@@ -131,32 +184,3 @@ def _sorted(batches: list[pa.RecordBatch], rows: int, threads: int) -> Iterator[
     else:
         parts = (order[start:stop] for start, stop in pairwise(cuts.tolist()))
         yield from in_order(lambda part: events.compact(events.take(whole, part)), parts, threads, ahead=4)
-
-
-def _order(batch: pa.RecordBatch) -> Ints:
-    """By begin; then causes before effects; then outer slices before those inside them."""
-    begin = events.column(batch, "begin")
-    order = arrays.stable_order(begin)
-    same = np.diff(begin.take(order)) == 0
-    tied = np.flatnonzero(np.append(same, False) | np.append(False, same))
-    if len(tied):
-        rows = order[tied]
-        kind, end, track, depth, tie = (
-            events.column(batch, name)[rows] if name in batch.schema.names else np.zeros(len(rows), np.uint8)
-            for name in ("kind", "end", "track", "depth", "tie")
-        )
-        end = np.where(kind == Kind.UNFINISHED, INT64_MAX, end)
-        if len(stated := np.flatnonzero(depth)):
-            end[stated] = _in_stated_order(begin[rows[stated]], track[stated], end[stated])
-        order[tied] = rows[np.lexsort((-end, tie, begin[rows]))]
-    return order
-
-
-def _in_stated_order(begin: Ints, track: Ints, end: Ints) -> Ints:
-    """Ends under which events keep the order that their producer wrote, even one of no length."""
-    backwards = np.lexsort((track, begin))[::-1]
-    values, ranks = np.unique(end[backwards], return_inverse=True)
-    floors = np.cumsum(arrays.run_starts(begin[backwards], track[backwards])) * len(values)
-    raised = np.empty_like(end)
-    raised[backwards] = values[np.maximum.accumulate(floors + ranks) - floors]
-    return raised

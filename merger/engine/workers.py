@@ -14,6 +14,7 @@ from typing import Any, TypeAlias
 from tracemerge.timeline.errors import InputError, TracemergeError, UsageError
 from tracemerge.timeline.recording import Recording
 
+from .. import process_tuning
 from .reading import ReadJob, read_source
 
 Outcome: TypeAlias = Recording | InputError
@@ -124,7 +125,7 @@ def _processes(count: int) -> Iterator[Executor]:
     # Unlike the standard pool, loky's needs no `__main__` guard and does not fork a process with threads.
     from loky import ProcessPoolExecutor
 
-    environment = {"OPENBLAS_NUM_THREADS": "1"}
+    environment = process_tuning.environment()
     pool = ProcessPoolExecutor(count, initializer=_serve, initargs=(os.getpid(),), env=environment)
     try:
         yield pool
@@ -140,6 +141,7 @@ def _serve(parent: int) -> None:
             time.sleep(0.5)
         os._exit(1)
 
+    process_tuning.reuse_freed_memory()
     signal.signal(signal.SIGINT, signal.SIG_IGN)
     if os.name == "posix":
         threading.Thread(target=watch, daemon=True).start()

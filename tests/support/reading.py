@@ -42,7 +42,11 @@ def read(reader, path, *companions, clock=None, **options):
         reader.read(Input(Path(path), options=options, clock=clock, companions=others, scratch=scratch), out)
         recording = out.finish()
         events = [event for batch in recording.events for event in _events(recording, batch)]
-        links = [(events[a], events[b]) for a, b in zip(*recording.read_links(), strict=True)]
+        links = [
+            (events[link["cause"]], events[link["effect"]])
+            for batch in recording.links
+            for link in batch.to_pylist()
+        ]
     return Read([event for event in events if event.kind != Kind.VOID], links, recording)
 
 

@@ -1,0 +1,24 @@
+"""Settings for the processes that are our own: the command and the workers, never a caller of the API.
+
+Column work makes and frees arrays of a few megabytes all the time. By default each goes back to the kernel,
+which then has to clear every page again, and NumPy and Arrow each keep a pool that the other cannot use.
+"""
+
+import ctypes
+import os
+
+_HAS_GLIBC = "CS_GNU_LIBC_VERSION" in getattr(os, "confstr_names", {})
+_TRIM_THRESHOLD, _MMAP_THRESHOLD, _ARENA_MAX = -1, -3, -8  # from malloc.h
+
+
+def environment() -> dict[str, str]:
+    """What NumPy and Arrow must find when they are imported. The user's own settings hold."""
+    wanted = {"OPENBLAS_NUM_THREADS": "1"} | ({"ARROW_DEFAULT_MEMORY_POOL": "system"} if _HAS_GLIBC else {})
+    return {name: os.environ.get(name, value) for name, value in wanted.items()}
+
+
+def reuse_freed_memory() -> None:
+    if _HAS_GLIBC and (mallopt := getattr(ctypes.CDLL(None), "mallopt", None)):
+        mallopt(_MMAP_THRESHOLD, 16 * 2**20)
+        mallopt(_TRIM_THRESHOLD, 48 * 2**20)
+        mallopt(_ARENA_MAX, 1)
