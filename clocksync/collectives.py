@@ -5,7 +5,7 @@ and not with its square. Starts differ by however late a rank was, so only ends 
 """
 
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -15,13 +15,15 @@ from tracemerge.timeline.arrays import Floats, Ints
 from tracemerge.timeline.durations import format_duration
 from tracemerge.timeline.evidence import Role
 
-from .joins import Spans, gather, pair_keys
+from .joins import Parked, Spans, gather, pair_keys
 from .links import Links, Side
 from .mapping import Readings
 from .participant import Participant
 
 _MOST_SHIFTS = 64
 _ENOUGH_TO_JUDGE = 4
+# How many operations become evidence: over all ranks and series, and at least for each.
+_KEPT_IN_ALL, _FEWEST_KEPT = 2**18, 64
 
 
 class _Member(NamedTuple):
@@ -40,28 +42,31 @@ class _Member(NamedTuple):
 def add_collectives(sources: Sequence[Participant], links: Links) -> dict[Participant, str]:
     """Returns, for sources that had operations which could not be used, why not."""
     reasons: dict[Participant, str] = {}
-    for series, spans in gather(sources, Role.COLLECTIVE).items():
-        hub, *others = _members(spans)
-        for member in others:
+    collectives = gather(sources, Role.COLLECTIVE)
+    most = max(_FEWEST_KEPT, _KEPT_IN_ALL // max(1, sum(map(len, collectives.values()))))
+    for series, spans in collectives.items():
+        for member, hub in _with_hub(spans):
             if rows := _paired(member, hub):
-                _add(links, series, member, hub, *rows)
+                _add(links, series, member, hub, *rows, most)
             else:
                 counts = f"{len(member.end)} here and {len(hub.end)} in {hub.side.source.label}"
                 reasons[member.side.source] = f"its {series} operations do not match by position ({counts})"
     for series, spans in gather(sources, Role.EXCHANGE).items():
-        hub, *others = _members(spans)
-        for member in others:
+        for member, hub in _with_hub(spans):
             reasons.setdefault(member.side.source, _why_useless(series, member, hub))
     return reasons
 
 
-def _members(spans: list[Spans]) -> list[_Member]:
+def _with_hub(spans: list[Parked]) -> Iterator[tuple[_Member, _Member]]:
+    """Each rank with the lowest. Only those two are in memory."""
     by_rank = defaultdict(list)
     for part in spans:
         rank = part.source.recording.rank
         who = (0, rank) if rank is not None else (1, part.source.index)
-        by_rank[who, part.source.node(part.keyed.clock)].append(part)
-    return [_member(by_rank[who]) for who in sorted(by_rank)]
+        by_rank[who, part.source.node(part.heading.clock)].append(part)
+    members = (_member([part.load() for part in by_rank[who]]) for who in sorted(by_rank))
+    hub = next(members)
+    return ((member, hub) for member in members)
 
 
 def _member(parts: list[Spans]) -> _Member:
@@ -100,7 +105,9 @@ def _paired(member: _Member, hub: _Member) -> tuple[Ints, Ints] | None:
     return None if surplus else rows(0)
 
 
-def _add(links: Links, series: str, member: _Member, hub: _Member, own: Ints, theirs: Ints) -> None:
+def _add(
+    links: Links, series: str, member: _Member, hub: _Member, own: Ints, theirs: Ints, most: int
+) -> None:
     begin, end, hub_begin, hub_end = member.begin[own], member.end[own], hub.begin[theirs], hub.end[theirs]
     link = links.between(member.side, hub.side)
     if link is None:
@@ -113,8 +120,6 @@ def _add(links: Links, series: str, member: _Member, hub: _Member, own: Ints, th
                 " machines, give each a `host`"
             )
         return
-    link.bound(member.side, member.readings(begin), hub.side, hub.readings(hub_end))
-    link.bound(hub.side, hub.readings(hub_begin), member.side, member.readings(end))
     # Ends agree far better for some operations than for others, so each series is weighed by its own scatter.
     spread = np.minimum(end - begin, hub_end - hub_begin) / 4
     if len(own) >= _ENOUGH_TO_JUDGE:
@@ -124,7 +129,21 @@ def _add(links: Links, series: str, member: _Member, hub: _Member, own: Ints, th
             float(np.median(end[half:][:half] - end[:half])), 1.0
         )
         spread = np.full(len(own), np.median(np.abs(changes - drift * runs)))
-    link.hint(member.side, member.readings(end), hub.side, hub.readings(hub_end), spread)
+    # The shorter an operation is on a rank, the closer its start there is to everybody's end.
+    rows = _shortest(end - begin, most)
+    link.bound(member.side, member.readings(begin[rows]), hub.side, hub.readings(hub_end[rows]))
+    rows = _shortest(hub_end - hub_begin, most)
+    link.bound(hub.side, hub.readings(hub_begin[rows]), member.side, member.readings(end[rows]))
+    rows = _shortest(np.zeros(len(own)), most)
+    link.hint(member.side, member.readings(end[rows]), hub.side, hub.readings(hub_end[rows]), spread[rows])
+
+
+def _shortest(lengths: Floats, most: int) -> Ints:
+    """At most so many rows: the shortest of each few neighbours."""
+    size = -(-len(lengths) // most)
+    groups = np.pad(lengths, (0, -len(lengths) % size), constant_values=np.inf).reshape(-1, size)
+    rows: Ints = groups.argmin(axis=1) + np.arange(0, groups.size, size)
+    return rows
 
 
 def _why_useless(series: str, member: _Member, hub: _Member) -> str:

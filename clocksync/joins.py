@@ -1,8 +1,9 @@
 """Pairs the spans that different sources know by the same key."""
 
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
-from typing import Any
+from collections.abc import Iterable, Iterator, Sequence
+from functools import lru_cache
+from typing import Any, NamedTuple
 
 import numpy as np
 from attrs import define, evolve, frozen
@@ -11,10 +12,12 @@ from numpy.typing import NDArray
 from tracemerge.timeline import arrays
 from tracemerge.timeline.arrays import Ints
 from tracemerge.timeline.evidence import Keyed, Role
+from tracemerge.timeline.keyed_file import Heading
 
 from .participant import Participant
 
 _LEADS = {Role.INNER: Role.OUTER, Role.EFFECT: Role.CAUSE}
+_LEADS_IN_MEMORY = 4
 
 
 @frozen(eq=False)
@@ -28,7 +31,7 @@ class Spans:
         return len(self.keyed.begin)
 
     def take(self, rows: Ints) -> "Spans":
-        columns: dict[str, Any] = {name: column[rows] for name, column in _columns(self.keyed).items()}
+        columns: dict[str, Any] = {name: column[rows] for name, column in self.keyed.columns.items()}
         return Spans(self.source, evolve(self.keyed, **columns))
 
     @property
@@ -49,25 +52,27 @@ class Join:
     refused: bool = False
 
 
-def _columns(keyed: Keyed) -> dict[str, NDArray[Any]]:
-    columns = {name: getattr(keyed, name) for name in ("begin", "end", "keys", "events", "tracks")}
-    return {name: column for name, column in columns.items() if column is not None}
+class Parked(NamedTuple):
+    """`Spans` that are still on disk."""
+
+    source: Participant
+    heading: Heading
+
+    def load(self) -> Spans:
+        parts = list(self.source.recording.keyed.parts(self.heading))
+        whole: dict[str, Any] = {
+            name: np.concatenate([getattr(part, name) for part in parts]) for name in self.heading.columns
+        }
+        return Spans(self.source, evolve(parts[0], **whole))
 
 
-def gather(sources: Sequence[Participant], *roles: Role) -> dict[str, list[Spans]]:
+def gather(sources: Sequence[Participant], *roles: Role) -> dict[str, list[Parked]]:
     """The spans in these roles, by series. Order-only clocks have no times to compare."""
     series = defaultdict(list)
     for source in sources:
-        parts = defaultdict(list)
-        for keyed in source.recording.keyed:
-            if keyed.role in roles and not source.recording.clocks[keyed.clock].clock.order_only:
-                parts[keyed.series, keyed.role, keyed.clock, keyed.run, *_columns(keyed)].append(keyed)
-        for first, *rest in parts.values():
-            whole: dict[str, Any] = {
-                name: np.concatenate([column, *(getattr(part, name) for part in rest)])
-                for name, column in _columns(first).items()
-            }
-            series[first.series].append(Spans(source, evolve(first, **whole)))
+        for heading in source.recording.keyed.headings:
+            if heading.role in roles and not source.recording.clocks[heading.clock].clock.order_only:
+                series[heading.series].append(Parked(source, heading))
     return series
 
 
@@ -83,23 +88,30 @@ def pair_keys(leads: NDArray[Any], followers: NDArray[Any]) -> tuple[Ints, Ints]
 def join_keys(sources: Sequence[Participant]) -> list[Join]:
     joins: list[Join] = []
     for spans in gather(sources, *_LEADS, *_LEADS.values()).values():
+        load = lru_cache(maxsize=_LEADS_IN_MEMORY)(Parked.load)
         for follower in spans:
-            leads = [lead for lead in spans if lead.keyed.role == _LEADS.get(follower.keyed.role)]
-            joins += _join(follower, leads)
+            if leads := _nearest_leads(follower, spans):
+                joins += _join(follower.load(), map(load, leads))
     return joins
 
 
-def _join(follower: Spans, leads: list[Spans]) -> Iterator[Join]:
-    own = follower.source
+def _nearest_leads(follower: Parked, spans: list[Parked]) -> list[Parked]:
+    """The nearest source is the run's own. If it lacks a key, another run's record of that key is no help."""
+    own, run = follower.source, follower.heading.run
 
-    def nearness(lead: Spans) -> tuple[bool, bool, int]:
-        same_run = bool(lead.keyed.run) and lead.keyed.run == follower.keyed.run
+    def nearness(lead: Parked) -> tuple[bool, bool, int]:
+        same_run = bool(run) and lead.heading.run == run
         return same_run, lead.source.host == own.host, len(lead.source.folders & own.folders)
 
-    # The nearest source is the run's own. If it lacks a key, another run's record of that key is no help.
-    leads = [lead for lead in leads if len({lead.keyed.run, follower.keyed.run} - {""}) < 2]
+    role = _LEADS.get(follower.heading.role)
+    leads = [lead for lead in spans if lead.heading.role == role and len({lead.heading.run, run} - {""}) < 2]
     best = max(map(nearness, leads), default=None)
-    pairs = [(lead, *pair_keys(lead.keys, follower.keys)) for lead in leads if nearness(lead) == best]
+    return [lead for lead in leads if nearness(lead) == best]
+
+
+def _join(follower: Spans, leads: Iterable[Spans]) -> Iterator[Join]:
+    own = follower.source
+    pairs = [(lead, *pair_keys(lead.keys, follower.keys)) for lead in leads]
     pairs = [pair for pair in pairs if len(pair[1])]
     claimed = np.concatenate([np.empty(0, np.int64), *(rows for _, _, rows in pairs)])
     if len(np.unique(claimed)) < len(claimed):

@@ -9,7 +9,7 @@ import pyarrow.compute as pc
 
 from . import arguments, arrays, events, pairing
 from .arguments import Args
-from .arrays import Coded, Floats, Ints
+from .arrays import INT64_MAX, INT64_MIN, Coded, Floats, Ints
 from .clocks import Clock
 from .declarations import Declarations, Ticks
 from .events import Kind
@@ -145,10 +145,19 @@ class EventWriter:
         if len(self._links) >= BATCH_ROWS:
             self._flush_links()
 
-    def recorded(self) -> Iterator[tuple[int, pa.RecordBatch]]:
-        """The events so far, with begins and ends paired: each batch after the id of its first row."""
+    def recorded(self, first: int = INT64_MIN, last: int = INT64_MAX) -> Iterator[tuple[int, pa.RecordBatch]]:
+        """The events so far, with begins and ends paired: each batch after the id of its first row.
+
+        Batches that lie wholly outside of `first` and `last`, in ticks as they hold them, are passed over.
+        """
         self.flush()
-        return self._recording.events.numbered()
+        file = self._recording.events
+        return (
+            (file.first_rows[position], file.read(position))
+            for position, by_clock in enumerate(self._recording.extents)
+            if not by_clock
+            or any(own.first_begin <= last and own.last_end >= first for own in by_clock.values())
+        )
 
     def flush(self) -> None:
         """Put everything so far on disk. A begin still open now stays unfinished."""

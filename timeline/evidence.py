@@ -1,6 +1,7 @@
 """What a source knows about how clocks relate. Clocks are given by their index in the source's list."""
 
 from enum import Enum
+from typing import Any
 
 import numpy as np
 from attrs import frozen
@@ -69,3 +70,8 @@ class Keyed:
     """Sources that both name a run are joined only if it is the same."""
     from_start: bool = False
     """These inner spans begin about when their outer ones do, but may cover only a part of them."""
+
+    @property
+    def columns(self) -> dict[str, NDArray[Any]]:
+        columns = {name: getattr(self, name) for name in ("begin", "end", "keys", "events", "tracks")}
+        return {name: column for name, column in columns.items() if column is not None}

@@ -6,7 +6,7 @@ from typing import Any, SupportsInt, TypeAlias, TypeVar
 import numpy as np
 import pyarrow as pa
 
-from . import arrays
+from . import arrays, thinning
 from .arguments import Args
 from .arrays import Coded, Ints
 from .clocks import Clock
@@ -14,6 +14,7 @@ from .declarations import Ticks
 from .event_writer import EventWriter
 from .evidence import Bounds, Hints, Keyed, Role, Samples
 from .recording import Recording
+from .spill import Spill
 from .tracks import AnyTrack, Group, Key, Track
 
 Job = TypeVar("Job")
@@ -33,6 +34,7 @@ class Recorder(EventWriter):
         super().__init__(recording)
         self._ordered_map = ordered_map
         self._cuts: list[str] = []
+        self._new_readings = self._spills = 0
 
     # Who wrote the source
 
@@ -75,19 +77,19 @@ class Recorder(EventWriter):
         """Readings of `clock`, each taken between two readings of `reference`."""
         own, other = self._declared.clock(clock), self._declared.clock(reference)
         (ticks, before, after), _ = self._usable((own, ticks), (other, before), (other, after))
-        self._recording.evidence.append(Samples(own, ticks, other, before, after))
+        self._state(Samples(own, ticks, other, before, after))
 
     def bounds(self, clock: Clock, ticks: Ticks, later_clock: Clock, later_ticks: Ticks) -> None:
         """Each tick of `clock` was no later than its tick of `later_clock`."""
         own, other = self._declared.clock(clock), self._declared.clock(later_clock)
         (ticks, later_ticks), _ = self._usable((own, ticks), (other, later_ticks))
-        self._recording.evidence.append(Bounds(own, ticks, other, later_ticks))
+        self._state(Bounds(own, ticks, other, later_ticks))
 
     def hints(self, clock: Clock, ticks: Ticks, other_clock: Clock, other_ticks: Ticks) -> None:
         """Each pair of ticks was about the same moment. Hints choose within bounds, and state no error."""
         own, other = self._declared.clock(clock), self._declared.clock(other_clock)
         (ticks, other_ticks), _ = self._usable((own, ticks), (other, other_ticks))
-        self._recording.evidence.append(Hints(own, ticks, other, other_ticks))
+        self._state(Hints(own, ticks, other, other_ticks))
 
     def keyed(
         self,
@@ -112,6 +114,19 @@ class Recorder(EventWriter):
             rows = None if tracks is None else self._track_column(tracks, len(fits))[fits]
             self._recording.keyed.append(
                 Keyed(role, series, index, begins, ends, own_keys, ids, rows, run, from_start)
+            )
+
+    def _state(self, stated: Samples | Bounds) -> None:
+        evidence = self._recording.evidence
+        evidence.append(stated)
+        self._new_readings += len(stated.ticks) + thinning.PART_READINGS
+        if self._new_readings > 2 * thinning.KEPT_READINGS:
+            wrapping = {index for index, use in enumerate(self._recording.clocks) if use.clock.bits}
+            given = sum(len(part.ticks) for part in evidence)
+            evidence[:], self._new_readings = thinning.thinned(evidence, wrapping), 0
+            self.tally(
+                "clock readings among denser ones, not needed",
+                given - sum(len(part.ticks) for part in evidence),
             )
 
     def _usable(self, *columns: tuple[int, Ticks]) -> tuple[list[Ints], arrays.Mask]:
@@ -204,6 +219,11 @@ class Recorder(EventWriter):
     def map(self, function: Callable[[Job], Result], jobs: Iterable[Job]) -> Iterator[Result]:
         """Like the built-in, but on other cores when some are idle. Both sides must be picklable."""
         return self._ordered_map(function, jobs)
+
+    def spill(self) -> Spill:
+        """A place for rows that are needed only at the end of the file."""
+        self._spills += 1
+        return Spill(self._recording.events.path.with_suffix(f".spill{self._spills}"))
 
     def finish(self) -> Recording:
         """For the engine, after the reader has returned."""

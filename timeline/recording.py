@@ -3,7 +3,7 @@
 from collections import Counter
 from collections.abc import Callable, Iterator
 from pathlib import Path
-from typing import SupportsInt
+from typing import NamedTuple, SupportsInt
 
 import numpy as np
 import pyarrow as pa
@@ -14,10 +14,11 @@ from .arrays import INT64_MAX, INT64_MIN, Ints
 from .batch_file import BatchFile
 from .clocks import Clock
 from .events import Kind
-from .evidence import Bounds, Keyed, Samples
+from .evidence import Bounds, Samples
+from .keyed_file import KeyedFile
 from .tracks import AnyTrack
 
-LINKS_AT_ONCE = 2**17
+LINKS_AT_ONCE = 2**18
 
 
 @define
@@ -48,6 +49,15 @@ class ClockUse:
         return (min(ticks), max(ticks)) if ticks else None
 
 
+class Extent(NamedTuple):
+    """The ticks that some events reach over."""
+
+    first_begin: int
+    last_begin: int
+    last_end: int
+    """INT64_MAX if the batch has an unfinished slice."""
+
+
 @define
 class Findings:
     """What the user must hear about a source."""
@@ -75,20 +85,20 @@ class Findings:
 
 @define
 class Recording:
-    """Small enough to keep for every source: events, links and carried bytes stay on disk."""
+    """Small enough to keep for every source: events, links, carried bytes and keyed spans stay on disk."""
 
     events: BatchFile
     links: BatchFile
     carried: BatchFile
+    keyed: KeyedFile
     clocks: list[ClockUse] = Factory(list)
     tracks: list[AnyTrack] = Factory(list)
     shown: set[tuple[int, int]] = Factory(set)
     """The (track, clock) pairs that have events."""
     kinds: Counter[Kind] = Factory(Counter)
-    extents: list[dict[int, tuple[int, int]]] = Factory(list)
-    """For each batch, the earliest and the latest begin on each clock."""
+    extents: list[dict[int, Extent]] = Factory(list)
+    """For each batch, by clock."""
     evidence: list[Samples | Bounds] = Factory(list)
-    keyed: list[Keyed] = Factory(list)
     bridges: dict[int, int] = Factory(dict)
     """Events that last until the first event of another clock: that clock, by event id."""
     findings: Findings = Factory(Findings)
@@ -103,7 +113,7 @@ class Recording:
     @classmethod
     def at(cls, stem: Path) -> "Recording":
         rows, links, carried = (BatchFile(stem.with_suffix(s)) for s in (".events", ".links", ".carried"))
-        return cls(rows, links, carried)
+        return cls(rows, links, carried, KeyedFile(stem.with_suffix(".keyed")))
 
     def add(self, batch: pa.RecordBatch) -> None:
         self.events.append(batch)
@@ -112,13 +122,15 @@ class Recording:
         live = slice(None) if kind.max() < Kind.VOID else kind != Kind.VOID
         clock, track, begin, end = (events.column(batch, n)[live] for n in ("clock", "track", "begin", "end"))
         present = np.flatnonzero(np.bincount(clock)).tolist()
+        is_open = (kind == Kind.UNFINISHED).any()
         self.extents.append({})
         for index in present:
             rows = clock == index if len(present) > 1 else slice(None)
             use = self.clocks[index]
             use.events += len(begin[rows])
-            first, _ = self.extents[-1][index] = int(begin[rows].min()), int(begin[rows].max())
-            use.first, use.last = min(use.first, first), max(use.last, int(end[rows].max()))
+            first, last = int(begin[rows].min()), int(end[rows].max())
+            self.extents[-1][index] = Extent(first, int(begin[rows].max()), INT64_MAX if is_open else last)
+            use.first, use.last = min(use.first, first), max(use.last, last)
             self.shown.update((t, index) for t in np.flatnonzero(np.bincount(track[rows])).tolist())
 
     def start_over(self) -> BatchFile:

@@ -49,7 +49,10 @@ class PlacedSource:
     def extents(self) -> Iterator[tuple[int, int, int]]:
         """The position of each batch that has events, with its earliest and its latest begin."""
         for position, by_clock in enumerate(self.participant.recording.extents):
-            times = [self.mappings[clock](np.array(ticks)) for clock, ticks in by_clock.items()]
+            times = [
+                self.mappings[clock](np.array([own.first_begin, own.last_begin]))
+                for clock, own in by_clock.items()
+            ]
             if times:
                 yield position, int(np.min(times)), int(np.max(times))
 

@@ -12,6 +12,7 @@ from tracemerge.timeline import Kind, events
 from tracemerge.timeline.arrays import Ints
 from tracemerge.timeline.clocks import NANOSECONDS_PER_SECOND
 from tracemerge.timeline.evidence import Bounds, Samples
+from tracemerge.timeline.keyed_file import KeyedFile
 from tracemerge.timeline.recording import Recording
 
 
@@ -144,9 +145,9 @@ def _unwrap_evidence(source: Participant, clock: int, bits: int, sampled: _Sampl
                 unwrapped(stated.other, stated.other_ticks),
             )
             recording.evidence[position] = evolve(stated, ticks=ticks, other_ticks=other_ticks)
-    for position, keyed in enumerate(recording.keyed):
+    old, recording.keyed = recording.keyed, KeyedFile(recording.keyed.path)
+    for keyed in old:
         if keyed.clock == clock:
             begin = unwrapped(clock, keyed.begin)
-            recording.keyed[position] = evolve(
-                keyed, begin=begin, end=begin + (keyed.end - keyed.begin) % (1 << bits)
-            )
+            keyed = evolve(keyed, begin=begin, end=begin + (keyed.end - keyed.begin) % (1 << bits))
+        recording.keyed.append(keyed)

@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 import pyarrow as pa
+from numpy.typing import ArrayLike
 
 from tracemerge.timeline import Kind, Recorder, arrays, events
 from tracemerge.timeline.arrays import INT64_MAX, INT64_MIN, Ints, Mask
@@ -17,28 +18,32 @@ from .chunk import Chunk, among, opaque_id, values_at
 PHASES = ("s", "t", "f")
 _START, _STEP, _FINISH = range(3)
 _UNBOUND = -1
+# The flow's family, its number there, role, time, track, whether it binds to the next slice, event.
+_POINT_TYPES = (np.int32, np.int64, np.int8, np.int64, np.int32, np.int8, np.int64)
 
 
 class Flows:
     def __init__(self, out: Recorder) -> None:
         self._out = out
         self._families: defaultdict[tuple[Any, ...], int] = defaultdict(count().__next__)
-        # Columns: the flow's family, its number there, role, time, track, binds to the next slice, event.
-        self._points: list[tuple[Any, ...]] = []
+        self._points = out.spill()
 
     def read(self, chunk: Chunk, rows: Ints, tracks: Ints) -> None:
         roles = np.array([PHASES.index(p) if p in PHASES else 0 for p in chunk.phase.values], np.int8)
         roles = roles[chunk.phase.indices[rows]]
         to_next = (roles == _FINISH) & ~among(chunk.field("bp", rows), ("e",))
-        columns = roles, chunk.begin[rows], tracks.astype(np.int32), to_next, np.full(len(rows), _UNBOUND)
-        self._points.append((*self._identify(chunk, rows), *columns))
+        self._note(*self._identify(chunk, rows), roles, chunk.begin[rows], tracks, to_next, _UNBOUND)
 
     def add(
         self, kinds: list[tuple[str, str]], ids: Ints, roles: Ints, times: Ints, tracks: Ints, to_next: Mask
     ) -> None:
         """Like `read`, for another encoding of the same events. `kinds` has each one's category and name."""
         families = [self._families[kind] for kind in kinds]
-        self._points.append((families, ids, roles, times, tracks, to_next, np.full(len(ids), _UNBOUND)))
+        self._note(families, ids, roles, times, tracks, to_next, _UNBOUND)
+
+    def _note(self, *columns: ArrayLike) -> None:
+        whole = np.broadcast_arrays(*columns)
+        self._points.add(*(column.astype(kind) for column, kind in zip(whole, _POINT_TYPES, strict=True)))
 
     def _identify(self, chunk: Chunk, rows: Ints) -> tuple[Ints, Ints]:
         """A flow is its category, name and id. Ids that are plain numbers need no object each."""
@@ -65,23 +70,19 @@ class Flows:
             bound = values_at(chunk.field("bind_id", rows[chosen]))
             families = [self._families[opaque_id(value),] for value in bound]
             roles = np.where(enters, np.where(leaves, _STEP, _FINISH), _START)[chosen]
-            unused = np.zeros(len(families), np.int8)
-            self._points.append(
-                (families, unused, roles, chunk.begin[rows[chosen]], unused, unused > 0, ids[chosen])
-            )
+            self._note(families, 0, roles, chunk.begin[rows[chosen]], 0, False, ids[chosen])
 
     def link(self) -> None:
-        if not self._points:
-            return
-        family, number, role, time, track, to_next, event = map(
-            np.concatenate, zip(*self._points, strict=True)
-        )
-        self._points.clear()
-        self._bind(time, track, to_next, event)
+        bound = self._out.spill()
+        for family, number, role, time, track, to_next, event in self._points.blocks():
+            bound.add(family, number, role, time, self._bind(time, track, to_next > 0, event))
+        for points in bound.grouped(lambda points: points[0] + points[1]):
+            self._link(*points)
+
+    def _link(self, family: Ints, number: Ints, role: Ints, time: Ints, event: Ints) -> None:
         order = np.lexsort((role, time, number, family))
         flow = np.cumsum(arrays.run_starts(family[order], number[order]))
         role, event = role[order], event[order]
-        del family, number, time, track, order
         # Each point follows the latest start or step, so one start can feed several finishes.
         positions = np.arange(len(flow))
         latest = np.maximum.accumulate(np.where(role != _FINISH, positions, -1))
@@ -97,24 +98,31 @@ class Flows:
         used = np.count_nonzero(np.bincount(np.append(causes[drawn], effects[drawn])))
         self._out.tally("flow events with no other end or no slice", len(flow) - used)
 
-    def _bind(self, time: Ints, track: Ints, to_next: Mask, event: Ints) -> None:
-        waiting = np.flatnonzero(event == _UNBOUND)
-        waiting = waiting[np.lexsort((time[waiting], to_next[waiting], track[waiting]))]
-        groups = np.split(waiting, np.flatnonzero(arrays.run_starts(track[waiting], to_next[waiting]))[1:])
-        groups = [group for group in groups if len(group)]
-        times = [time[group] for group in groups]
-        best = np.full((2, len(time)), INT64_MAX)
-        for first, batch in self._out.recorded() if groups else ():
-            begin, end, on = _extents(batch)
-            for points, sorted_times in zip(groups, times, strict=True):
-                rows = np.flatnonzero(on == track[points[0]])
-                if not len(rows):
-                    continue
-                search = _next_to_begin if to_next[points[0]] else _innermost
-                found, slices, keys = search(sorted_times, begin[rows], end[rows])
-                at = points[found]
-                better = (keys[0] < best[0, at]) | ((keys[0] == best[0, at]) & (keys[1] < best[1, at]))
-                best[:, at[better]], event[at[better]] = keys[:, better], first + rows[slices[better]]
+    def _bind(self, time: Ints, track: Ints, to_next: Mask, event: Ints) -> Ints:
+        """The event of each point."""
+        event, best = event.copy(), np.full((2, len(time)), INT64_MAX)
+
+        def search(waiting: Ints, first_time: int, last_time: int) -> None:
+            waiting = waiting[np.lexsort((time[waiting], to_next[waiting], track[waiting]))]
+            starts = np.flatnonzero(arrays.run_starts(track[waiting], to_next[waiting]))
+            groups = [(points, time[points]) for points in np.split(waiting, starts[1:])]
+            for first, batch in self._out.recorded(first_time, last_time):
+                begin, end, on = _extents(batch)
+                for points, times in groups:
+                    if not len(rows := np.flatnonzero(on == track[points[0]])):
+                        continue
+                    choose = _next_to_begin if to_next[points[0]] else _innermost
+                    found, slices, keys = choose(times, begin[rows], end[rows])
+                    at = points[found]
+                    better = (keys[0] < best[0, at]) | ((keys[0] == best[0, at]) & (keys[1] < best[1, at]))
+                    best[:, at[better]], event[at[better]] = keys[:, better], first + rows[slices[better]]
+
+        if len(unbound := np.flatnonzero(event == _UNBOUND)):
+            search(unbound, int(time[unbound].min()), last := int(time[unbound].max()))
+            # The next slice can begin at any later time.
+            if len(late := unbound[to_next[unbound] & (best[0, unbound] > last)]):
+                search(late, last, int(best[0, late].max()))
+        return event
 
 
 def _extents(batch: pa.RecordBatch) -> tuple[Ints, Ints, Ints]:

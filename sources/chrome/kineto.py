@@ -2,6 +2,7 @@
 
 import re
 from collections import Counter as Tally
+from operator import itemgetter
 
 import numpy as np
 import pyarrow as pa
@@ -31,8 +32,7 @@ class Kineto:
     def __init__(self, out: Recorder, clock: Clock, layout: Layout) -> None:
         self._out, self._clock, self._layout = out, clock, layout
         self._collectives = Collectives()
-        self._launches: list[tuple[Ints, Ints]] = []
-        self._launched: list[tuple[Ints, Ints]] = []
+        self._correlated = out.spill()  # columns: correlation id, event, whether it is the launch
         self._mtia_pids: set[Id] = set()
         self._events_by_pid: Tally[Id] = Tally()
         self._recognised = False
@@ -43,7 +43,7 @@ class Kineto:
 
     def launch_flows(self, chunk: Chunk) -> Mask:
         """The flow events that `args.correlation` replaces. Unlike them, it covers graph launches."""
-        if not self._launches and not self._launched:
+        if not self._correlated:
             return np.zeros(len(chunk.begin), bool)
         old_spelling = among(chunk.category, ("async",)) & among(chunk.name, ("launch",))
         return among(chunk.category, ("ac2g", "async_gpu", "async_cpu_to_gpu")) | old_spelling
@@ -60,12 +60,9 @@ class Kineto:
 
         correlation, correlated = _integers(args, "correlation")
         launches = among(chunk.category, _LAUNCH_CATEGORIES)[rows]
-        for found, chosen in (
-            (self._launches, launches & correlated),
-            (self._launched, on_device & correlated),
-        ):
-            if chosen.any():
-                found.append((correlation[chosen], ids[chosen]))
+        chosen = correlated & (launches | on_device)
+        self._correlated.add(correlation[chosen], ids[chosen], launches[chosen].view(np.uint8))
+        self._recognised |= bool((correlated & on_device).any())
         self._collectives.read(chunk, rows)
         if "[memory]" in chunk.name.values:
             self._count_memory(chunk, rows[among(chunk.name, ("[memory]",))[rows]])
@@ -89,7 +86,7 @@ class Kineto:
 
     def finish(self, container: Container) -> dict[Spot, AnyTrack]:
         """Record launches and rank; returns the tracks that are not plain threads."""
-        if not (self._recognised or self._launched or not _TELLING_KEYS.isdisjoint(container.keys)):
+        if not self._recognised and _TELLING_KEYS.isdisjoint(container.keys):
             return {}
         self._link_launches()
         self._collectives.record(self._out, self._clock)
@@ -126,13 +123,11 @@ class Kineto:
         return Track(device, "All streams" if stream in ("-1", str(2**32 - 1)) else f"Stream {stream}")
 
     def _link_launches(self) -> None:
-        if not self._launches or not self._launched:
-            return
-        keys, launches = map(np.concatenate, zip(*self._launches, strict=True))
-        wanted, launched = map(np.concatenate, zip(*self._launched, strict=True))
-        order = np.argsort(keys, kind="stable")
-        positions, found = arrays.find(keys[order], wanted)
-        self._out.link(launches[order[positions[found]]], launched[found])
+        for correlation, ids, is_launch in self._correlated.grouped(itemgetter(0)):
+            launches, launched = np.flatnonzero(is_launch), np.flatnonzero(is_launch == 0)
+            launches = launches[arrays.stable_order(correlation[launches])]
+            positions, found = arrays.find(correlation[launches], correlation[launched])
+            self._out.link(ids[launches[positions[found]]], ids[launched[found]])
 
 
 def _integers(args: pa.ListArray, key: str) -> tuple[Ints, Mask]:

@@ -25,6 +25,7 @@ class Read(NamedTuple):
     events: list[Event]
     links: list[tuple[Event, Event]]
     recording: Recording
+    keyed: list
 
     @property
     def findings(self):
@@ -47,7 +48,8 @@ def read(reader, path, *companions, clock=None, **options):
             for batch in recording.links
             for link in batch.to_pylist()
         ]
-    return Read([event for event in events if event.kind != Kind.VOID], links, recording)
+        keyed = list(recording.keyed)
+    return Read([event for event in events if event.kind != Kind.VOID], links, recording, keyed)
 
 
 def _events(recording, batch):

@@ -149,7 +149,7 @@ def test_a_cut_keeps_every_whole_call(read_bytes, log):
 @pytest.mark.parametrize("log", [TEXT, JSON])
 def test_block_boundaries_change_nothing(monkeypatch, log):
     def evidence(result):
-        return [(k.series, k.keys.tolist(), k.begin.tolist()) for k in result.recording.keyed]
+        return [(k.series, k.keys.tolist(), k.begin.tolist()) for k in result.keyed]
 
     expected = read(ApiDumpReader(), log)
     monkeypatch.setattr(decoding, "BLOCK_BYTES", 3000)

@@ -1,0 +1,66 @@
+"""Keeps the evidence on one pair of clocks to a bounded amount.
+
+Each bound is true by itself, so leaving some out can only widen the stated error, and among so many by very
+little. Readings go where they are densest. Quiet stretches, restarts and leaps keep theirs.
+"""
+
+from collections import defaultdict
+from collections.abc import Sequence
+from typing import Any, TypeAlias
+
+import numpy as np
+from attrs import asdict, evolve
+
+from .arrays import Ints
+from .evidence import Bounds, Samples
+
+KEPT_READINGS = 2**16
+PART_READINGS = 16  # the object that holds some readings takes as much memory as this many
+
+Stated: TypeAlias = Samples | Bounds
+
+
+def thinned(evidence: Sequence[Stated], wrapping: set[int]) -> list[Stated]:
+    """One part for each kind and pair of clocks. A counter that wraps needs every reading to be followed."""
+    streams = defaultdict(list)
+    for stated in evidence:
+        streams[type(stated), stated.clock, _other(stated)[0]].append(stated)
+    result = []
+    for (_, *clocks), parts in streams.items():
+        columns = [_columns(part) for part in parts]
+        whole = evolve(
+            parts[0], **{name: np.concatenate([own[name] for own in columns]) for name in columns[0]}
+        )
+        while len(whole.ticks) > KEPT_READINGS and wrapping.isdisjoint(clocks):
+            dropped = _densest(whole)[: len(whole.ticks) - KEPT_READINGS]
+            whole = evolve(whole, **{name: np.delete(own, dropped) for name, own in _columns(whole).items()})
+        result.append(whole)
+    return result
+
+
+def _columns(stated: Stated) -> dict[str, Any]:
+    return asdict(stated, recurse=False, filter=lambda _, value: isinstance(value, np.ndarray))
+
+
+def _other(stated: Stated) -> tuple[int, Ints]:
+    return (
+        (stated.reference, stated.before)
+        if isinstance(stated, Samples)
+        else (stated.other, stated.other_ticks)
+    )
+
+
+def _densest(stated: Stated) -> Ints:
+    """One of each two rows, for the half of those pairs whose neighbours are the nearest."""
+    rows = np.arange(1, len(stated.ticks) - 2, 2)
+    reach = np.zeros(len(rows))
+    for ticks in (stated.ticks, _other(stated)[1]):
+        steps = np.abs(np.diff(ticks)).astype(float)
+        around = steps[rows - 1] + steps[rows] + steps[rows + 1]
+        reach = np.maximum(reach, around / max(float(np.median(around)), 1))
+    if isinstance(stated, Samples):
+        width = stated.after - stated.before
+        rows += width[rows + 1] > width[rows]
+    # Among equals, scattered rows go first, so that no stretch is thinned twice before another is once.
+    scatter = np.random.default_rng(0).permutation(len(rows))
+    return rows[scatter[np.argsort(reach[scatter], kind="stable")[: len(rows) // 2 + 1]]]
