@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Mapping
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -21,6 +22,7 @@ from tracemerge.timeline import (
     Recorder,
     Thread,
     Track,
+    arguments,
     arrays,
 )
 from tracemerge.timeline.arrays import Ints, Mask
@@ -73,20 +75,30 @@ class TableReader:
         placeholders = [name for template in templates for name in _PLACEHOLDER.findall(template) if name]
         # A column that is a whole template is shown as it is, and need not be an argument too.
         consumed = numbers + [name for name in placeholders if f"{{{name}}}" in templates]
-        for rows in read_rows(file, numbers + placeholders, out.skip):
-            others = [name for name in rows.columns if name not in map(rows.spelling, consumed)]
-            _record(file, rows, others, out)
+        blocks = read_rows(file, numbers + placeholders, out.skip)
+        for columns, unusable in out.map_on_threads(partial(_convert, file, consumed), blocks):
+            for skipped in unusable:
+                out.skip(*skipped)
+            out.columns(**columns)
 
 
-def _record(file: Input, rows: Rows, others: list[str], out: Recorder) -> None:
+def _convert(
+    file: Input, consumed: list[str], rows: Rows
+) -> tuple[dict[str, Any], list[tuple[str, int, str]]]:
+    """What to pass to `Recorder.columns`, and to `Recorder.skip`."""
+    unusable = []
+
+    def skip(reason: str, bad: Mask) -> None:
+        unusable.append((reason, int(np.count_nonzero(bad)), f"row {rows.first + int(bad.argmax())}"))
+
     options = file.options
     clock, places = _clock(file, rows)
     begin, usable = _times(rows, options["begin"], places)
-    _skip(out, "no usable time", rows, ~usable)
+    skip("no usable time", ~usable)
     kind, end, value = np.full(rows.count, Kind.INSTANT, np.uint8), None, None
     if "value" in options:
         value, has_value = rows.floats(options["value"])
-        _skip(out, "counter value that is no number", rows, usable & ~has_value)
+        skip("counter value that is no number", usable & ~has_value)
         kind[:], usable = Kind.COUNTER, usable & has_value
     elif column := options.get("end") or options.get("duration"):
         end, has_end = _times(rows, column, places)
@@ -100,7 +112,7 @@ def _record(file: Input, rows: Rows, others: list[str], out: Recorder) -> None:
             empty = arrays.to_mask(
                 pc.is_in(rows.numerals(column), arrays.strings(["", "nan", "NaN", "NA", "null"]))
             )
-            _skip(out, "no usable end", rows, usable & ~has_end & ~empty)
+            skip("no usable end", usable & ~has_end & ~empty)
             kind[empty], usable, end = (
                 Kind.UNFINISHED,
                 usable & (has_end | empty),
@@ -108,21 +120,19 @@ def _record(file: Input, rows: Rows, others: list[str], out: Recorder) -> None:
             )
     kind[~usable] = Kind.VOID
     names = _fill(options.get("name") or options.get("value") or file.name, rows)
-    out.columns(
-        clock,
-        _tracks(options, rows, names),
-        names,
-        begin,
-        end,
-        kind=kind,
-        value=value,
-        category=_fill(options.get("category", ""), rows),
-        args={name: rows.argument(name) for name in others},
-    )
-
-
-def _skip(out: Recorder, reason: str, rows: Rows, bad: Mask) -> None:
-    out.skip(reason, np.count_nonzero(bad), f"row {rows.first + int(bad.argmax())}")
+    others = [name for name in rows.columns if name not in map(rows.spelling, consumed)]
+    columns = {
+        "clock": clock,
+        "track": _tracks(options, rows, names),
+        "name": names,
+        "begin": begin,
+        "end": end,
+        "kind": kind,
+        "value": value,
+        "category": _fill(options.get("category", ""), rows),
+        "args": arguments.from_columns({name: rows.argument(name) for name in others}, rows.count),
+    }
+    return columns, unusable
 
 
 def _is_date(rows: Rows, column: str) -> bool:

@@ -27,6 +27,9 @@ class BatchFile:
     def __len__(self) -> int:
         return len(self.offsets) - 1
 
+    def rows_of(self, index: int) -> int:
+        return self.first_rows[index + 1] - self.first_rows[index]
+
     def size_of(self, index: int) -> int:
         return self.offsets[index + 1] - self.offsets[index]
 

@@ -15,6 +15,7 @@ from .event_writer import EventWriter
 from .evidence import Bounds, Hints, Keyed, Role, Samples
 from .recording import Recording
 from .spill import Spill
+from .threads import in_order
 from .tracks import AnyTrack, Group, Key, Track
 
 Job = TypeVar("Job")
@@ -30,9 +31,9 @@ class Recorder(EventWriter):
     Times are integer ticks of the clock that is named with them, and may come in any order.
     """
 
-    def __init__(self, recording: Recording, ordered_map: OrderedMap = map) -> None:
+    def __init__(self, recording: Recording, ordered_map: OrderedMap = map, threads: int = 1) -> None:
         super().__init__(recording)
-        self._ordered_map = ordered_map
+        self._ordered_map, self._threads = ordered_map, threads
         self._cuts: list[str] = []
         self._new_readings = self._spills = 0
 
@@ -219,6 +220,10 @@ class Recorder(EventWriter):
     def map(self, function: Callable[[Job], Result], jobs: Iterable[Job]) -> Iterator[Result]:
         """Like the built-in, but on other cores when some are idle. Both sides must be picklable."""
         return self._ordered_map(function, jobs)
+
+    def map_on_threads(self, function: Callable[[Job], Result], jobs: Iterable[Job]) -> Iterator[Result]:
+        """Like `map`, for work on NumPy and Arrow columns. The function must leave the recorder alone."""
+        return in_order(function, jobs, self._threads, ahead=min(self._threads, 4))
 
     def spill(self) -> Spill:
         """A place for rows that are needed only at the end of the file."""

@@ -31,11 +31,11 @@ class ReadJob:
         return sum(file.path.stat().st_size * (1 if file.name == file.path.name else 12) for file in files)
 
 
-def read_source(job: ReadJob, ordered_map: OrderedMap = map) -> Recording | InputError:
+def read_source(job: ReadJob, ordered_map: OrderedMap = map, threads: int = 1) -> Recording | InputError:
     """A bad input is returned, not raised, so that the caller can choose to keep going."""
     file = job.file
     # A folder for each attempt, since a worker that was given up on may still be writing.
-    out = Recorder(Recording.at(Path(tempfile.mkdtemp(dir=job.scratch), "source")), ordered_map)
+    out = Recorder(Recording.at(Path(tempfile.mkdtemp(dir=job.scratch), "source")), ordered_map, threads)
     try:
         type(readers().named(job.format))().read(file, out)
         for part in (file, *file.companions):

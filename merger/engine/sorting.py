@@ -27,7 +27,8 @@ from tracemerge.timeline.threads import in_order
 from .blank_columns import with_blanks, without_blanks
 from .event_order import event_order
 
-BATCH_ROWS = 65_536
+# A few batches are under way at any time, and each takes several times its size to encode.
+BATCH_ROWS, _BATCH_BYTES = 65_536, 4 * 2**20
 _PIECE_ROWS = 8192
 # Sorting needs the batches, their concatenation and a few columns of indices.
 _COPIES = 4
@@ -56,12 +57,19 @@ def sort_events(
     pieces: Sequence[Piece], scratch: Path, memory: int, threads: int, progress: Callable[[int, int], None]
 ) -> Iterator[pa.RecordBatch]:
     """Events that begin together come out in one batch. A file is deleted once its pieces are read."""
+    rows = _batch_rows(pieces)
     if _most_at_once(pieces) > memory // 2:
         paths = (scratch / f"{number}.run" for number in count())
         runs = _sorted_runs(pieces, paths, memory // _COPIES, threads, progress)
         pieces = list(chain.from_iterable(_few_enough(runs, paths, memory // 2, threads)))
     progress(1, 1)
-    return map(with_blanks, _merged(pieces, BATCH_ROWS, threads))
+    return map(with_blanks, _merged(pieces, rows, rows, threads))
+
+
+def _batch_rows(pieces: Sequence[Piece]) -> int:
+    rows = sum(piece.file.rows_of(piece.position) for piece in pieces)
+    fitting = _BATCH_BYTES * rows // max(1, sum(piece.size for piece in pieces))
+    return min(max(fitting, _PIECE_ROWS), BATCH_ROWS)
 
 
 def _most_at_once(pieces: Sequence[Piece]) -> int:
@@ -101,7 +109,9 @@ def _few_enough(runs: list[_Run], paths: Iterator[Path], budget: int, threads: i
             runs, surplus = runs[len(group) :], surplus - len(group) + 1
             pieces = list(chain.from_iterable(group))
             fewer.append(
-                _spilled(_merged(pieces, _PIECE_ROWS, threads), next(paths)) if group[1:] else pieces
+                _spilled(_merged(pieces, 4 * _PIECE_ROWS, _PIECE_ROWS, threads), next(paths))
+                if group[1:]
+                else pieces
             )
         runs = fewer
     return runs
@@ -137,14 +147,14 @@ def _by_begin(piece: Piece) -> pa.RecordBatch:
     return batch if (begin[1:] >= begin[:-1]).all() else events.take(batch, arrays.stable_order(begin))
 
 
-def _merged(pieces: Sequence[Piece], rows: int, threads: int) -> Iterator[pa.RecordBatch]:
-    stretches = _stretches(pieces, threads)
+def _merged(pieces: Sequence[Piece], step: int, rows: int, threads: int) -> Iterator[pa.RecordBatch]:
+    stretches = _stretches(pieces, step, threads)
     for batches in in_order(lambda parts: list(_sorted(parts, rows, 1)), stretches, threads, ahead=1):
         yield from batches
 
 
-def _stretches(pieces: Sequence[Piece], threads: int) -> Iterator[list[pa.RecordBatch]]:
-    """Parts of the pieces that, taken together, hold the next stretch of time."""
+def _stretches(pieces: Sequence[Piece], step: int, threads: int) -> Iterator[list[pa.RecordBatch]]:
+    """Parts of the pieces that, taken together, hold the next stretch of time: about `step` rows."""
     arrivals = sorted(range(len(pieces)), key=lambda arrival: pieces[arrival].start)
     queue = [pieces[arrival] for arrival in arrivals]
     frontier, fresh = SortedDict(), 0
@@ -153,7 +163,7 @@ def _stretches(pieces: Sequence[Piece], threads: int) -> Iterator[list[pa.Record
     ):
         frontier[arrival] = batch
         fresh += len(batch)
-        if fresh < BATCH_ROWS and done < len(queue):
+        if fresh < step and done < len(queue):
             continue
         parts, fresh = [], 0
         for key, rest in list(frontier.items()):

@@ -36,7 +36,7 @@ def report_source(claim: Claim, source: PlacedSource) -> SourceReport:
 
 
 def copy_findings(findings: Findings, report: SourceReport) -> None:
-    report.skipped, report.skipped_by_reason = findings.skipped.total(), dict(findings.skipped)
+    report.skipped, report.skipped_by_reason = findings.skipped.total(), dict(_by_reason(findings))
     report.lost, report.damaged, report.tallies = findings.lost, findings.damaged, dict(findings.tallies)
     report.warnings, report.notes = warnings_of(findings), list(findings.notes)
     if report.effects_before_cause:
@@ -49,7 +49,12 @@ def warnings_of(findings: Findings) -> list[str]:
         place = findings.first_skipped.get(reason)
         return f"skipped {count:,}: {reason}" + (f" ({'first: ' * (count > 1)}{place})" if place else "")
 
-    return [*findings.warnings, *(skipped(*each) for each in findings.skipped.items())]
+    return [*findings.warnings, *(skipped(*each) for each in _by_reason(findings))]
+
+
+def _by_reason(findings: Findings) -> list[tuple[str, int]]:
+    """Sorted, since the order in which they were met depends on how far ahead the reader worked."""
+    return sorted(findings.skipped.items())
 
 
 def gaps_between(reports: Sequence[SourceReport], sources: Sequence[PlacedSource]) -> None:

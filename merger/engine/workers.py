@@ -8,6 +8,7 @@ from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import BrokenExecutor, Executor, Future, as_completed, wait
 from contextlib import contextmanager, suppress
+from functools import partial
 from queue import SimpleQueue
 from typing import Any, TypeAlias
 
@@ -37,9 +38,9 @@ def read_all(jobs: Sequence[ReadJob], cores: int, executor: Executor | None, del
             _read_remotely(jobs, executor, deliver)
         elif workers < 1:
             for index, job in enumerate(jobs):
-                deliver(index, read_source(job))
+                deliver(index, read_source(job, threads=cores))
         else:
-            with _processes(workers) as pool:
+            with _Processes(workers) as pool:
                 _read_together(jobs, weights, pool, workers, deliver)
     except BrokenExecutor:
         raise TracemergeError(
@@ -73,7 +74,7 @@ def _read_together(
     waiting = deque(sorted(range(len(jobs)), key=lambda index: -weights[index]))
     while waiting and weights[waiting[0]] > 2 * sum(weights[index] for index in list(waiting)[1:]):
         index = waiting.popleft()
-        deliver(index, read_source(jobs[index], lambda work, parts: _ordered(pool, work, parts, 2 * workers)))
+        deliver(index, read_source(jobs[index], partial(_ordered, pool, 2 * workers), workers + 1))
     results: SimpleQueue[tuple[int, Future[Outcome]]] = SimpleQueue()
 
     def take() -> Iterator[int]:
@@ -105,7 +106,7 @@ def _read_together(
         waiting.clear()
 
 
-def _ordered(pool: Executor, work: Callable[[Any], Any], parts: Iterable[Any], most: int) -> Iterator[Any]:
+def _ordered(pool: Executor, most: int, work: Callable[[Any], Any], parts: Iterable[Any]) -> Iterator[Any]:
     """Parts go to the workers while they have room, and are done here while they have none."""
     pending: deque[Future[Any]] = deque()
     for part in parts:
@@ -120,17 +121,32 @@ def _ordered(pool: Executor, work: Callable[[Any], Any], parts: Iterable[Any], m
         yield pending.popleft().result()
 
 
-@contextmanager
-def _processes(count: int) -> Iterator[Executor]:
-    # Unlike the standard pool, loky's needs no `__main__` guard and does not fork a process with threads.
-    from loky import ProcessPoolExecutor
+class _Processes(Executor):
+    """Starts with its first job, since some readers have none for it, and ends without waiting."""
 
-    environment = process_tuning.environment()
-    pool = ProcessPoolExecutor(count, initializer=_serve, initargs=(os.getpid(),), env=environment)
-    try:
-        yield pool
-    finally:
-        pool.shutdown(kill_workers=True)
+    def __init__(self, count: int) -> None:
+        self._count, self._starting = count, threading.Lock()
+        self._pool: Any = None
+
+    def submit(self, work: Callable[..., Any], /, *args: Any, **keywords: Any) -> Future[Any]:
+        with self._starting:
+            if not self._count:
+                raise RuntimeError("the pool has ended")
+            if self._pool is None:
+                # Unlike the standard pool, this needs no `__main__` guard and forks no process with threads.
+                from loky import ProcessPoolExecutor
+
+                self._pool = ProcessPoolExecutor(
+                    self._count, initializer=_serve, initargs=(os.getpid(),), env=process_tuning.environment()
+                )
+            future: Future[Any] = self._pool.submit(work, *args, **keywords)
+        return future
+
+    def shutdown(self, wait: bool = True, *, cancel_futures: bool = False) -> None:
+        with self._starting:
+            self._count = 0
+        if self._pool:
+            self._pool.shutdown(kill_workers=True)
 
 
 def _serve(parent: int) -> None:
