@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Mapping
-from functools import partial
+from functools import lru_cache, partial
 from typing import Any
 
 import numpy as np
@@ -196,6 +196,8 @@ def _combine(columns: list[Coded[Any]], count: int) -> Coded[tuple[Any, ...]]:
 def _fill(template: str, rows: Rows) -> Coded[str]:
     """Plain substitution of `{column}`; nothing in a template is evaluated."""
     names = [name for name in _PLACEHOLDER.findall(template) if name]
+    if names and template == f"{{{names[0]}}}":
+        return rows.distinct(names[0])
     cells = _combine([rows.distinct(name) for name in names], rows.count)
     literal = _PLACEHOLDER.sub(lambda match: "%s" if match[1] else match[0][0], template.replace("%", "%%"))
     return Coded([literal % row for row in cells.values], cells.indices)
@@ -208,6 +210,7 @@ def _tracks(options: Mapping[str, Any], rows: Rows, names: Coded[str]) -> Coded[
     return Coded([_track(*place) for place in places.values], places.indices)
 
 
+@lru_cache(maxsize=2**16)  # every block of rows names them again
 def _track(device: str, pid: str, tid: str, name: str, series: str | None = None) -> AnyTrack:
     process = Process(int(pid)) if re.fullmatch(r"[0-9]{1,18}", pid) else None
     parent: AnyTrack = process or Group(pid)

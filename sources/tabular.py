@@ -206,9 +206,7 @@ def _typed_rows(file: Input) -> Iterator[Rows]:
 
     with pa.OSFile(bytes(file.unpacked_path())) as stream:
         if file.head.startswith(b"PAR1"):
-            # Text stays dictionary-coded, as the file has it.
-            schema = pyarrow.parquet.read_schema(stream)
-            texts = [field.name for field in schema if field.type in (pa.string(), pa.large_string())]
+            texts = _repeating_texts(pyarrow.parquet.read_metadata(stream))
             parquet = pyarrow.parquet.ParquetFile(
                 stream, pre_buffer=False, read_dictionary=texts, buffer_size=2**20
             )
@@ -220,6 +218,19 @@ def _typed_rows(file: Input) -> Iterator[Rows]:
         for batch in batches:
             yield Rows(dict(zip(batch.schema.names, batch.columns, strict=True)), batch.num_rows, first)
             first += batch.num_rows
+
+
+def _repeating_texts(metadata: Any) -> list[str]:
+    """The Parquet columns to read dictionary-coded. Others' dictionaries would grow with each batch."""
+    texts = {f.name for f in metadata.schema.to_arrow_schema() if f.type in (pa.string(), pa.large_string())}
+    first_group = (
+        map(metadata.row_group(0).column, range(metadata.num_columns)) if metadata.num_row_groups else ()
+    )
+    return [
+        column.path_in_schema
+        for column in first_group
+        if column.path_in_schema in texts and column.total_uncompressed_size < 4 * column.num_values
+    ]
 
 
 def _whole_lines(file: Input, stream: BinaryIO, skip: Skip) -> Generator[bytes, None, None]:

@@ -8,7 +8,7 @@ import numpy as np
 import pyarrow as pa
 
 from tracemerge.timeline import Kind, events
-from tracemerge.timeline.arrays import INT64_MAX, INT64_MIN, Ints
+from tracemerge.timeline.arrays import INT64_MAX, INT64_MIN
 from tracemerge.timeline.batch_file import BatchFile
 
 from .arrows import arrow_ids, without_arrows
@@ -55,13 +55,14 @@ def _lasting(batches: list[pa.RecordBatch], time: int) -> pa.RecordBatch:
 
 
 def _part(file: BatchFile, window: tuple[int, int], repeated: int) -> Part:
-    def ids(name: str) -> Ints:
-        return np.concatenate([np.empty(0, np.int64), *(arrow_ids(batch, name)[0] for batch in file)])
+    # Copies, since a view would keep its whole batch in memory.
+    ends = [[arrow_ids(batch, name)[0].copy() for name in ("arrows_out", "arrows_in")] for batch in file]
+    leaving, entering = (np.concatenate([np.empty(0, np.int64), *(e[side] for e in ends)]) for side in (0, 1))
+    seen_before = len(ends[0][1]) if repeated else 0
+    halves = np.setxor1d(leaving, entering)
 
     def batches() -> Iterator[pa.RecordBatch]:
-        halves = np.setxor1d(ids("arrows_out"), ids("arrows_in"))
         yield from (without_arrows(batch, halves) for batch in file)
         file.delete()
 
-    seen_before = len(arrow_ids(file.read(0), "arrows_in")[0]) if repeated else 0
-    return Part(window, batches(), len(np.setdiff1d(ids("arrows_in")[seen_before:], ids("arrows_out"))))
+    return Part(window, batches(), len(np.setdiff1d(entering[seen_before:], leaving)))

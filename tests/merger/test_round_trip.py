@@ -109,6 +109,17 @@ def test_nesting_deeper_than_perfetto_allows_loses_nothing(merged, tmp_path):
     assert [s.dur for s in trace.slices()] == [(4000 - 2 * n) * 1000 for n in range(1500)]
 
 
+def test_unfinished_slices_fill_one_lane_after_the_other(merged, tmp_path, monkeypatch):
+    monkeypatch.setattr(sorting, "BATCH_ROWS", 70)
+    rows = [event("open", 10 * n, -1) for n in range(1200)] + [
+        event("short", 10 * n + 1, 5) for n in range(1200)
+    ]
+    trace = merged(write_trace(tmp_path / "open.json", rows))
+    assert [s.dur for s in trace.slices()] == [-1, 5000] * 1200
+    lanes = trace.query("select count(*) from slice where name = 'open' group by track_id order by min(ts)")
+    assert [count for (count,) in lanes] == [500, 500, 200]
+
+
 @pytest.mark.parametrize("memory", ["1MB", "1GB"])
 def test_the_sort_is_stable_with_and_without_spilling(memory):
     rng = np.random.default_rng(0)
