@@ -6,6 +6,7 @@ import zlib
 from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path
+from statistics import median
 from typing import NamedTuple
 
 import psutil
@@ -18,12 +19,19 @@ class Cost(NamedTuple):
     """The peak of the resident memory of all its processes together."""
 
 
-def measure(command: list[str | Path], repeats: int = 1) -> Cost:
-    """The median run."""
-    return sorted(_run(command) for _ in range(repeats))[repeats // 2]
+Command = list[str | Path]
 
 
-def _run(command: list[str | Path]) -> Cost:
+def measure(*commands: Command, repeats: int = 1) -> list[Cost]:
+    """The median time and the highest memory of each. They take turns, so a busy moment hits them alike."""
+    rounds = [[_run(command) for command in commands] for _ in range(repeats)]
+    return [
+        Cost(median(cost.seconds for cost in own), max(cost.megabytes for cost in own))
+        for own in zip(*rounds, strict=True)
+    ]
+
+
+def _run(command: Command) -> Cost:
     if "-o" in command:
         # Replacing a file makes some file systems write it to the disk at once.
         Path(command[command.index("-o") + 1]).unlink(missing_ok=True)

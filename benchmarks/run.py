@@ -15,11 +15,11 @@ from importlib import import_module
 from pathlib import Path
 
 from inputs import parquet, ranks
-from measuring import Cost, count_events, measure
+from measuring import Command, Cost, count_events, measure
 
 HERE = Path(__file__).parent
-MERGE: list[str | Path] = [sys.executable, "-m", "tracemerge", "merge", "-q"]
-PEERS: list[str | Path] = [sys.executable, HERE / "peers.py"]
+MERGE: Command = [sys.executable, "-m", "tracemerge", "merge", "-q"]
+PEERS: Command = [sys.executable, HERE / "peers.py"]
 DEPENDENCIES = (
     "attrs, click, isal.isal_zlib, loky, msgspec, numpy, perfetto.protos.perfetto.trace.perfetto_trace_pb2,"
     " pyarrow.compute, pyarrow.csv, rich.console, sortedcontainers, zlib_ng.zlib_ng"
@@ -32,7 +32,6 @@ class Bench:
     def __init__(self, folder: Path, repeats: int) -> None:
         self._folder, self._repeats = folder, repeats
         self._output = folder / "out.pftrace"
-        self._eight: Cost | None = None
         self.missed = False
 
     def _made(self, name: str, make: Callable[[Path], tuple[Path, int]]) -> tuple[Path, int]:
@@ -45,30 +44,29 @@ class Bench:
         path, events = json.loads(note.read_text())
         return Path(path), events
 
-    def _ours(self, path: Path, events: int, arguments: int | None = None, repeats: int = 0) -> Cost:
-        cost = measure([*MERGE, path, "-o", self._output], repeats or self._repeats)
+    def _merging(self, path: Path) -> Command:
+        return [*MERGE, path, "-o", self._output]
+
+    def _check_output(self, events: int, arguments: int | None = None) -> None:
         found = count_events(self._output)
         if events != found[0] or arguments not in (None, found[1]):
-            raise SystemExit(f"{path}: expected {events} events and {arguments} arguments, found {found}")
-        return cost
+            raise SystemExit(f"expected {events} events and {arguments} arguments, found {found}")
 
     def _verdict(self, target: str, is_met: bool) -> str:
         self.missed |= not is_met
         return f"{target}: {'met' if is_met else 'MISSED'}"
 
-    def _eight_ranks(self) -> tuple[Path, Cost]:
-        folder, events = self._made("ranks8", lambda place: ranks.make_ranks(place, 8))
-        self._eight = self._eight or self._ours(folder, events, 8 * ranks.arguments_per_copy())
-        return folder, self._eight
+    def _eight_ranks(self) -> tuple[Path, int]:
+        return self._made("ranks8", lambda place: ranks.make_ranks(place, 8))
 
     def ranks(self) -> Iterator[Row]:
-        folder, ours = self._eight_ranks()
+        folder, events = self._eight_ranks()
         files, theirs = sorted(folder.iterdir()), self._folder / "peer.json"
+        combining: Command = [sys.executable, "-m", "viztracer", "--combine", *files, "-o", theirs]
+        ours, combine = measure(self._merging(folder), combining, repeats=self._repeats)
+        self._check_output(events, 8 * ranks.arguments_per_copy())
         size, given = self._output.stat().st_size / 1e6, sum(file.stat().st_size for file in files) / 1e6
-        combine = measure(
-            [sys.executable, "-m", "viztracer", "--combine", *files, "-o", theirs], self._repeats
-        )
-        script = measure([*PEERS, "json_script", theirs, *files])
+        (script,) = measure([*PEERS, "json_script", theirs, *files])
         speed = combine.seconds / ours.seconds
         verdict = self._verdict("2×", speed >= 2)
         yield (
@@ -103,16 +101,14 @@ class Bench:
         )
 
     def scale(self) -> Iterator[Row]:
-        _, base = self._eight_ranks()
+        eight, _ = self._eight_ranks()
         for title, name, make in (
             ("80 ranks", "ranks80", ranks.make_ranks),
             ("one file as long", "long80", ranks.make_long_run),
         ):
-            cost = self._ours(
-                *self._made(name, lambda place, make=make: make(place, 80)),
-                80 * ranks.arguments_per_copy(),
-                repeats=1,
-            )
+            path, events = self._made(name, partial(make, count=80))
+            base, cost = measure(self._merging(eight), self._merging(path), repeats=self._repeats)
+            self._check_output(events, 80 * ranks.arguments_per_copy())
             time, memory = cost.seconds / base.seconds, cost.megabytes / base.megabytes
             verdict = self._verdict("11×, 1.5×", time <= 11 and memory <= 1.5)
             yield (
@@ -127,8 +123,11 @@ class Bench:
         for order in ("in time order", "shuffled"):
             make = partial(parquet.make, scale=1, shuffled=order == "shuffled")
             folder, events = self._made(f"parquet {order}", make)
-            ours = self._ours(folder, events, 2 * events)
-            builder = measure([*PEERS, "streaming_builder", self._folder / "peer", folder / "slices.parquet"])
+            (ours,) = measure(self._merging(folder), repeats=self._repeats)
+            self._check_output(events, 2 * events)
+            (builder,) = measure(
+                [*PEERS, "streaming_builder", self._folder / "peer", folder / "slices.parquet"]
+            )
             speed = builder.seconds / ours.seconds
             title = f"5 M slices from Parquet, {order}, against Perfetto's streaming builder"
             yield (
@@ -145,7 +144,9 @@ class Bench:
                 name, lambda place, name=name: import_module(f"inputs.{name}").make(place, 1)
             )
             files = [file for file in path.rglob("*") if file.is_file()] if path.is_dir() else [path]
-            ours, plain = self._ours(path, events), measure([*PEERS, "plain_read", "", *files])
+            reading: Command = [*PEERS, "plain_read", "", *files]
+            ours, plain = measure(self._merging(path), reading, repeats=self._repeats)
+            self._check_output(events)
             size = sum(file.stat().st_size for file in files) / 1e6
             title = f"{name}, {size:.0f} MB, against a plain read"
             yield (
@@ -159,8 +160,8 @@ class Bench:
     def start(self) -> Iterator[Row]:
         # These are short, so they get more runs.
         repeats, demo = 5 * self._repeats, HERE.parent / "fixtures/demo"
-        ours = measure([*MERGE, demo, "-o", self._output], repeats)
-        imports = measure([sys.executable, "-c", f"import {DEPENDENCIES}"], repeats)
+        importing: Command = [sys.executable, "-c", f"import {DEPENDENCIES}"]
+        ours, imports = measure(self._merging(demo), importing, repeats=repeats)
         extra = ours.seconds - imports.seconds
         title = "the README's example, against importing our dependencies"
         yield (
@@ -184,7 +185,7 @@ def main() -> None:
     parser.add_argument("groups", nargs="*", metavar="GROUP", default=groups, help=f"of {', '.join(groups)}")
     parser.add_argument("--folder", type=Path, help="keep the inputs (8 GB) here for the next run")
     parser.add_argument(
-        "--repeats", type=int, default=3, help="runs to take the median of, for work under a minute"
+        "--repeats", type=int, default=3, help="runs to take the median of; the slow peers run once"
     )
     options = parser.parse_args()
     if unknown := set(options.groups) - set(groups):

@@ -50,12 +50,12 @@ def make_ranks(folder: Path, count: int) -> tuple[Path, int]:
     return folder, count * len(_argument_counts())
 
 
-def make_long_run(folder: Path, copies: int) -> tuple[Path, int]:
+def make_long_run(folder: Path, count: int) -> tuple[Path, int]:
     before, events, after = _recording()
     with (folder / "long.json").open("w") as file:
         file.write(before)
-        for copy in range(copies):
+        for copy in range(count):
             own = _IDS.sub(lambda m, add=copy * 10**6: f"{m[1]}{int(m[2]) + add}", events)
             file.write("," * bool(copy) + _later(own, copy * _LENGTH_NS))
         file.write(after)
-    return folder / "long.json", copies * len(_argument_counts())
+    return folder / "long.json", count * len(_argument_counts())
