@@ -28,6 +28,7 @@ KERNEL = r"^ShaderName *: *(?P<end>)"
 _HEAD = r"^(?P<name>\w+)(?: *(?P<entry>\()|: Returned (?P<status>\w+)[ :]*)(?P<end>)"
 _DURATION = r"(?P<start>[ :]*)duration: (?P<microseconds>\d{1,12})d? us$"
 
+_RESPELLINGS = {"<null>": "0x0", "0x0x": "0x", "stream:": "", "event:": "", "char array:": ""}
 _NEVER_RETURN = ("hipGetLastError", "hipExtGetLastError", "hipPeekAtLastError", "hipGetErrorString")
 _ROUTINE = ("hipErrorNotReady", "hipErrorDeinitialized", "hipErrorPeerAccessAlreadyEnabled")
 _INCOMPLETE = ("no entry logged", "no return logged")
@@ -45,7 +46,7 @@ class Calls:
         lines = self._waiting + lines
         if not len(lines):
             return
-        head = Match(lines.text, _HEAD)
+        head = Match(lines.shapes, _HEAD)
         name, entry, returned = text.distinct(head.text("name")), head.has("entry"), head.has("status")
         halves = Halves(lines.column("thread"), name.indices, entry, returned)
         kernel = _kernel_rows(lines, name, entry, ~head.found, halves.other)
@@ -131,12 +132,10 @@ def _at(texts: pa.StringArray, rows: Ints) -> pa.StringArray:
 
 def _plain(arguments: pa.StringArray) -> pa.StringArray:
     """The list without its closing parenthesis, and with pointers as any other log writes them."""
-    arguments = Match(arguments, r"(?P<close>\))$").before("close")
-    for written, plain in (("<null>", "0x0"), ("0x0x", "0x")):
+    arguments = text.between(arguments, 0, text.lengths(arguments) - text.ends_with(arguments, ")"))
+    for written, plain in _RESPELLINGS.items():
         arguments = pc.replace_substring(arguments, written, plain)
-    rows = np.flatnonzero(text.matches(arguments, ":"))
-    typed = pc.replace_substring_regex(text.pick(arguments, rows), r"(?:stream|event|char array):", "")
-    return text.put(arguments, rows, typed)
+    return arguments
 
 
 def _is_failure(status: str) -> bool:

@@ -25,9 +25,10 @@ from .calls import CALL, KERNEL, Calls, written_kernels
 from .reader import MARK
 from .threads import Threads
 
-_PLACE = r" ?(?P<level>\d):(?P<place>(?:[A-Z]:\\)?[^:]*: *\d+) *:(?P<end> |$)"
-_TICKS = r"^(?:(?P<ticks>\d{10,16})(?P<unit>d? us)?:|\(\d+\) us)(?P<end> |$)"
-_IDS = r"^(?P<ids>\[pid: ?\d+ +tid: ?\w+\]|(?:\d+ *: )?\[(?:tid: ?)?(?:0x)?[0-9a-f]+\]!?)?\s*(?P<end>)"
+_PLACE = r" ?(?P<level>\d):(?P<place>(?:[A-Z]:\\)?[^:]*: *\d+) *:(?: |$)"
+_TICKS = r"(?:(?P<ticks>\d{10,16})(?P<unit>d? us)?:|\(\d+\) us)(?: |$)"
+_IDS = r"\[pid: ?\d+ +tid: ?\w+\]|(?:\d+ *: )?\[(?:tid: ?)?(?:0x)?[0-9a-f]+\]!?"
+_HEADER = rf"{_PLACE}(?:{_TICKS})?(?P<ids>{_IDS})?\s*(?P<end>)"
 _WINDOWS = r":[A-Z]:\\|:pal\w+\.cpp|\( 0000[0-9A-F]{12}[ ,]"
 
 TIMED_CALL = r": \d{10,16}(?:d? us)?: .*\w: Returned hip"
@@ -51,7 +52,7 @@ class RuntimeLog:
     def __init__(self, log: Log) -> None:
         self._log = log
         lines = sample.lines_like(log.file, MARK)
-        time, timed = _times(Match(_place(lines)[1].after("end"), _TICKS))
+        time, timed = _times(_headers(Lines.numbered(lines))[1])
         self.first_time = int(time[timed][0]) if timed.any() else None
         self._last_time = self.first_time or 0
         self.pen = log.pen if self.first_time is None else Pen(log.out, _clock(lines))
@@ -59,24 +60,23 @@ class RuntimeLog:
         self._calls = Calls(self.pen, self._threads, self._kernel_names)
 
     def read(self, writer: Writer, lines: Lines) -> Times:
-        ours, place = _place(lines.text)
+        ours, header = _headers(lines)
         times = Times(ours, np.zeros(len(lines), bool), np.zeros(len(lines), np.int64))
         if not ours.any():
             return times
-        lines, ticks = lines[ours], Match(place.after("end"), _TICKS)
+        lines = lines[ours]
         if self.first_time is not None:
-            time, timed = times.time[ours], times.timed[ours] = _times(ticks)
+            time, timed = times.time[ours], times.timed[ours] = _times(header)
             self._log.seen_after(lines[timed], self.pen.clock, time[timed])
             lines = lines.timed(time, timed, Timing.MEASURED, self._last_time)
             self._last_time = int(lines.time[-1])
-        ids = Match(ticks.after("end"), _IDS)
-        thread = self._threads.number(writer, text.distinct(ids.text("ids")))
-        lines = lines.reading(ids.after("end")).having(thread=thread)
-        is_call, is_kernel = text.matches(lines.text, CALL), text.matches(lines.text, KERNEL)
+        thread = self._threads.number(writer, text.distinct(header.text("ids")))
+        lines = lines.reading(header.after("end")).having(thread=thread)
+        is_call, is_kernel = text.matches(lines.shapes, CALL), text.matches(lines.shapes, KERNEL)
         self._calls.read(lines[is_call | is_kernel])
         self._kernels(lines[is_kernel])
         rest = ~is_call & ~is_kernel
-        self._messages(lines[rest], place.integers("level")[rest], text.pick(place.text("place"), rest))
+        self._messages(lines[rest], header.integers("level")[rest], text.pick(header.text("place"), rest))
         return times
 
     def finish(self) -> None:
@@ -99,21 +99,21 @@ class RuntimeLog:
         )
 
 
-def _place(lines: pa.StringArray) -> tuple[Mask, Match]:
-    """Which lines are HIP's, and their header's first part. It may follow output that had no line end."""
-    starts = np.flatnonzero(~text.matches(lines, f"^:{_PLACE}"))
-    late = Match(text.pick(lines, starts), f"(?P<start>{MARK})")
-    ours = np.ones(len(lines), bool)
-    ours[starts] = late.found
-    if late.found.any():
-        others = text.pick(lines, starts)
-        lines = text.put(lines, starts, text.between(others, late.span("start")[0], text.lengths(others)))
-    return ours, Match(text.pick(lines, ours), f"^:?{_PLACE}")
+def _headers(lines: Lines) -> tuple[Mask, Match]:
+    """Which lines are HIP's, and the header of each of those. It may follow output that had no line end."""
+    plain = text.matches(lines.shapes, f"^:{_PLACE}")
+    if plain.all():
+        return plain, Match(lines.shapes, f"^:{_HEADER}")
+    late = Match(lines[~plain].shapes, f"(?P<start>{MARK})")
+    ours, start = plain.copy(), np.zeros(len(plain), np.int32)
+    ours[~plain], start[~plain] = late.found, late.span("start")[0]
+    texts = text.pick(lines.text, ours)
+    return ours, Match(text.between(texts, start[ours], text.lengths(texts)), f"^:?{_HEADER}")
 
 
-def _times(ticks: Match) -> tuple[Ints, Mask]:
+def _times(header: Match) -> tuple[Ints, Mask]:
     # Before the unit was printed, it was 100 ns.
-    return ticks.integers("ticks", 0) * np.where(ticks.has("unit"), 1000, 100), ticks.has("ticks")
+    return header.integers("ticks", 0) * np.where(header.has("unit"), 1000, 100), header.has("ticks")
 
 
 def _clock(lines: pa.StringArray) -> Clock:

@@ -2,5 +2,6 @@
 
     bytes ─ decoding ─▶ lines ─ prefixes, stamps ─▶ `Lines` ─ a reader's grammar ─▶ `Pen` ─▶ events
 
-Lines travel as columns, a megabyte at a time, and are matched by RE2, which takes linear time.
+Lines travel as columns, a few megabytes at a time. They are matched by RE2, which takes linear time,
+and only once for each of their `Shapes`.
 """

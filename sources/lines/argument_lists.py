@@ -3,8 +3,9 @@
 Lists are cut into items by Arrow unless they hold something nested, and each distinct item is typed once.
 """
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Collection, Sequence
 from functools import cached_property
+from itertools import pairwise
 from typing import Any
 
 import numpy as np
@@ -15,6 +16,7 @@ from tracemerge.timeline import Coded, arrays
 from tracemerge.timeline.arrays import Ints
 
 from . import text, values
+from .shapes import Shapes
 from .text import Match
 from .typed_texts import TypedTexts
 
@@ -57,18 +59,38 @@ class ArgumentLists:
         table = self._values.entries(self._keys, self._items)
         return arrays.lists(self._offsets, arrays.coded(self._indices, table))
 
-    def of_rows(self, rows: Ints) -> Iterator[dict[str, Any]]:
-        counts = self._offsets[rows + 1] - self._offsets[rows]
-        indices = self._indices[arrays.ranges(self._offsets[rows], counts)]
+    def numbers(self, key: str) -> Ints:
+        """Each row's integer or pointer of this name, or else 0."""
+        rows, entries = self._named({key})
+        numbers = np.zeros(len(self._offsets) - 1, np.int64)
+        numbers[rows] = self._values.integers(self._items[entries])
+        return numbers
+
+    def mappings(self, rows: Ints, keys: Collection[str]) -> Coded[dict[str, Any]]:
+        """Those arguments of the rows that have one of these names. Rows that agree in them share a dict."""
+        owners, entries = self._named(keys)
+        offsets = arrays.offsets_of(np.bincount(owners, minlength=len(self._offsets) - 1))
+        lists = arrays.binary_from(offsets * entries.itemsize, entries.view(np.uint8))
+        coded = pc.dictionary_encode(text.pick(lists, rows))
+        offsets, data = arrays.binary_parts(coded.dictionary)
+        used, positions = np.unique(data.view(entries.dtype), return_inverse=True)
         known = list(
-            zip(
-                self._keys.to_pylist(),
-                map(self._values.values().__getitem__, self._items.tolist()),
-                strict=True,
-            )
+            zip(text.pick(self._keys, used).to_pylist(), self._values.values(self._items[used]), strict=True)
         )
-        pairs, stops = list(map(known.__getitem__, indices.tolist())), np.cumsum(counts).tolist()
-        return (dict(pairs[start:stop]) for start, stop in zip([0, *stops], stops, strict=False))
+        pairs = list(map(known.__getitem__, positions.tolist()))
+        mappings = [
+            dict(pairs[start:stop]) for start, stop in pairwise((offsets // entries.itemsize).tolist())
+        ]
+        return Coded(mappings, arrays.to_numpy(coded.indices))
+
+    def _named(self, keys: Collection[str]) -> tuple[Ints, Ints]:
+        """The row and the entry of every argument that has one of the names."""
+        positions = np.flatnonzero(text.holds(self._distinct_keys, keys.__contains__)[self._indices])
+        return np.searchsorted(self._offsets, positions, "right") - 1, self._indices[positions]
+
+    @cached_property
+    def _distinct_keys(self) -> Coded[str]:
+        return text.distinct(self._keys)
 
 
 def _key(parameters: Sequence[str], position: int) -> str:
@@ -77,10 +99,10 @@ def _key(parameters: Sequence[str], position: int) -> str:
 
 def _items(texts: pa.StringArray) -> tuple[Ints, pa.StringArray]:
     texts = pc.ascii_trim_whitespace(texts)
-    elided = np.flatnonzero(text.matches(texts, r"(?:^|, )\.\.\.$"))
-    said = pc.replace_substring_regex(text.pick(texts, elided), r"\.\.\.$", "arguments: not logged")
+    elided = np.flatnonzero(text.ends_with(texts, "..."))
+    said = pc.replace_substring_regex(text.pick(texts, elided), r"(^|, )\.\.\.$", r"\1arguments: not logged")
     texts = text.put(texts, elided, said)
-    nested = np.flatnonzero(~text.matches(texts, _FLAT))
+    nested = np.flatnonzero(~text.matches(Shapes(texts), _FLAT))
     cut = text.converted(text.distinct(text.pick(texts, nested)), _cut)
     texts = pc.replace_substring(texts, ", ", _CUT)
     texts = text.put(texts, nested, text.pick(arrays.strings(cut.values), cut.indices))

@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 from enum import IntEnum
+from functools import cached_property
 
 import numpy as np
 import pyarrow as pa
@@ -11,6 +12,7 @@ from tracemerge.timeline import arrays
 from tracemerge.timeline.arrays import Ints, Mask
 
 from . import text
+from .shapes import Shapes
 
 UNKNOWN = -1
 
@@ -46,10 +48,17 @@ class Lines:
     def none(cls) -> "Lines":
         return cls.numbered(arrays.strings([]))
 
+    @cached_property
+    def shapes(self) -> Shapes:
+        """The text, for patterns."""
+        return Shapes(self.text)
+
     def __len__(self) -> int:
         return len(self.number)
 
     def __getitem__(self, rows: Ints | Mask) -> "Lines":
+        if rows.dtype == bool and rows.all():
+            return self
         more = {key: column[rows] for key, column in self.more.items()}
         return Lines(text.pick(self.text, rows), self.number[rows], self.time[rows], self.timing[rows], more)
 

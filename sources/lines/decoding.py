@@ -1,6 +1,7 @@
 """Bytes to lines of valid UTF-8, free of colour codes and line ends."""
 
-from collections.abc import Iterator
+import re
+from collections.abc import Iterable, Iterator
 from typing import BinaryIO, NamedTuple
 
 import numpy as np
@@ -9,9 +10,10 @@ import pyarrow.compute as pc
 
 from tracemerge.timeline import arrays
 
-from . import envelopes, text
+from . import envelopes
 
 BLOCK_BYTES = 2**20
+GATHERED_BYTES, GATHERED_LINES = 3 * 2**20, 2**15
 MAX_LINE_BYTES = 2**20
 # A call's name is at one end of its line and its result at the other, so a long line loses its middle.
 _KEPT_AT_EACH_END = 2**12
@@ -19,7 +21,8 @@ _NO_BREAK_SPACE = "\xa0"  # in text that was copied from a web page
 _GAP = " … ".encode()
 
 # The escape character as it is written, and as consoles, pagers and journals show it.
-_COLOUR = r"(?:\x1b|←|␛|\^\[|#033)\[[0-9;]{0,32}[mK]"
+_ESCAPES = ("\x1b", "←", "␛", "^[", "#033")
+_COLOUR = rb"\[[0-9;]{0,32}[mK]"
 
 
 class Block(NamedTuple):
@@ -45,6 +48,26 @@ def blocks(stream: BinaryIO) -> Iterator[Block]:
         yield Block(split(started + b"\n"), shortened, unended=True)
 
 
+def gathered(blocks: Iterable[Block]) -> Iterator[Block]:
+    """Several blocks as one, since a pattern is compiled anew for each, and lines repeat more in more."""
+    parts: list[Block] = []
+    for block in blocks:
+        is_full = (
+            sum(part.lines.nbytes for part in parts) >= GATHERED_BYTES
+            or sum(len(part.lines) for part in parts) >= GATHERED_LINES
+        )
+        if parts and (is_full or block.shortened or block.unended):
+            yield _joined(parts)
+            parts = []
+        parts.append(block)
+    if parts:
+        yield _joined(parts)
+
+
+def _joined(parts: list[Block]) -> Block:
+    return parts[0]._replace(lines=pa.concat_arrays([part.lines for part in parts]))
+
+
 def pieces(stream: BinaryIO, size: int) -> Iterator[bytes]:
     """A bare carriage return is a progress bar's, unless the text has no other line end."""
     piece = stream.read(size)
@@ -59,9 +82,8 @@ def split(data: bytes) -> pa.StringArray:
     data = envelopes.opened(data)
     if not data.isascii():
         data = data.decode(errors="replace").replace(_NO_BREAK_SPACE, " ").encode()
+    for escape in map(str.encode, _ESCAPES):
+        if escape[:1] in data:
+            data = re.sub(re.escape(escape) + _COLOUR, b"", data)
     stops = np.flatnonzero(np.frombuffer(data, np.uint8) == ord("\n")) + 1
-    lines = arrays.binary_from(np.append(0, stops), data).view(pa.string())
-    if not data.isascii() or b"\x1b" in data or b"^" in data or b"#033[" in data:
-        rows = np.flatnonzero(text.matches(lines, _COLOUR))
-        lines = text.put(lines, rows, pc.replace_substring_regex(text.pick(lines, rows), _COLOUR, ""))
-    return pc.ascii_rtrim_whitespace(lines)
+    return pc.ascii_rtrim_whitespace(arrays.binary_from(np.append(0, stops), data).view(pa.string()))

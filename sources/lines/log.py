@@ -127,11 +127,10 @@ class Log:
     def _blocks(self) -> Iterator[tuple[Lines, Match | None]]:
         count = 0
         with self.file.open_text() as stream:
-            for block in decoding.blocks(stream):
+            for block in decoding.gathered(decoding.blocks(stream)):
                 lines = Lines.numbered(block.lines, count + 1)
                 count += len(lines)
-                if block.shortened:
-                    self.out.tally("lines over 1 MiB, shown without their middle")
+                self.out.tally("lines over 1 MiB, shown without their middle", block.shortened)
                 if not (block.unended and self._is_cut(lines)):
                     yield self._without_prefix(lines)
         self._describe_origin()

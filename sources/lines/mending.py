@@ -9,7 +9,7 @@ from tracemerge.timeline.arrays import Mask
 from . import text
 from .batch import Lines
 
-_MAX_HELD_LINES = 2**12
+MAX_HELD_LINES = 2**12
 _MAX_HELD_BYTES = 2**20
 
 
@@ -23,6 +23,6 @@ def broken(starts: Mask, ends: Mask) -> Iterator[tuple[int, int]]:
 
 def held_from(lines: Lines, row: int) -> tuple[Lines, Lines]:
     """The lines to read now, and those from `row` on that wait for more, unless they are too many."""
-    if len(lines) - row > _MAX_HELD_LINES or text.lengths(lines.text)[row:].sum() > _MAX_HELD_BYTES:
+    if len(lines) - row > MAX_HELD_LINES or text.lengths(lines.text)[row:].sum() > _MAX_HELD_BYTES:
         return lines, Lines.none()
     return lines[np.arange(row)], lines[np.arange(row, len(lines))]

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from tracemerge.timeline import Clock, Coded, Kind, Recorder, arguments
+from tracemerge.timeline import Clock, Coded, Kind, Recorder, arguments, arrays
 from tracemerge.timeline.arrays import Ints
 from tracemerge.timeline.event_writer import Text
 from tracemerge.timeline.tracks import AnyTrack
@@ -45,7 +45,8 @@ class Pen:
         end = lines.time if end is None else np.where(kind == Kind.SLICE, end, lines.time)
         if self.clock.order_only:
             kind, end = np.where(kind == Kind.INSTANT, Kind.SLICE, kind), end + 1
-        column = arguments.from_columns({**(args or {}), **_whereabouts(lines)}, len(lines))
+        columns = {**(args or {}), **_whereabouts(lines)}
+        column = arguments.from_columns({k: c for k, c in columns.items() if _is_used(c)}, len(lines))
         if parsed is not None:
             column = arguments.extend(parsed, np.arange(len(lines)), column)
         return self.out.columns(
@@ -53,8 +54,15 @@ class Pen:
         )
 
 
+def _is_used(column: Any) -> bool:
+    if isinstance(column, Coded):
+        return bool((column.indices >= 0).any())
+    return isinstance(column, np.ndarray) or column.null_count < len(column)
+
+
 def _whereabouts(lines: Lines) -> dict[str, Any]:
-    columns: dict[str, Any] = {"line": lines.number}
+    # Line numbers do not repeat, so nobody need look for repeats.
+    columns: dict[str, Any] = {"line": arrays.coded(np.arange(len(lines)), arrays.to_arrow(lines.number))}
     if (unmeasured := lines.timing != Timing.MEASURED).any():
         columns["timing"] = text.only(Coded(_TIMINGS, lines.timing), unmeasured)
     for key in ("not_before_ns", "not_after_ns", "seen_ns"):

@@ -8,7 +8,7 @@ from enum import Enum, auto
 import numpy as np
 from attrs import evolve
 
-from tracemerge.timeline import MONOTONIC, REALTIME, Clock, arrays
+from tracemerge.timeline import MONOTONIC, REALTIME, Clock
 from tracemerge.timeline.arrays import Ints, Mask
 
 from ..input import Input
@@ -91,10 +91,11 @@ class Stamps:
         stamped = match.has("whole")
         seconds = np.full(len(stamped), _NEVER)
         if stamped.any():
-            whole = text.pick(text.joined(match.text("whole"), match.text("zone"), separator="|"), stamped)
-            coded = text.distinct(whole)
-            changes = arrays.run_starts(coded.indices)
-            runs = [self._seconds(*coded.values[code].split("|")) for code in coded.indices[changes].tolist()]
+            wholes, zones = (text.pick(match.text(group), stamped) for group in ("whole", "zone"))
+            changes = text.run_starts(wholes) | text.run_starts(zones)
+            runs = list(
+                map(self._seconds, *(text.pick(part, changes).to_pylist() for part in (wholes, zones)))
+            )
             seconds[stamped] = np.array(runs)[np.cumsum(changes) - 1]
         known = np.abs(seconds) < _NEVER
         times = (seconds * known * _SECOND + match.nanoseconds("fraction")) * known

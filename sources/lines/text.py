@@ -10,6 +10,8 @@ import pyarrow.compute as pc
 from tracemerge.timeline import Coded, arrays
 from tracemerge.timeline.arrays import Ints, Mask
 
+from .shapes import Shapes
+
 T = TypeVar("T")
 U = TypeVar("U")
 H = TypeVar("H", bound=Hashable)
@@ -20,16 +22,17 @@ _TITLE_LENGTH = 120
 class Match:
     """The first match of a pattern in each row. All of its groups must have names."""
 
-    def __init__(self, texts: pa.StringArray, pattern: str) -> None:
-        self._texts = texts
-        self._spans = pc.extract_regex_span(texts.view(pa.binary()), pattern)
-        self.found: Mask = arrays.to_mask(self._spans.is_valid())
+    def __init__(self, texts: pa.StringArray | Shapes, pattern: str) -> None:
+        shapes = texts if isinstance(texts, Shapes) else Shapes(texts)
+        stand_ins, self._codes = shapes.stand_ins(pattern)
+        self._texts, self._spans = shapes.texts, pc.extract_regex_span(stand_ins, pattern)
+        self.found: Mask = _is_valid(self._spans)[self._codes]
 
     def has(self, group: str) -> Mask:
         """Where the group took part. A group that the pattern lacks never does."""
         if self._spans.type.get_field_index(group) < 0:
             return np.zeros(len(self.found), bool)
-        return self.found & arrays.to_mask(self._spans.field(group).is_valid())
+        return self.found & _is_valid(self._spans.field(group))[self._codes]
 
     def span(self, group: str, absent: Ints | int = 0) -> tuple[Ints, Ints]:
         """Where the group starts and stops. Both are `absent` where it took no part."""
@@ -38,7 +41,7 @@ class Match:
             nowhere = np.zeros(len(has), np.int32) + absent
             return nowhere, nowhere
         start, length = arrays.to_numpy(self._spans.field(group).values).reshape(-1, 2).T
-        return np.where(has, start, absent), np.where(has, start + length, absent)
+        return np.where(has, start[self._codes], absent), np.where(has, (start + length)[self._codes], absent)
 
     def text(self, group: str) -> pa.StringArray:
         return between(self._texts, *self.span(group))
@@ -71,10 +74,36 @@ def lengths(texts: pa.StringArray) -> Ints:
 
 def between(texts: pa.StringArray, start: Ints | int, stop: Ints) -> pa.StringArray:
     """A slice of each row: the same bytes are seen as pieces and gaps in turn, and the pieces taken."""
+    if not (stop > start).any():
+        return arrays.empty_binaries(len(texts)).view(pa.string())
     offsets, data = arrays.binary_parts(texts)
     cuts = np.zeros(2 * len(texts) + 1, np.int32)
     cuts[1::2], cuts[2::2] = offsets[:-1] + start, offsets[:-1] + np.maximum(start, stop)
     return pick(arrays.binary_from(cuts, data), np.arange(1, len(cuts), 2)).view(pa.string())
+
+
+def after_first(texts: pa.StringArray, character: str) -> Ints:
+    """The position that follows the first of an ASCII character in each row, or else the row's length."""
+    offsets, data = arrays.binary_parts(texts)
+    stops = np.append(np.flatnonzero(data == ord(character)), len(data)) + 1
+    first: Ints = stops[np.searchsorted(stops, offsets[:-1], "right")]
+    return np.minimum(first, offsets[1:]) - offsets[:-1]
+
+
+def after_last(texts: pa.StringArray, character: str) -> Ints:
+    """The position that follows the last of an ASCII character in each row, or else 0."""
+    offsets, data = arrays.binary_parts(texts)
+    stops = np.append(0, np.flatnonzero(data == ord(character)) + 1)
+    last: Ints = stops[np.searchsorted(stops, offsets[1:], "right") - 1]
+    return np.maximum(last, offsets[:-1]) - offsets[:-1]
+
+
+def starts_with(texts: pa.StringArray, start: str) -> Mask:
+    return _bits(pc.starts_with(texts, start), 1)
+
+
+def ends_with(texts: pa.StringArray, end: str) -> Mask:
+    return _bits(pc.ends_with(texts, end), 1)
 
 
 def pick(column: pa.Array, rows: Ints | Mask) -> pa.Array:
@@ -96,8 +125,23 @@ def joined(*columns: pa.StringArray, separator: str = "") -> pa.StringArray:
     return pc.binary_join_element_wise(*columns, arrays.strings([separator])[0])
 
 
-def matches(texts: pa.StringArray, pattern: str) -> Mask:
-    return arrays.to_mask(pc.match_substring_regex(texts.view(pa.binary()), pattern))
+def matches(texts: pa.StringArray | Shapes, pattern: str) -> Mask:
+    """Without groups a pattern is quick, so shapes pay only if several patterns share them."""
+    if isinstance(texts, Shapes):
+        stand_ins, codes = texts.stand_ins(pattern)
+        return matches(stand_ins, pattern)[codes]
+    return _bits(pc.match_substring_regex(texts.view(pa.binary()), pattern), 1)
+
+
+def _is_valid(column: pa.Array) -> Mask:
+    return _bits(column, 0) if column.null_count else np.ones(len(column), bool)
+
+
+def _bits(column: pa.Array, buffer: int) -> Mask:
+    packed = np.frombuffer(column.buffers()[buffer] or b"", np.uint8)
+    return np.unpackbits(packed, count=column.offset + len(column), bitorder="little")[column.offset :].view(
+        bool
+    )
 
 
 def distinct(texts: pa.StringArray) -> Coded[str]:
@@ -110,6 +154,13 @@ def coded(values: Sequence[H]) -> Coded[H]:
     """Like `distinct`, for Python's values."""
     codes = {value: code for code, value in enumerate(dict.fromkeys(values))}
     return Coded(list(codes), np.fromiter(map(codes.__getitem__, values), np.int32, len(values)))
+
+
+def used(column: Coded[T]) -> Coded[T]:
+    """The column over only the values that it has, in the order in which they come."""
+    encoded = pc.dictionary_encode(arrays.to_arrow(column.indices))
+    values = [column.values[code] for code in encoded.dictionary.to_pylist()]
+    return Coded(values, arrays.to_numpy(encoded.indices))
 
 
 def converted(column: Coded[T], convert: Callable[[T], U]) -> Coded[U]:
@@ -138,7 +189,9 @@ def said(column: Coded[str]) -> Coded[str]:
 
 def texts_only(texts: pa.StringArray) -> pa.StringArray:
     """Like `said`, for plain text."""
-    return pc.if_else(arrays.to_arrow(lengths(texts) > 0), texts, pa.nulls(len(texts), pa.string()))
+    offsets, data = arrays.binary_parts(texts)
+    buffers = [arrays.to_arrow(np.diff(offsets) > 0).buffers()[1], pa.py_buffer(offsets), pa.py_buffer(data)]
+    return pa.Array.from_buffers(pa.string(), len(texts), buffers)
 
 
 def titles(messages: pa.StringArray) -> tuple[pa.StringArray, pa.StringArray]:
@@ -146,6 +199,11 @@ def titles(messages: pa.StringArray) -> tuple[pa.StringArray, pa.StringArray]:
     messages = pc.ascii_trim_whitespace(messages)
     names, size = pc.utf8_slice_codeunits(messages, 0, _TITLE_LENGTH), lengths(messages)
     return names, texts_only(between(messages, 0, size * (size > lengths(names))))
+
+
+def run_starts(texts: pa.StringArray) -> Mask:
+    """The rows that differ from the one before."""
+    return np.append(True, _bits(pc.not_equal(texts[1:], texts[:-1]), 1))[: len(texts)]
 
 
 def latest(chosen: Mask) -> Ints:

@@ -47,12 +47,20 @@ class TypedTexts:
         table = self.entries(text.pick(arrays.strings([key]), np.zeros_like(every)), every)
         return arrays.lists(arrays.offsets_of(rows >= 0), arrays.coded(rows[rows >= 0], table))
 
-    def values(self) -> list[Any]:
-        values: list[Any] = self._numbers.tolist()
-        for row in np.flatnonzero((self._numbers < 0) & (self._kinds == Type.POINTER)).tolist():
-            values[row] += 2**64
-        for row, (value, _) in zip(self._others.tolist(), self._parsed, strict=True):
-            values[row] = value
+    def integers(self, rows: Ints) -> Ints:
+        """The 64 bits of each row's integer or pointer, or else 0."""
+        return np.where(
+            np.isin(self._kinds[rows], (Type.INT, Type.UNSIGNED, Type.POINTER)), self._numbers[rows], 0
+        )
+
+    def values(self, rows: Ints) -> list[Any]:
+        numbers = self._numbers[rows]
+        values: list[Any] = numbers.tolist()
+        for at in np.flatnonzero((numbers < 0) & (self._kinds[rows] == Type.POINTER)).tolist():
+            values[at] += 2**64
+        others, is_other = arrays.find(self._others, rows)
+        for at, other in zip(np.flatnonzero(is_other).tolist(), others[is_other].tolist(), strict=True):
+            values[at] = self._parsed[other][0]
         return values
 
 

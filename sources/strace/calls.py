@@ -14,6 +14,7 @@ from ..lines import text
 from ..lines.batch import Lines, Timing
 from ..lines.halves import Halves
 from ..lines.pen import Pen
+from ..lines.shapes import Shapes
 from ..lines.text import Match
 from ..lines.typed_texts import TypedTexts
 from ..zluda.results import driver_status
@@ -28,24 +29,28 @@ class _Parts:
     """The pieces of each call's line. What a line lacks is empty."""
 
     def __init__(self, bodies: pa.StringArray) -> None:
-        call, resumed = Match(bodies, grammar.CALL), Match(bodies, grammar.RESUMED)
+        heads = grammar.heads(bodies)
+        call, resumed = Match(heads, grammar.CALL), Match(heads, grammar.RESUMED)
         self.resumed = resumed.found
-        self.name = text.distinct(text.joined(call.text("name"), resumed.text("name")))
+        self.name = text.distinct(text.between(bodies, *np.maximum(call.span("name"), resumed.span("name"))))
         self.library = call.text("library")
-        timed = Match(bodies, grammar.DURATION)
+        # Strings make lines unlike each other, so the end is looked for in what follows the last one.
+        tail_start = text.after_last(bodies, '"')
+        timed = Match(text.between(bodies, tail_start, text.lengths(bodies)), grammar.DURATION)
         self.duration = np.where(
             timed.has("whole"), timed.integers("whole") * _SECOND + timed.nanoseconds("fraction"), -1
         )
-        bodies = timed.before("start")
-        size, suspended = text.lengths(bodies), Match(bodies, grammar.SUSPENDED)
-        close, result = Match(bodies, grammar.RESULT).span("close", size)
+        tails = Shapes(timed.before("start"))
+        tail_size, suspended = text.lengths(tails.texts), Match(tails, grammar.SUSPENDED)
+        size = tail_start + tail_size
+        close, result = tail_start + np.array(Match(tails, grammar.RESULT).span("close", tail_size))
         for pattern in grammar.OTHER_RESULTS:
             if len(rows := np.flatnonzero((close == size) & ~suspended.found)):
-                close, result = close.copy(), result.copy()
-                close[rows], result[rows] = Match(text.pick(bodies, rows), pattern).span("close", size[rows])
+                whole = text.between(text.pick(bodies, rows), 0, size[rows])
+                close[rows], result[rows] = Match(whole, pattern).span("close", size[rows])
         self.returned: Mask = (close < size) & ~suspended.found
         start = np.maximum(call.span("open")[1], resumed.span("open")[1])
-        stop = np.where(self.returned, close, suspended.span("close", size)[0])
+        stop = np.where(self.returned, close, tail_start + suspended.span("close", tail_size)[0])
         self.arguments = text.between(bodies, np.minimum(start, size), stop)
         self.result = text.between(bodies, np.where(self.returned, result, size), size)
 
@@ -58,7 +63,7 @@ class Calls:
         """Calls that may yet be resumed."""
 
     def read(self, lines: Lines, *, last: bool) -> None:
-        is_event = text.matches(lines.text, r"^(?:---|\+\+\+) ")
+        is_event = text.starts_with(lines.text, "--- ") | text.starts_with(lines.text, "+++ ")
         events, lines = lines[is_event], self.waiting + lines[~is_event]
         if len(lines):
             self._calls(lines, last)
@@ -104,10 +109,9 @@ class Calls:
         returned = values.as_argument("returned", np.where(parts.returned[final], codes, -1))
         self._pen.draw(calls, tracks, name, category, args, parsed=returned, kind=kind, end=end)
         telling = np.flatnonzero(text.holds(name, is_telling))
-        known = values.values() if len(telling) else []
-        for row, listed in zip(telling.tolist(), text.pick(arguments, telling).to_pylist(), strict=True):
-            function = name.values[name.indices[row]]
-            self._tasks.learn(int(calls.column("thread")[row]), function, listed, known[codes[row]])
+        listings, results = text.pick(arguments, telling).to_pylist(), values.values(codes[telling])
+        for row, listed, value in zip(telling.tolist(), listings, results, strict=True):
+            self._tasks.learn(int(calls.column("thread")[row]), name.values[name.indices[row]], listed, value)
 
     def _extents(self, lines: Lines, parts: _Parts, first: Ints, final: Ints) -> tuple[Ints, Ints]:
         """Each call's kind, and its end or -1. With no `-T` and no second line, a call is an instant."""
@@ -136,8 +140,8 @@ class Calls:
         return pc.ascii_trim_whitespace(whole)
 
     def _events(self, lines: Lines) -> None:
-        tid, is_exit = lines.column("thread"), text.matches(lines.text, r"^\+")
-        inside = Match(lines.text, r"^... (?P<what>.*?)(?: ---| \+\+\+)?$").text("what")
+        tid, is_exit = lines.column("thread"), text.starts_with(lines.text, "+")
+        inside = Match(lines.shapes, r"^... (?P<what>.*?)(?: ---| \+\+\+)?$").text("what")
         signal = Match(inside, r"^SIG\w+(?P<gap> |$)")
         detail = text.only(text.distinct(signal.after("gap")), signal.found)
         categories = [f"{self._tool}.{what}" for what in ("event", "signal", "exit")]

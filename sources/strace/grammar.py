@@ -1,16 +1,20 @@
-"""The shapes of strace's and ltrace's lines, as RE2 patterns.
+"""The forms of strace's and ltrace's lines, as RE2 patterns.
 
 4101  1700000000.000200 read(3,  <unfinished ...>
 [pid  4101] 12:00:00.010200 <... read resumed>"ab", 64) = 2 <0.010000>
 """
 
+import numpy as np
+import pyarrow as pa
+
+from ..lines import text
+from ..lines.shapes import Shapes
 from ..lines.stamps import FRACTION, TIME_OF_DAY
 
 _ID = r"(?:\[pid +(?P<pid>\d{1,9})(?P<task><[^>]*>)?\] |(?P<tid>\d{1,9})(?P<comm><[^>]*>)? )"
 _TIME = rf"(?P<whole>\d{{1,10}}|{TIME_OF_DAY}){FRACTION} "
 # A second, relative time; the call's number; the instruction pointer.
 _EXTRAS = r"(?:\(\+ *[\d.]+\) )?(?:\[[ \da-fx?]+\] )*"
-HEADER = rf"^{_ID}? *(?:{_TIME})?{_EXTRAS} *(?P<end>)"
 
 # ltrace adds the calling object before a name, or the library after it, and may demangle it.
 _NAME = r"operator ?[^(@]+|[A-Za-z_?][\w?.$]*(?:(?:::|<)[^(@]*)?"
@@ -18,6 +22,7 @@ CALL = rf"^(?:[\w.+-]+->)?(?P<name>{_NAME})?(?:@(?P<library>[^\s(]+))?(?P<open>\
 RESUMED = r"^<\.\.\. (?P<name>[^(@]*?)(?:[(@].*?)? resumed(?P<open>>)"
 EVENT = r"^(?:--- .* ---|\+\+\+ .* \+\+\+)$"
 BEGINS = rf"(?:[\w.+-]+->)?(?:{_NAME})(?:@[^\s(]+)?\(|[\w.+-]+->\(|<\.\.\. |--- \w|\+\+\+ \w"
+HEADER = rf"^{_ID}? *(?:{_TIME})?{_EXTRAS} *(?P<end>)(?P<begins>{BEGINS})?"
 
 DEMANGLED_SIGNATURE = r'^[^"]*\)(?: const)?\('
 SUSPENDED = r"(?P<close> ?<(?:unfinished|no return|detached|pid changed to \d+) \.\.\.>)$"
@@ -51,3 +56,12 @@ LTRACE = (
 )
 # A line with one of these is the tracer's, even if the rest of it makes no sense.
 REMNANT = r"^\[pid +\d+\] |(?:\) += .* <\d+\.\d+>|\) += -1 E[A-Z]+ \(.*\)|<unfinished \.\.\.>)$"
+
+
+def heads(lines: pa.StringArray) -> Shapes:
+    """Each line without its arguments, which make it unlike the others. `HEADER` and `CALL` need no more."""
+    size, stop = text.lengths(lines), text.after_first(lines, "(")
+    short = text.between(lines, 0, stop)
+    # The parenthesis may instead be in a task's name or a resumed call's, or open a relative time.
+    is_unsure = (text.after_last(short, "<") > 0) | text.ends_with(short, " (")
+    return Shapes(text.between(lines, 0, np.where(is_unsure, size, stop)))

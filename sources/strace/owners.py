@@ -15,9 +15,8 @@ from ..lines.text import Match
 
 NAMELESS = 0
 
-_SPAWNS = r"^(?:<\.\.\. )?(?:clone[23]?|v?fork)\b.*\) += (?P<tid>[1-9]\d{0,8})\b"
-_EXITS = r"^\+\+\+ "
-_OWN_ID = r"^(?:set_tid_address|gettid)\(.*\) += (?P<tid>[1-9]\d{0,8})\b"
+_SPAWNS = r"^(?:<\.\.\. )?(?:clone[23]?|v?fork)\b"
+_OWN_ID = r"^(?:set_tid_address|gettid)\("
 
 
 class Owners:
@@ -55,23 +54,23 @@ class Owners:
         """It is the first task to be named that nobody started."""
         if self.first:
             return
-        spawned = Match(lines.text, _SPAWNS)
-        self._spawned.update(spawned.integers("tid")[spawned.found].tolist())
+        spawned = _ids_from(lines, _SPAWNS)
+        self._spawned.update(spawned[spawned != UNKNOWN].tolist())
         tids, rows = np.unique(lines.column("thread")[~unnamed], return_index=True)
         self.first = next((t for t in tids[np.argsort(rows)].tolist() if t not in self._spawned), NAMELESS)
-        own = Match(lines.text, _OWN_ID)
-        if not self.first and not self._has_ids and (said := own.found & (np.cumsum(~unnamed) == 0)).any():
-            self.first = int(own.integers("tid")[said][0])
+        if not self.first and not self._has_ids:
+            own = _ids_from(lines[np.cumsum(~unnamed) == 0], _OWN_ID)
+            self.first = next(iter(own[own != UNKNOWN].tolist()), NAMELESS)
         self._has_ids |= not unnamed.all()
 
     def _follow(self, lines: Lines, thread: Ints, unnamed: Mask) -> None:
         """Visits only the rows where the set of living tasks changes, or where it is needed."""
         if self.first and NAMELESS in self._alive:
             self._alive = self._alive - {NAMELESS} | {self.first}
-        exits = text.matches(lines.text, _EXITS)
+        exits = text.starts_with(lines.text, "+++ ")
         visited = exits | (unnamed & arrays.run_starts(unnamed))
         visited[np.unique(thread, return_index=True)[1]] = True
-        spawned = Match(lines.text, _SPAWNS).integers("tid")
+        spawned = _ids_from(lines, _SPAWNS)
         visited |= spawned != UNKNOWN
         for row in np.flatnonzero(visited).tolist():
             if unnamed[row]:
@@ -82,3 +81,10 @@ class Owners:
                 self._alive.discard(task)
                 self._gone.add(task)
         thread[unnamed] = thread[text.latest(visited & unnamed)][unnamed]
+
+
+def _ids_from(lines: Lines, call: str) -> Ints:
+    """The task's id that each call of this kind returned."""
+    ids, rows = np.full(len(lines), UNKNOWN), text.matches(lines.text, call)
+    ids[rows] = Match(text.pick(lines.text, rows), call + r".*\) += (?P<tid>[1-9]\d{0,8})\b").integers("tid")
+    return ids

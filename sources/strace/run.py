@@ -9,6 +9,7 @@ from ..lines import mending, text
 from ..lines.batch import UNKNOWN, Lines, Timing
 from ..lines.log import Dialect, Log
 from ..lines.pen import Pen
+from ..lines.shapes import Shapes
 from ..lines.stamps import Form, Stamps
 from ..lines.text import Match
 from . import grammar
@@ -23,6 +24,8 @@ _DIALECT = Dialect(
     grammar.REMNANT,
     "for times, record it with `strace -f -ttt -T -o FILE COMMAND`",
 )
+# Within the tracer's own line, an id is in a string.
+_LATE_ID = r'^(?P<output>[^"(]+?)\[pid +\d'
 
 
 class Run:
@@ -73,10 +76,9 @@ class _File:
     def _without_header(self, lines: Lines) -> Lines:
         if not len(lines):
             return lines
-        lines = _from_id_on(lines)
-        header = Match(lines.text, grammar.HEADER)
-        body = header.after("end")
-        starts = text.matches(body, f"^(?:{grammar.BEGINS})")
+        lines, heads = _from_id_on(lines)
+        header = Match(heads, grammar.HEADER)
+        starts = header.has("begins")
         tid = np.where(starts, np.maximum(header.integers("pid"), header.integers("tid")), UNKNOWN)
         headed = starts & ((tid != UNKNOWN) | header.has("whole"))
         if self._stamps:
@@ -90,13 +92,14 @@ class _File:
         for group in ("task", "comm"):
             if (named := header.has(group) & starts).any():
                 self._tasks.name_threads(tid[named], text.pick(header.text(group), named))
-        others = np.flatnonzero(~starts)
-        body = text.put(body, others, text.pick(lines.text, others))
+        body = text.between(lines.text, header.span("end")[1] * starts, text.lengths(lines.text))
         return self._without_notices(lines.reading(body).having(thread=tid, starts=1 * starts + headed))
 
     def _without_notices(self, lines: Lines) -> Lines:
         """On stderr, `strace: Process 4101 attached` lands in the middle of the call that made it."""
-        rows = np.flatnonzero(text.matches(lines.text, r"trace: Process \d+ attached"))
+        rows = np.flatnonzero(
+            text.ends_with(lines.text, " attached") | text.ends_with(lines.text, " threads")
+        )
         if not len(rows):
             return lines
         notice = Match(text.pick(lines.text, rows), grammar.ATTACHED)
@@ -109,7 +112,10 @@ class _File:
     def _mended(self, lines: Lines, last: bool) -> Lines:
         """The tracer's lines. What it traces shares its stderr, and breaks a line wherever it writes."""
         lines, self._held = _without_false_suspensions(lines), Lines.none()
-        starts, ends = lines.column("starts") > 0, text.matches(lines.text, f"{grammar.ENDS}|{grammar.EVENT}")
+        starts, ends = (
+            lines.column("starts") > 0,
+            text.matches(lines.shapes, f"{grammar.ENDS}|{grammar.EVENT}"),
+        )
         marks = np.flatnonzero(starts | ends)
         if len(marks) and not ends[marks[-1]] and not last:
             lines, self._held = mending.held_from(lines, int(marks[-1]))
@@ -126,11 +132,14 @@ class _File:
         return lines.reading(text.put(lines.text, first, whole))[ours]
 
 
-def _from_id_on(lines: Lines) -> Lines:
-    """The program's output may have had no line end. Within the tracer's own line, an id is in a string."""
-    rows = np.flatnonzero(text.matches(lines.text, r'^[^"(]+\[pid +\d'))
-    late = Match(text.pick(lines.text, rows), r'^(?P<output>[^"(]+?)\[pid +\d')
-    return lines.reading(text.put(lines.text, rows, late.after("output")))
+def _from_id_on(lines: Lines) -> tuple[Lines, Shapes]:
+    """The lines from the tracer's id on, as the program's output may have had no line end, and their heads."""
+    heads = grammar.heads(lines.text)
+    if text.matches(heads, _LATE_ID).any():
+        start = Match(heads, _LATE_ID).span("output")[1]
+        lines = lines.reading(text.between(lines.text, start, text.lengths(lines.text)))
+        heads = grammar.heads(lines.text)
+    return lines, heads
 
 
 def _without_false_suspensions(lines: Lines) -> Lines:

@@ -56,7 +56,8 @@ class Calls:
         arguments = ArgumentLists(records.arguments, records.name, functions.signature)
         work = self._devices.follow(lines, records.name, arguments, outcome)
         titles, message = text.titles(text.between(lines.text, 0, text.lengths(lines.text) * is_note))
-        trouble = is_note & text.matches(lines.text, _TROUBLE)
+        trouble = is_note.copy()
+        trouble[is_note] = text.matches(text.pick(lines.text, is_note), _TROUBLE)
         tables = text.converted(records.name, functions.dark_table)
         args: dict[str, Any] = {
             **work,

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from tracemerge.timeline import Coded, Counter, Device, Track
-from tracemerge.timeline.arrays import Ints
+from tracemerge.timeline.arrays import Ints, Mask
 from tracemerge.timeline.tracks import AnyTrack
 
 from ..input import Input
@@ -16,7 +16,18 @@ from ..lines.batch import UNKNOWN, Lines
 from ..lines.kernels import KernelNames
 from ..lines.log import Writer
 from ..lines.pen import Pen
-from .driver import DEFAULT_STREAM, PER_THREAD_STREAM, Driver, Ordinal, Usage, Work, launches_kernel
+from . import memory
+from .driver import (
+    ARGUMENTS,
+    DEFAULT_STREAM,
+    NO_WORK,
+    PER_THREAD_STREAM,
+    Driver,
+    Ordinal,
+    Work,
+    ignore,
+    launches_kernel,
+)
 from .results import Outcome
 
 _STREAM_NAMES = {DEFAULT_STREAM: "Default stream", PER_THREAD_STREAM: "Per-thread streams"}
@@ -29,36 +40,25 @@ class Devices:
         self._pen, self._kernel_names, self._driver = pen, kernel_names, Driver()
         # Ordinals mean something only within one process, so these devices join no other source's.
         self._scope, self._key = _scope(file, writer), file.shown
+        self._memory = memory.Memory()
+        self._numbers: dict[Ordinal, int] = {}
         self._recorded: dict[str, int] = {}
 
     def follow(self, lines: Lines, name: Coded[str], args: ArgumentLists, outcome: Ints) -> dict[str, Any]:
         """Draws what the calls did on the devices. Returns further arguments for the calls."""
-        handlers = [self._driver.handler(function) for function in name.values]
         worked = outcome == Outcome.SUCCESS
-        rows = np.flatnonzero(
-            text.holds(Coded(handlers, name.indices), bool) & worked | text.holds(name, launches_kernel)
-        )
-        kernels = [""] * len(lines)
-        works: dict[int, Work] = {}
-        usages: dict[int, Usage] = {}
-        calls = zip(rows.tolist(), name.indices[rows].tolist(), worked[rows].tolist(), strict=True)
-        for (row, function, succeeded), values in zip(calls, args.of_rows(rows), strict=True):
-            handler = handlers[function]
-            effect = handler(values) if handler and succeeded else None
-            if isinstance(effect, Work):
-                works[row] = effect
-                if effect.kind == "kernel":
-                    kernels[row] = effect.subject
-            elif effect:
-                usages[row] = effect
-            elif not succeeded:
-                kernels[row] = self._driver.kernel(values)
-        kernel_args = self._kernel_names.arguments(text.coded(kernels))
-        captured = np.zeros(len(lines), bool)
-        captured[[row for row, work in works.items() if work.captured]] = True
-        self._mark(lines, {row: work for row, work in works.items() if not work.captured}, args)
-        self._count(lines, usages)
-        return {**kernel_args, "captured": Coded([True], np.where(captured, 0, -1))}
+        changes = memory.changes(name, args, worked)
+        allocates = np.zeros(len(lines), bool)
+        allocates[changes.rows] = changes.size > 0
+        work = self._replay(name, args, worked, allocates)
+        captured = text.holds(work, lambda work: work.captured)
+        enqueued = worked & ~captured & ~allocates & text.holds(work, lambda work: work.kind)
+        self._mark(lines, np.flatnonzero(enqueued), work, args)
+        self._count(lines, changes, work)
+        return {
+            **self._kernel_names.arguments(text.converted(work, _kernel)),
+            "captured": Coded([True], np.where(captured, 0, -1)),
+        }
 
     def finish(self) -> None:
         for ordinal in sorted(self._driver.devices_used & set(self._driver.device_names), key=str):
@@ -68,16 +68,32 @@ class Devices:
                 "the log names no threads, so work is put on the device that any thread made current last"
             )
 
-    def _mark(self, lines: Lines, works: dict[int, Work], args: ArgumentLists) -> None:
-        if not works:
+    def _replay(self, name: Coded[str], args: ArgumentLists, worked: Mask, allocates: Mask) -> Coded[Work]:
+        """Each call's work. What a handle means depends on the calls before, so they go one by one."""
+        driver = self._driver
+        handlers = [*map(driver.handler, name.values), driver.allocation, driver.failed_launch]
+        failed_launch = ~worked & text.holds(name, launches_kernel)
+        handler = np.select([allocates, failed_launch], [len(handlers) - 2, len(handlers) - 1], name.indices)
+        rows = np.flatnonzero(
+            text.holds(Coded(handlers, handler), lambda h: h is not ignore) & (worked | failed_launch)
+        )
+        values = args.mappings(rows, ARGUMENTS)
+        calls = zip(handler[rows].tolist(), values.indices.tolist(), strict=True)
+        work = text.coded([NO_WORK, *(handlers[h](values.values[v]) or NO_WORK for h, v in calls)])
+        codes = np.zeros(len(worked), np.int32)
+        codes[rows] = work.indices[1:]
+        return Coded(work.values, codes)
+
+    def _mark(self, lines: Lines, rows: Ints, work: Coded[Work], args: ArgumentLists) -> None:
+        if not len(rows):
             return
-        rows, work = np.array(list(works)), text.coded(list(works.values()))
+        work = text.used(Coded(work.values, work.indices[rows]))
         ids = self._pen.draw(
             lines[rows],
             text.converted(work, self._stream),
             self._kernel_names.readable(text.converted(work, _title)),
             text.converted(work, lambda work: f"cuda.enqueue.{work.kind}"),
-            self._kernel_names.arguments(text.converted(work, lambda w: w.subject * (w.kind == "kernel"))),
+            self._kernel_names.arguments(text.converted(work, _kernel)),
             parsed=text.pick(args.column, rows),
         )
         events = np.flatnonzero(text.holds(work, lambda work: work.kind in ("record", "wait")))
@@ -93,16 +109,19 @@ class Devices:
         elif work.subject in self._recorded:
             self._pen.out.link(self._recorded[work.subject], event)
 
-    def _count(self, lines: Lines, usages: dict[int, Usage]) -> None:
-        if usages:
-            ordinals, sizes = zip(*usages.values(), strict=True)
-            track, time = text.converted(text.coded(ordinals), self._memory), lines.time[list(usages)]
-            self._pen.out.columns(self._pen.clock, track, "", time, value=np.array(sizes, np.float64))
+    def _count(self, lines: Lines, changes: memory.Changes, work: Coded[Work]) -> None:
+        numbers = [self._numbers.setdefault(w.device, len(self._numbers)) for w in work.values]
+        rows, device, total = self._memory.apply(changes, np.array(numbers)[work.indices[changes.rows]])
+        if len(rows):
+            track = text.converted(text.used(Coded(list(self._numbers), device)), self._counter)
+            self._pen.out.columns(
+                self._pen.clock, track, "", lines.time[rows], value=total.astype(np.float64)
+            )
 
     def _device(self, ordinal: Ordinal) -> Device:
         return Device("GPU", ordinal, self._driver.device_names.get(ordinal, ""), scope=self._scope)
 
-    def _memory(self, ordinal: Ordinal) -> AnyTrack:
+    def _counter(self, ordinal: Ordinal) -> AnyTrack:
         return Counter(self._device(ordinal), "Allocated memory", key=self._key, unit="bytes")
 
     def _stream(self, work: Work) -> AnyTrack:
@@ -110,6 +129,10 @@ class Devices:
         return Track(
             self._device(work.device), f"{name}, enqueued", key=self._key, description=_STREAM_DESCRIPTION
         )
+
+
+def _kernel(work: Work) -> str:
+    return work.subject if work.kind == "kernel" else ""
 
 
 def _title(work: Work) -> str:

@@ -1,10 +1,9 @@
-"""The state of the CUDA driver, as far as a log shows it: kernels, contexts, streams and memory.
+"""The state of the CUDA driver, as far as a log shows it: kernels, contexts and streams.
 
 Outputs of a call that failed are stale memory, so only successful calls may change it. Handles are
 reused, so the latest meaning of one wins.
 """
 
-from collections import Counter
 from collections.abc import Callable, Mapping
 from typing import Any, Generic, NamedTuple, TypeAlias, TypeVar
 
@@ -16,6 +15,14 @@ T = TypeVar("T")
 
 DEFAULT_STREAM, LEGACY_STREAM, PER_THREAD_STREAM = 0, 1, 2
 _MAX_HANDLES = 2**20
+
+# The driver is given no other arguments, so that calls which differ only in those look the same.
+ARGUMENTS = frozenset(
+    (
+        *("f", "hfunc", "pFunc", "kernel", "pKernel", "name", "hmod", "pMod", "library"),
+        *("dev", "device", "ctx", "pctx", "hStream", "phStream", "hEvent", "config"),
+    )
+)
 
 
 class Work(NamedTuple):
@@ -30,9 +37,7 @@ class Work(NamedTuple):
     """It went into a graph, and did not run."""
 
 
-class Usage(NamedTuple):
-    device: Ordinal
-    bytes: int
+NO_WORK = Work("", "", None, DEFAULT_STREAM, captured=False)
 
 
 class Handles(dict[int, T], Generic[T]):
@@ -64,33 +69,37 @@ class Driver:
         self._owners: Handles[int] = Handles()
         self._contexts: Handles[Ordinal] = Handles()
         self._streams: Handles[Ordinal] = Handles()
-        self._blocks: Handles[Usage] = Handles()
-        self._allocated: Counter[Ordinal] = Counter()
         self._capturing: dict[int | str, int] = {}
         """For each stream or event that is part of a capture, the stream where that began."""
         self._context, self._pushed = 0, list[int]()
         self._latest_device: Ordinal = None
 
-    def handler(self, name: str) -> Callable[[Arguments], Work | Usage | None] | None:
-        """What follows a successful call of this function, if anything does."""
+    def handler(self, name: str) -> Callable[[Arguments], Work | None]:
+        """What follows a successful call of this function, or `ignore`."""
         base = functions.base_name(name)
         default = PER_THREAD_STREAM if name.endswith(("_ptsz", "_ptds")) else DEFAULT_STREAM
         if launches_kernel(name):
-            return lambda args: self._work("kernel", self.kernel(args), args.get("config", args), default)
+            return lambda args: self._work("kernel", self._kernel(args), args.get("config", args), default)
         if base.startswith(("cuMemcpy", "cuMemset")) or base in ("cuGraphLaunch", "cuLaunchHostFunc"):
             kind = "copy" if base.startswith("cuMem") else "launch"
             return lambda args: self._work(kind, base[2:].removesuffix("Async"), args, default)
         if base in ("cuEventRecord", "cuEventRecordWithFlags", "cuStreamWaitEvent"):
             kind = "wait" if "Wait" in base else "record"
             return lambda args: self._work(kind, hex(_handle(args, "hEvent")), args, default)
-        return self._state_changes().get(base.rpartition("::")[2])
+        return self._state_changes().get(base.rpartition("::")[2], ignore)
 
-    def kernel(self, args: Arguments) -> str:
+    def failed_launch(self, args: Arguments) -> Work:
+        return NO_WORK._replace(kind="kernel", subject=self._kernel(args))
+
+    def allocation(self, _: Arguments) -> Work:
+        return Work("allocation", "", self._device(), DEFAULT_STREAM, captured=False)
+
+    def _kernel(self, args: Arguments) -> str:
         """The name of the kernel that a launch asks for, or else its handle."""
         handle = _handle(args, "f")
         return self._kernels.get(handle) or f"kernel {handle:#x}"
 
-    def _state_changes(self) -> dict[str, Callable[[Arguments], Usage | None]]:
+    def _state_changes(self) -> dict[str, Callable[[Arguments], None]]:
         return {
             "cuModuleGetFunction": lambda args: self._name(args, "hfunc", _handle(args, "hmod")),
             "cuLibraryGetKernel": lambda args: self._name(args, "pKernel", _handle(args, "library")),
@@ -114,9 +123,6 @@ class Driver:
             "cuStreamCreateWithPriority": self._create_stream,
             **dict.fromkeys(("cuStreamBeginCapture", "cuStreamBeginCaptureToGraph"), self._begin_capture),
             "cuStreamEndCapture": self._end_capture,
-            **dict.fromkeys(("cuMemAlloc", "cuMemAllocManaged", "cuMemAllocPitch"), self._allocate),
-            **dict.fromkeys(("cuMemAllocAsync", "cuMemAllocFromPoolAsync", "cuMemCreate"), self._allocate),
-            **dict.fromkeys(("cuMemFree", "cuMemFreeAsync", "cuMemRelease"), self._free),
         }
 
     # Kernels
@@ -205,27 +211,9 @@ class Driver:
         ended = _handle(args, "hStream") or PER_THREAD_STREAM
         self._capturing = {part: origin for part, origin in self._capturing.items() if origin != ended}
 
-    # Memory
 
-    def _allocate(self, args: Arguments) -> Usage | None:
-        address = _handle(args, "dptr") or _handle(args, "handle")
-        size = _handle(args, "bytesize") or _handle(args, "size")
-        size = size or _handle(args, "pPitch") * _handle(args, "Height")
-        if not address or size <= 0:
-            return None
-        # An address that is handed out again was freed in some way that we did not see.
-        self._free(args)
-        device = self._device()
-        self._blocks.bind(address, Usage(device, size))
-        self._allocated[device] += size
-        return Usage(device, self._allocated[device])
-
-    def _free(self, args: Arguments) -> Usage | None:
-        block = self._blocks.pop(_handle(args, "dptr") or _handle(args, "handle"), None)
-        if block is None:
-            return None
-        self._allocated[block.device] -= block.bytes
-        return Usage(block.device, self._allocated[block.device])
+def ignore(_: Arguments) -> None:
+    """The handler of calls that change nothing."""
 
 
 def launches_kernel(name: str) -> bool:

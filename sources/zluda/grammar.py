@@ -40,9 +40,9 @@ class Records:
 
 def untagged(lines: Lines) -> Lines:
     """The lines after their tag. It, or a whole call, may follow output that had no line end."""
-    tag = Match(lines.text, f"(?P<tag>{TAG})")
-    bodies = tag.after("tag")
-    rows = np.flatnonzero(~tag.found & ~text.matches(bodies, rf"^ *(?:{KNOWN_NAME})\("))
+    tag = Match(lines.shapes, f"(?P<tag>{TAG})")
+    bodies, rows = tag.after("tag"), np.flatnonzero(~tag.found)
+    rows = rows[~text.matches(text.pick(bodies, rows), rf"^ *(?:{KNOWN_NAME})\(")]
     late = Match(text.pick(bodies, rows), rf"(?P<gap>\S\s) *(?:{KNOWN_NAME})\(.*{RESULT}")
     bodies = text.put(bodies, rows, late.after("gap"))
     return lines.reading(bodies).having(tagged=tag.found.astype(np.int8))
@@ -50,19 +50,20 @@ def untagged(lines: Lines) -> Lines:
 
 def complete_groups(lines: Lines) -> tuple[Lines, Lines]:
     """The lines up to the last outermost call, and the rest, to which more may belong."""
-    rows = np.flatnonzero(text.matches(lines.text, rf"^(?:{KNOWN_NAME})\("))
+    skipped = max(len(lines) - mending.MAX_HELD_LINES, 0)
+    rows = skipped + np.flatnonzero(text.matches(lines.text[skipped:], rf"^(?:{KNOWN_NAME})\("))
     return mending.held_from(lines, int(rows[-1]) if len(rows) else 0)
 
 
 def parse(lines: Lines, *, tags_notes: bool) -> tuple[Records, Lines]:
     """The records, and the lines that are not ZLUDA's."""
     lines = _mended(lines)
-    head, tail = Match(lines.text, _HEAD), Match(lines.text, f"(?P<close>{RESULT})")
+    head, tail = Match(lines.shapes, _HEAD), Match(lines.shapes, f"(?P<close>{RESULT})")
     tagged, indent = lines.column("tagged") > 0, head.span("indent")[1]
-    is_known = text.matches(lines.text, rf"^ *(?:{KNOWN_NAME})\(")
+    is_known = text.matches(lines.shapes, rf"^ *(?:{KNOWN_NAME})\(")
     # With neither tag nor result, a line may be source code in a traceback.
     is_call = np.where(tail.found, is_known | (tagged & head.has("open")), is_known & tagged)
-    is_call |= is_known & ~tail.found & text.matches(lines.text, r"^(?:    )*[^ (]+\(\w+: ")
+    is_call |= is_known & ~tail.found & text.matches(lines.shapes, r"^(?:    )*[^ (]+\(\w+: ")
     ours = is_call | (tagged & (text.lengths(lines.text) > 0))
     if not tags_notes:
         ours |= _follow(lines, ours, (indent > 0) & (indent % _INDENT == 0))
@@ -77,8 +78,8 @@ def parse(lines: Lines, *, tags_notes: bool) -> tuple[Records, Lines]:
 
 def _mended(lines: Lines) -> Lines:
     """Strings are not escaped, so one with a line end in it spreads its call over several lines."""
-    starts = text.matches(lines.text, rf"^ *(?:{KNOWN_NAME})\(") | (lines.column("tagged") > 0)
-    spread = list(mending.broken(starts, text.matches(lines.text, RESULT)))
+    starts = text.matches(lines.shapes, rf"^ *(?:{KNOWN_NAME})\(") | (lines.column("tagged") > 0)
+    spread = list(mending.broken(starts, text.matches(lines.shapes, RESULT)))
     spread = [(first, last) for first, last in spread if "(" in lines.text[first].as_py()]
     if not spread:
         return lines

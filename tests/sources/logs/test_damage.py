@@ -33,6 +33,7 @@ def described(found):
 def test_block_boundaries_change_nothing(monkeypatch, path):
     expected = whole(path)
     monkeypatch.setattr(decoding, "BLOCK_BYTES", path.stat().st_size // 11)
+    monkeypatch.setattr(decoding, "GATHERED_LINES", 1)
     found = read_log(path)
     assert described(found) == described(expected)
     assert (len(found.links), found.findings) == (len(expected.links), expected.findings)
