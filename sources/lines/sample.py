@@ -8,6 +8,7 @@ import pyarrow as pa
 
 from ..input import Input
 from . import decoding, envelopes, text
+from .shapes import Shapes
 
 # A program may print a great deal before the first line that is ours.
 SAMPLE_BYTES = 4 * 2**20
@@ -35,13 +36,17 @@ def first_lines(file: Input) -> pa.StringArray:
     return text.pick(lines, text.lengths(lines) > 0)
 
 
+@lru_cache(maxsize=1)
+def _first_shapes(file: Input) -> Shapes:
+    return Shapes(first_lines(file))
+
+
 def lines_like(file: Input, pattern: str) -> pa.StringArray:
     """Lines that hold the pattern somewhere: the first `LEADING_LINES`, and as many from further on."""
-    lines = first_lines(file)
-    rows = np.flatnonzero(text.matches(lines, pattern))
+    rows = np.flatnonzero(text.matches(_first_shapes(file), pattern))
     later = rows[LEADING_LINES :: len(rows) // LEADING_LINES + 1]
-    return text.pick(lines, np.append(rows[:LEADING_LINES], later))
+    return text.pick(first_lines(file), np.append(rows[:LEADING_LINES], later))
 
 
 def holds(file: Input, pattern: str) -> bool:
-    return may_be_log(file) and bool(text.matches(first_lines(file), pattern).any())
+    return may_be_log(file) and bool(text.matches(_first_shapes(file), pattern).any())

@@ -55,7 +55,7 @@ class Match:
         return between(self._texts, self.span(group)[1], lengths(self._texts))
 
     def integers(self, group: str, absent: int = -1) -> Ints:
-        """The value of a group of at most 18 digits."""
+        """The value of a group of at most 18 digits, or the 64 bits of one that starts with `0x`."""
         values, has = np.full(len(self.found), absent, np.int64), self.has(group)
         if has.any():
             values[has] = arrays.to_numpy(pick(self.text(group), has).cast(pa.int64()))
@@ -154,6 +154,15 @@ def coded(values: Sequence[H]) -> Coded[H]:
     """Like `distinct`, for Python's values."""
     codes = {value: code for code, value in enumerate(dict.fromkeys(values))}
     return Coded(list(codes), np.fromiter(map(codes.__getitem__, values), np.int32, len(values)))
+
+
+def tuples(*columns: Ints) -> Coded[tuple[int, ...]]:
+    """Like `distinct`, for rows of integers."""
+    rows = np.column_stack(columns).astype(np.int64, copy=False)
+    packed = arrays.binary_from(np.arange(len(rows) + 1) * 8 * len(columns), rows.ravel().view(np.uint8))
+    encoded = pc.dictionary_encode(packed)
+    values = arrays.binary_parts(encoded.dictionary)[1].view(np.int64).reshape(-1, len(columns))
+    return Coded(list(map(tuple, values.tolist())), arrays.to_numpy(encoded.indices))
 
 
 def used(column: Coded[T]) -> Coded[T]:

@@ -1,95 +1,183 @@
-"""Collects events and arrows one by one, as pairing finds them, and records them as columns."""
+"""Draws each message as one event: a CallWrapper as its call, once that has ended, and the others as marks.
+
+Those that may yet get a Result or an arrow are held, with their event's `id`, and read again with the next.
+"""
 
 from collections.abc import Sequence
 
 import numpy as np
-from attrs import define
+import pyarrow as pa
 
-from tracemerge.timeline import Clock, Coded, Kind, Pointer, Recorder, Track, arrays
+from tracemerge.timeline import Clock, Coded, Kind, Pointer, Recorder
+from tracemerge.timeline.arrays import Ints, Mask
 
 from ..lines import text
-from ..lines.batch import Lines
+from ..lines.batch import UNKNOWN, Lines
 from ..lines.pen import Pen
-from .messages import Record
+from . import pairing
+from .connections import Connections
+from .messages import REMARKS, Remark, Side, What
+from .pairing import CALLER, NOWHERE, SERVER, Calls
 
-_BATCH = 2**14
+_MAX_OPEN_CALLS = 2**16
 _MAX_BOUNDS = 2**12
 
 
-@define(eq=False)
-class Event:
-    record: Record
-    track: Track
-    name: str
-    remark: str = ""
-    kind: Kind = Kind.INSTANT
-    symbol: str = ""
-    result: Record | None = None
-    id: int = -1
-    """Known once it is recorded."""
-
-
 class Drawing:
-    def __init__(self, out: Recorder) -> None:
-        self._out, self._bounds = out, 0
-        self._events: list[Event] = []
-        self._arrows: list[tuple[Event, Event]] = []
+    def __init__(self, out: Recorder, clocks: Sequence[Clock]) -> None:
+        self._out, self._clocks, self._connections = out, clocks, Connections(out)
+        self._held = Lines.none()
+        self._bounds = self._unanswered = 0
 
-    def add(self, event: Event) -> Event:
-        self._events.append(event)
-        if len(self._events) >= _BATCH:
-            self.flush()
-        return event
+    def take(self, messages: Lines) -> None:
+        if len(messages):
+            self._draw(self._held + self._connections.follow(messages), _MAX_OPEN_CALLS)
 
-    def arrow(self, cause: Event, effect: Event) -> None:
-        """From a message as it was sent to the same message as it was handled."""
-        sent, handled = cause.record, effect.record
-        if sent.tag != handled.tag or sent.size != handled.size:
-            self._out.warn("the two sides disagree about some messages, which get no arrow")
-        elif sent.clock.order_only == handled.clock.order_only:
-            self._arrows.append((cause, effect))
-            if sent.clock.name != handled.clock.name and self._bounds < _MAX_BOUNDS:
-                self._bounds += 1
-                self._out.bounds(sent.clock, [sent.time], handled.clock, [handled.time])
+    def finish(self) -> None:
+        self._draw(self._held, 0)
+        if self._unanswered:
+            self._out.note(f"calls with no Result, left unfinished: {self._unanswered:,}")
 
-    def flush(self) -> None:
-        clocks = text.coded([event.record.clock for event in self._events])
+    def _draw(self, messages: Lines, max_open: int) -> None:
+        if not len(messages):
+            return
+        calls = pairing.pair(messages)
+        is_open = _open(calls, max_open)
+        is_unanswered = ((calls.begins != NOWHERE) & (calls.results == NOWHERE)).any(axis=1)
+        self._unanswered += int(np.count_nonzero(is_unanswered & ~is_open))
+        messages = self._with_results(messages, calls)
+        rows, ids = _due(messages, calls, is_open), messages.column("id").copy()
+        clocks = text.used(Coded(self._clocks, messages.column("clock")[rows]))
         for code, clock in enumerate(clocks.values):
-            self._record(
-                clock, [self._events[row] for row in np.flatnonzero(clocks.indices == code).tolist()]
-            )
-        if self._arrows:
-            self._out.link(*np.array([(cause.id, effect.id) for cause, effect in self._arrows]).T)
-        self._events, self._arrows = [], []
+            own = rows[clocks.indices == code]
+            ids[own] = self._record(Pen(self._out, clock), messages[own])
+        messages = messages.having(id=ids)
+        self._link(messages, *_arrows(messages, calls, rows))
+        is_held = np.isin(messages.column("step"), self._connections.awaited)
+        waiting = np.append(calls.begins[is_open], calls.results[is_open])
+        is_held[waiting[waiting != NOWHERE]] = True
+        self._held = messages[is_held]
+        self._connections.forget_all_but(self._held.column("connection"))
 
-    def _record(self, clock: Clock, events: list[Event]) -> None:
-        *_, seqnos, tags, sizes, _, numbers, times, timings, _ = zip(*(e.record for e in events), strict=True)
-        seqno, time, kind = (
-            np.array(seqnos),
-            np.array(times),
-            np.array([event.kind.value for event in events]),
+    def _with_results(self, messages: Lines, calls: Calls) -> Lines:
+        """With each call's `kind`, `end` and `result_size`, and what is to be remarked."""
+        is_answered = calls.results != NOWHERE
+        begins, results = calls.begins[is_answered], calls.results[is_answered]
+        what, remark = messages.column("what"), messages.column("remark").copy()
+        kind, last = np.where(what == What.CALL, Kind.UNFINISHED, Kind.INSTANT), np.arange(len(messages))
+        kind[begins], last[begins] = Kind.SLICE, results
+        remark[what == What.RESULT] = Remark.UNASKED
+        remark[results] = UNKNOWN
+        step, listed = messages.column("step"), messages.column("listed")
+        for send, failure in self._connections.unsent.items():
+            row = min(int(np.searchsorted(step, send)), len(step) - 1)
+            if step[row] == send and what[row] == What.CALL and not send < step[last[row]] < failure:
+                remark[row] = Remark.UNSENT
+        return messages.having(
+            kind=kind,
+            end=np.maximum(messages.time, messages.time[last]),
+            result_size=messages.column("size")[last],
+            listed=np.where(kind == Kind.UNFINISHED, step[-1], listed[last]),
+            remark=remark,
         )
-        ends = np.array([(event.result or event.record).time for event in events])
+
+    def _record(self, pen: Pen, events: Lines) -> Ints:
+        what, kind, seqno = (events.column(key) for key in ("what", "kind", "seqno"))
+        is_call, is_message = what == What.CALL, what <= What.OTHER_MESSAGE
+        row = np.where(is_call | (what == What.RESULT), 2 - pairing.roles(events), 0)
+        places = text.tuples(events.column("connection"), events.column("side"), row)
+        names, symbols, tags = self._names(events)
         args = {
             "seqno": text.numbers_only(seqno, seqno >= 0),
-            "tag": text.only(_numbers(tags, Pointer), kind != Kind.INSTANT),
-            "symbol": text.said(text.coded([event.symbol for event in events])),
-            "bytes": _numbers(sizes, int),
-            "result_bytes": _numbers([event.result.size if event.result else "" for event in events], int),
-            "remark": text.said(text.coded([event.remark for event in events])),
+            "tag": text.only(tags, is_call),
+            "symbol": text.said(symbols),
+            "bytes": text.numbers_only(events.column("size"), is_message).view(pa.uint64()),
+            "result_bytes": text.numbers_only(events.column("result_size"), kind == Kind.SLICE).view(
+                pa.uint64()
+            ),
+            "remark": Coded(REMARKS, events.column("remark")),
         }
-        ids = Pen(self._out, clock).draw(
-            Lines(arrays.empty_binaries(len(events)), np.array(numbers), time, np.array(timings)),
-            text.coded([event.track for event in events]),
-            text.coded([event.name for event in events]),
-            Coded(("orc.call", "orc"), (kind == Kind.INSTANT).astype(np.int8)),
-            args,
-            kind=kind,
-            end=np.maximum(time, ends),
+        tracks = text.converted(places, lambda at: self._connections.known[at[0]].tracks[at[1]][at[2]])
+        category = Coded(("orc", "orc.call"), is_call.astype(np.int8))
+        return pen.draw(events, tracks, names, category, args, kind=kind, end=events.column("end"))
+
+    def _names(self, events: Lines) -> tuple[Coded[str], Coded[str], Coded[int]]:
+        """Each event's name, symbol and tag."""
+        # The executor's own calls go to JIT-linked code, which the Setup does not list.
+        is_listed = (events.column("what") == What.CALL) & (
+            (events.column("side") == Side.CONTROLLER) == events.column("sends")
         )
-        for event, number in zip(events, ids.tolist(), strict=True):
-            event.id = number
+        written = text.distinct(events.text)
+        known_in = events.column("connection") * is_listed
+        cases = text.tuples(written.indices, events.column("tag"), known_in, events.column("listed"))
+        names, symbols, tags = [], [], []
+        for code, tag, connection, step in cases.values:
+            tags.append(Pointer(tag % 2**64))
+            symbols.append(self._connections.known[connection].symbol(tags[-1], step) if connection else "")
+            short = symbols[-1].removeprefix("__llvm_orc_").removesuffix("_wrapper")
+            names.append(short or written.values[code] or "Invalid opcode")
+        return Coded(names, cases.indices), Coded(symbols, cases.indices), Coded(tags, cases.indices)
+
+    def _link(self, messages: Lines, sent: Ints, handled: Ints) -> None:
+        """From each message as it was sent to the same message as it was handled."""
+        tag, size, clock, ids = (messages.column(key) for key in ("tag", "size", "clock", "id"))
+        agree = (tag[sent] == tag[handled]) & (size[sent] == size[handled])
+        if not agree.all():
+            self._out.warn("the two sides disagree about some messages, which get no arrow")
+        is_timed = np.array([not each.order_only for each in self._clocks])[clock]
+        usable = agree & (is_timed[sent] == is_timed[handled])
+        sent, handled = sent[usable], handled[usable]
+        if len(sent):
+            self._out.link(ids[sent], ids[handled])
+        if self._clocks[0].name != self._clocks[-1].name:
+            sent, handled = np.array([sent, handled])[:, clock[sent] != clock[handled]][
+                :, : _MAX_BOUNDS - self._bounds
+            ]
+            self._bounds += len(sent)
+            for sender in np.unique(clock[sent]).tolist():
+                before, after = (messages.time[rows[clock[sent] == sender]] for rows in (sent, handled))
+                self._out.bounds(self._clocks[sender], before, self._clocks[1 - sender], after)
 
 
-def _numbers(hexadecimals: Sequence[str], kind: type[int]) -> Coded[int]:
-    return text.converted(text.said(text.coded(hexadecimals)), lambda digits: kind(digits or "0", 16))
+def _first_rows(calls: Calls) -> Ints:
+    first: Ints = np.where(calls.begins == NOWHERE, calls.begins[:, ::-1], calls.begins).min(axis=1)
+    return first
+
+
+def _open(calls: Calls, most: int) -> Mask:
+    """The calls to wait for: the newest of those that may go on."""
+    is_open: Mask = ~calls.is_complete & (calls.successor == NOWHERE)
+    waiting = np.flatnonzero(is_open)
+    is_open[waiting[np.argsort(-_first_rows(calls)[waiting])[most:]]] = False
+    return is_open
+
+
+def _due(messages: Lines, calls: Calls, is_open: Mask) -> Ints:
+    """The rows to draw now, in the order in which their fate was known."""
+    given_up = np.where(calls.successor == NOWHERE, len(messages) + _first_rows(calls), calls.successor)
+    fate = np.where(calls.results == NOWHERE, np.where(is_open, NOWHERE, given_up)[:, None], calls.results)
+    known_at, is_logged = np.arange(len(messages)), calls.begins != NOWHERE
+    known_at[calls.begins[is_logged]] = fate[is_logged]
+    rows = np.flatnonzero((known_at != NOWHERE) & (messages.column("id") == UNKNOWN))
+    return rows[np.argsort(known_at[rows], kind="stable")]
+
+
+def _arrows(messages: Lines, calls: Calls, drawn: Ints) -> Ints:
+    """The rows at the two ends of each arrow that the rows just `drawn` complete."""
+    caused = drawn[messages.column("cause")[drawn] != UNKNOWN]
+    ends = np.vstack(
+        [
+            calls.begins[:, [CALLER, SERVER]],
+            calls.results[calls.results[:, SERVER] < calls.results[:, CALLER]][:, [SERVER, CALLER]],
+            np.column_stack(
+                [np.searchsorted(messages.column("step"), messages.column("cause")[caused]), caused]
+            ),
+        ]
+    )
+    ends = ends[((ends != NOWHERE) & (messages.column("id")[ends] != UNKNOWN)).all(axis=1)]
+    rank = np.full(len(messages), NOWHERE)
+    rank[drawn] = np.arange(len(drawn))
+    completed = rank[ends].max(axis=1)
+    is_new = completed != NOWHERE
+    in_order: Ints = ends[is_new][np.argsort(completed[is_new])]
+    return in_order.T

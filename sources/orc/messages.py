@@ -6,17 +6,16 @@ each other's lines. Those are counted, never repaired.
 
 from collections.abc import Iterator
 from enum import IntEnum
-from typing import NamedTuple
 
 import numpy as np
 import pyarrow as pa
 
-from tracemerge.timeline import Clock, Recorder
-from tracemerge.timeline.arrays import Mask
+from tracemerge.timeline import Recorder, arrays
+from tracemerge.timeline.arrays import Ints, Mask
 
 from ..input import Input
 from ..lines import text
-from ..lines.batch import Lines
+from ..lines.batch import UNKNOWN, Lines
 from ..lines.log import Dialect, Log
 from ..lines.text import Match
 from .reader import MESSAGE
@@ -35,76 +34,99 @@ _IN_SETUP_BLOCK = (
 )
 _FRAGMENT = r"SimpleRemoteEPC(?:Server)?::(?:send|handle)Message:|(?:seqno|tag-addr|arg-buffer) = "
 
-SETUP, CALL, RESULT = "Setup", "CallWrapper", "Result"
-SEND_FAILED, DISCONNECT, SETUP_LINE = "send failed", "disconnect", "setup line"
-
 
 class Side(IntEnum):
     CONTROLLER = 0
     EXECUTOR = 1
 
 
-class Record(NamedTuple):
-    what: str
-    """A message's opcode, or one of the other kinds of line."""
-    side: int
-    sends: bool
-    seqno: int
-    tag: str
-    size: str
-    text: str
-    line: int
-    time: int
-    timing: int
-    clock: Clock
+class What(IntEnum):
+    """Messages come first."""
+
+    SETUP = 0
+    CALL = 1
+    RESULT = 2
+    OTHER_MESSAGE = 3
+    """A Hangup, or an opcode that the receiver did not know."""
+    SEND_FAILED = 4
+    DISCONNECT = 5
+    SETUP_LINE = 6
+
+
+class Remark(IntEnum):
+    JUMPS = 0
+    UNSENT = 1
+    UNASKED = 2
+
+
+OPCODES = ("Setup", "CallWrapper", "Result")
+REMARKS = ("its seqno does not follow the one before", "it could not be sent", "its call is not in the log")
 
 
 class OrcLog:
+    """Gives lines with the columns `what`, `side`, `sends`, `seqno`, `tag` and `size`.
+
+    Their text is what names them: a call's tag, or another message's opcode.
+    """
+
     def __init__(self, file: Input, out: Recorder) -> None:
         self._log, self._out = Log(file, out, _DIALECT), out
         self.clock = self._log.clock
         self._in_setup_block = False
 
-    def __iter__(self) -> Iterator[Record]:
-        for lines in self._log:
-            yield from self._records(lines)
+    def __iter__(self) -> Iterator[Lines]:
+        return map(self._messages, self._log)
 
-    def _records(self, lines: Lines) -> Iterator[Record]:
-        message, other = Match(lines.text, f"(?P<all>{MESSAGE})"), Match(lines.text, _OTHER)
-        what = text.distinct(message.text("opcode"))
-        kinds = [
-            message.found,
-            other.has("failed"),
-            other.has("outcome"),
-            self._setup_lines(lines, message, other),
-        ]
-        codes = np.select(kinds, [what.indices, *range(len(what.values), len(what.values) + 3)], -1)
-        leftover = text.joined(message.before("all"), message.after("all"))
-        torn = text.matches(leftover, _FRAGMENT)
+    def _messages(self, lines: Lines) -> Lines:
+        message, other = Match(lines.shapes, f"(?P<all>{MESSAGE})"), Match(lines.shapes, _OTHER)
+        seqno = message.text("seqno")
+        # Only a tear puts a zero before a number.
+        message.found &= ~text.starts_with(seqno, "0") | (text.lengths(seqno) == 1)
+        opcodes = text.converted(text.distinct(message.text("opcode")), _what)
+        what = np.select(
+            [
+                message.found,
+                other.has("failed"),
+                other.has("outcome"),
+                self._setup_lines(lines, message, other),
+            ],
+            [np.array(opcodes.values)[opcodes.indices], What.SEND_FAILED, What.DISCONNECT, What.SETUP_LINE],
+            UNKNOWN,
+        )
+        torn = _torn(lines, message)
         self._out.skip("torn line", np.count_nonzero(torn), lines.place(torn))
-        self._log.foreign(lines, (codes < 0) & ~torn & ~other.has("block"))
-        rows, names = np.flatnonzero(codes >= 0), [*what.values, SEND_FAILED, DISCONNECT, SETUP_LINE]
-        plain = text.between(lines.text, 0, text.lengths(lines.text) * ~message.found)
-        columns = [
-            [names[code] for code in codes[rows].tolist()],
-            *(
-                c[rows].tolist()
-                for c in (1 * message.has("executor"), message.has("send"), message.integers("seqno"))
-            ),
-            *(_shared(text.pick(c, rows)) for c in (message.text("tag"), message.text("size"), plain)),
-            *(c[rows].tolist() for c in (lines.number, lines.time, lines.timing)),
-            [self.clock] * len(rows),
-        ]
-        return map(Record._make, zip(*columns, strict=True))
+        self._log.foreign(lines, (what == UNKNOWN) & ~torn & ~other.has("block"))
+        return lines.reading(_names(lines, what, message)).having(
+            what=what,
+            side=1 * message.has("executor"),
+            sends=1 * message.has("send"),
+            **{group: message.integers(group) for group in ("seqno", "tag", "size")},
+        )[what != UNKNOWN]
 
     def _setup_lines(self, lines: Lines, message: Match, other: Match) -> Mask:
         """The block that lists the executor's symbols. It ends with the controller's next message."""
         opens, closes = other.has("block"), message.found & ~message.has("executor")
         inside = text.carried_forward(1 * opens, opens | closes, self._in_setup_block) > 0
         self._in_setup_block = bool(inside[-1])
-        return inside & text.matches(lines.text, _IN_SETUP_BLOCK)
+        return inside & text.matches(lines.shapes, _IN_SETUP_BLOCK)
 
 
-def _shared(texts: pa.StringArray) -> list[str]:
-    coded = text.distinct(texts)
-    return [coded.values[code] for code in coded.indices.tolist()]
+def _what(opcode: str) -> What:
+    return What(OPCODES.index(opcode)) if opcode in OPCODES else What.OTHER_MESSAGE
+
+
+def _torn(lines: Lines, message: Match) -> Mask:
+    """The lines that hold a piece of a message, besides any whole one."""
+    start, stop = message.span("all")
+    rows, torn = stop - start < text.lengths(lines.text), np.zeros(len(lines), bool)
+    leftover = text.joined(*(text.pick(part, rows) for part in (message.before("all"), message.after("all"))))
+    torn[rows] = text.matches(leftover, _FRAGMENT)
+    return torn
+
+
+def _names(lines: Lines, what: Ints, message: Match) -> pa.StringArray:
+    start, stop = np.where(what == What.CALL, message.span("tag"), message.span("opcode"))
+    names = text.between(lines.text, start, np.where(what == What.SETUP_LINE, text.lengths(lines.text), stop))
+    rows = np.flatnonzero(what == What.DISCONNECT)
+    outcomes = (line.rpartition("Disconnect: ")[2][:7] for line in text.pick(lines.text, rows).to_pylist())
+    return text.put(names, rows, arrays.strings([f"Disconnect: {outcome}" for outcome in outcomes]))

@@ -9,7 +9,7 @@ from ..lines import sample, stamps
 
 MESSAGE = (
     r"SimpleRemoteEPC(?P<executor>Server)?::(?:(?P<send>send)|handle)Message: opc = (?P<opcode>[A-Za-z]*), "
-    r"seqno = (?P<seqno>0|[1-9]\d{0,17}), tag-addr = (?P<tag>0x[0-9a-f]{1,16}), "
+    r"seqno = (?P<seqno>\d{1,18}), tag-addr = (?P<tag>0x[0-9a-f]{1,16}), "
     r"arg-buffer = (?P<size>0x[0-9a-f]{1,16}) bytes"
 )
 
@@ -31,12 +31,12 @@ class OrcReader:
         return partners(detected)
 
     def read(self, file: Input, out: Recorder) -> None:
-        from .connections import Connections
+        from .drawing import Drawing
         from .messages import OrcLog
         from .two_files import in_causal_order
 
         logs = [OrcLog(part, out) for part in (file, *file.companions)]
-        connections = Connections(out)
-        for record in in_causal_order(logs):
-            connections.take(record)
-        connections.finish()
+        drawing = Drawing(out, [log.clock for log in logs])
+        for messages in in_causal_order(logs):
+            drawing.take(messages)
+        drawing.finish()

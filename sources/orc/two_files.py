@@ -1,20 +1,27 @@
 """A controller's log and an executor's: which belong together, and in what order their lines came."""
 
 from collections import Counter
-from collections.abc import Iterable, Iterator, Sequence
-from itertools import chain
+from collections.abc import Iterator, Sequence
+from itertools import chain, islice
 from typing import TypeAlias
+
+import numpy as np
+from attrs import evolve
 
 from ..input import Input
 from ..lines import sample
+from ..lines.batch import Lines
 from ..lines.text import Match
-from .messages import CALL, RESULT, SETUP, OrcLog, Record
+from .messages import OrcLog, What
 from .reader import MESSAGE
 
 # What each message held, by its sender, opcode and number.
 _Contents: TypeAlias = dict[tuple[bool, str, int], tuple[str, str]]
+# A line's seqno, opcode and sender as one number; whether it sends; whether it must follow a line that does.
+_Head: TypeAlias = tuple[int, int, bool]
 
 _MAX_IN_FLIGHT = 2**16
+_BATCH = 2**15
 
 
 def partners(files: Sequence[Input]) -> list[list[Input]]:
@@ -50,34 +57,70 @@ def _agree(one: _Contents, other: _Contents) -> bool:
     return bool(same) and sum(same) >= 0.9 * len(same)
 
 
-def in_causal_order(logs: Sequence[OrcLog]) -> Iterable[Record]:
-    if len(logs) != 2:
-        return chain.from_iterable(logs)
-    records = _interleaved([iter(log) for log in logs])
-    if all(log.clock.order_only for log in logs):
-        return (record._replace(time=step) for step, record in enumerate(records, 1))
-    return records
+def in_causal_order(logs: Sequence[OrcLog]) -> Iterator[Lines]:
+    """The lines of one log or two, with the number of the first log that has their `clock`."""
+    clocks = [log.clock for log in logs]
+    streams = [_Stream(log, clocks.index(log.clock)) for log in logs]
+    if len(streams) == 1:
+        yield from streams[0].batches
+        return
+    turns, steps = _turns([stream.heads() for stream in streams]), 0
+    while len(turn := np.fromiter(islice(turns, _BATCH), np.int8)):
+        first, second = (stream.take(int(np.count_nonzero(turn == at))) for at, stream in enumerate(streams))
+        lines = (first + second)[np.argsort(np.argsort(turn, kind="stable"))]
+        if all(clock.order_only for clock in clocks):
+            lines = evolve(lines, time=steps + 1 + np.arange(len(lines)))
+        steps += len(lines)
+        yield lines
 
 
-def _interleaved(streams: list[Iterator[Record]]) -> Iterator[Record]:
-    """Each side goes on until it handles a message that the other has yet to send."""
+class _Stream:
+    """A log that is looked at line by line, and then taken as columns."""
+
+    def __init__(self, log: OrcLog, clock: int) -> None:
+        self.batches = (lines.having(clock=np.full(len(lines), clock)) for lines in log)
+        self._seen = Lines.none()
+
+    def heads(self) -> Iterator[_Head]:
+        for lines in self.batches:
+            self._seen += lines
+            what, side, sends, seqno = (lines.column(key) for key in ("what", "side", "sends", "seqno"))
+            # It is the same for a message as it is sent and as it is handled.
+            key = seqno * 8 + np.minimum(what, What.OTHER_MESSAGE) * 2 + (side ^ sends)
+            needs_sender = (what <= What.RESULT) & (sends == 0)
+            yield from zip(key.tolist(), sends.tolist(), needs_sender.tolist(), strict=True)
+
+    def take(self, count: int) -> Lines:
+        is_taken = np.arange(len(self._seen)) < count
+        taken, self._seen = self._seen[is_taken], self._seen[~is_taken]
+        return taken
+
+
+def _turns(streams: list[Iterator[_Head]]) -> Iterator[int]:
+    """Whose line comes next. Each side goes on until it handles a message that the other has yet to send."""
     heads = [next(stream, None) for stream in streams]
-    sent: set[tuple[int, str, int]] = set()
+    sent: set[int] = set()
     turn = 0
 
-    def waits(head: Record) -> bool:
-        is_handled = head.what in (SETUP, CALL, RESULT) and not head.sends
-        return is_handled and (1 - head.side, head.what, head.seqno) not in sent
+    def waits(head: _Head) -> bool:
+        key, _, needs_sender = head
+        return needs_sender and key not in sent
 
-    while present := [(index, head) for index in (turn, 1 - turn) if (head := heads[index])]:
-        ready = next((pair for pair in present if not waits(pair[1])), None)
+    while head := heads[turn] or heads[turn := 1 - turn]:
         # If both wait, a sender's line was lost: that of the earlier message.
-        turn, record = ready or min(present, key=lambda pair: (pair[1].seqno, pair[1].what == RESULT))
-        if record.sends:
-            if len(sent) >= _MAX_IN_FLIGHT:
-                sent.clear()
-            sent.add((record.side, record.what, record.seqno))
+        if waits(head) and (other := heads[1 - turn]) and (not waits(other) or _age(other) < _age(head)):
+            turn, head = 1 - turn, other
+        key, sends, _ = head
+        if not sends:
+            sent.discard(key)
+        elif len(sent) < _MAX_IN_FLIGHT:
+            sent.add(key)
         else:
-            sent.discard((1 - record.side, record.what, record.seqno))
-        yield record
+            sent = {key}
+        yield turn
         heads[turn] = next(streams[turn], None)
+
+
+def _age(head: _Head) -> tuple[int, bool]:
+    seqno, rest = divmod(head[0], 8)
+    return seqno, rest // 2 == What.RESULT

@@ -133,7 +133,7 @@ class _File:
 
 
 def _from_id_on(lines: Lines) -> tuple[Lines, Shapes]:
-    """The lines from the tracer's id on, as the program's output may have had no line end, and their heads."""
+    """The lines without any output that had no line end and so precedes the id, and their heads."""
     heads = grammar.heads(lines.text)
     if text.matches(heads, _LATE_ID).any():
         start = Match(heads, _LATE_ID).span("output")[1]

@@ -3,7 +3,6 @@
 from typing import Any
 
 import numpy as np
-import pyarrow.compute as pc
 
 from tracemerge.timeline import Coded, Kind, arrays
 from tracemerge.timeline.arrays import Ints, Mask
@@ -87,9 +86,8 @@ class Calls:
 
 
 def _pairs(first: Coded[str], second: Coded[str]) -> Coded[tuple[str, str]]:
-    pairs = pc.dictionary_encode(arrays.to_arrow(first.indices.astype(np.int64) << 32 | second.indices))
-    found = [(first.values[p >> 32], second.values[p & 0xFFFFFFFF]) for p in pairs.dictionary.to_pylist()]
-    return Coded(found, arrays.to_numpy(pairs.indices))
+    pairs = text.tuples(first.indices, second.indices)
+    return text.converted(pairs, lambda pair: (first.values[pair[0]], second.values[pair[1]]))
 
 
 def _of_rows(column: Coded[str], rows: Ints) -> Coded[str]:
