@@ -82,7 +82,8 @@ class Driver:
             return lambda args: self._work("kernel", self._kernel(args), args.get("config", args), default)
         if base.startswith(("cuMemcpy", "cuMemset")) or base in ("cuGraphLaunch", "cuLaunchHostFunc"):
             kind = "copy" if base.startswith("cuMem") else "launch"
-            return lambda args: self._work(kind, base[2:].removesuffix("Async"), args, default)
+            subject = base[2:].removesuffix("Async")
+            return lambda args: self._work(kind, subject, args, default)
         if base in ("cuEventRecord", "cuEventRecordWithFlags", "cuStreamWaitEvent"):
             kind = "wait" if "Wait" in base else "record"
             return lambda args: self._work(kind, hex(_handle(args, "hEvent")), args, default)

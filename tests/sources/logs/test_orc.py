@@ -1,8 +1,13 @@
+from unittest.mock import patch
+
 import pytest
+from hypothesis import given
+from hypothesis import strategies as st
 
 from support.logs import FOREIGN, LOGS, names, read_log, read_text
 from tracemerge.sources import Input
-from tracemerge.sources.orc import OrcReader
+from tracemerge.sources.lines import decoding
+from tracemerge.sources.orc import OrcReader, drawing
 from tracemerge.timeline import Kind
 
 BOTH = LOGS / "orc/both_ts.log"
@@ -99,6 +104,48 @@ def test_calls_may_overlap_and_stay_unanswered():
     ]
     assert [event.end for event in calls(found)[:2]] == [5, 6]
     assert found.events[-1].args["remark"] == "its call is not in the log"
+
+
+@given(st.permutations([0, 1, 2, 3] * 4), st.integers(1, 16), st.sampled_from([300, 10_000]))
+def test_calls_are_paired_however_they_interleave(turns, count, block_bytes):
+    """Two calls in each direction. Each turn writes a call's next line, until the log stops."""
+    lines, numbers = [message(EXECUTOR, "send", "Setup"), message(CONTROLLER, "handle", "Setup")], {}
+    for turn in turns[:count]:
+        caller, server = (CONTROLLER, EXECUTOR) if turn < 2 else (EXECUTOR, CONTROLLER)
+        own = numbers.setdefault(turn, [])
+        side, verb = [(caller, "send"), (server, "handle"), (server, "send"), (caller, "handle")][len(own)]
+        lines.append(message(side, verb, "CallWrapper" if len(own) < 2 else "Result", turn % 2))
+        own.append(len(lines))
+    with patch.multiple(decoding, BLOCK_BYTES=block_bytes, GATHERED_LINES=1):
+        found = read_text(*lines)
+    halves = [half for own in numbers.values() for half in (own[::3], own[1:3]) if half]
+    drawn = [e for e in found.events if e.category == "orc.call"]
+    assert [[e.begin, e.end - 1] if e.kind == Kind.SLICE else [e.begin] for e in drawn] == sorted(halves)
+    arrows = [pair for own in numbers.values() for pair in (own[:2], own[2:]) if len(pair) == 2]
+    assert sorted([sent.begin, handled.begin] for sent, handled in found.links) == sorted([[1, 2], *arrows])
+
+
+def test_a_seqno_that_comes_again_ends_the_wait_for_its_first_call():
+    found = read_text(call(0), call(0), result(0), result(0))
+    assert [(e.kind, e.begin) for e in calls(found)] == [(Kind.UNFINISHED, 1), (Kind.SLICE, 2)]
+    assert [e.args.get("remark") for e in found.named("Result")] == [None, "its call is not in the log"]
+
+
+def test_only_the_newest_open_calls_are_waited_for(monkeypatch):
+    monkeypatch.setattr(drawing, "_MAX_OPEN_CALLS", 2)
+    with patch.multiple(decoding, BLOCK_BYTES=50, GATHERED_LINES=1):
+        found = read_text(call(0), call(1), call(2), result(0), result(1), result(2))
+    assert [event.kind for event in calls(found)] == [Kind.UNFINISHED, Kind.SLICE, Kind.SLICE]
+
+
+def test_a_later_list_of_symbols_renames_no_earlier_call():
+    old, new = ([f"{CONTROLLER} received setup message:", f"    {name}: 0x10"] for name in ("old", "new"))
+    found = read_text(*old, call(0), result(0), *new, call(1), result(1))
+    assert names(calls(found)) == ["old", "new"]
+
+
+def test_a_seqno_with_a_zero_before_it_is_torn():
+    assert read_text(call(0), call("01")).findings.skipped == {"torn line": 1}
 
 
 def test_a_second_setup_is_a_new_connection():

@@ -194,3 +194,13 @@ def test_a_live_run_puts_each_write_on_the_thread_that_made_it(tmp_path, flags):
     told = [write for write in found.named("write") if '"I ' in write.args["arguments"]]
     assert len(told) == 4 and not found.findings.skipped
     assert all(f"I {w.track.process.pid} {w.track.tid}\\n" in w.args["arguments"] for w in told)
+
+
+@pytest.mark.parametrize(
+    "header", ["41<(sd-pam)> 1700000000.000001", "41 1700000000.000001 (+     0.000002)"]
+)
+def test_a_parenthesis_before_the_name_and_a_result_in_a_string_mislead_nobody(header):
+    arguments = '1, "f(x) = 2 <0.5>", 14'
+    (event,) = read_text(f"{header} write({arguments}) = 14 <0.000003>").events
+    assert (event.name, event.track.tid, event.end - event.begin) == ("write", 41, 3000)
+    assert (event.args["arguments"], event.args["returned"]) == (arguments, 14)

@@ -1,6 +1,11 @@
+from unittest.mock import patch
+
 import pytest
+from hypothesis import given
+from hypothesis import strategies as st
 
 from support.logs import FOREIGN, LOGS, names, on, read_log, read_text
+from tracemerge.sources.lines import decoding
 from tracemerge.timeline import Kind, Pointer
 
 OK = " -> CUDA_SUCCESS"
@@ -55,6 +60,26 @@ def test_a_launch_has_both_names_and_typed_arguments(saxpy):
 def test_memory_counts_only_what_succeeded(saxpy):
     counted = sorted((e.begin, e.value / MIB) for e in saxpy.events if e.kind == Kind.COUNTER)
     assert counted == [(17, 4), (18, 8), (27, 16), (31, 12), (32, 8)]
+
+
+@given(st.lists(st.tuples(st.integers(0, 1), st.integers(1, 3), st.sampled_from([0, 8, 100])), max_size=12))
+def test_memory_follows_reused_addresses_on_each_device(calls):
+    """A size of 0 stands for a call that frees."""
+    lines, live, expected = [f"cuInit(Flags: 0){OK}"], {}, []
+    for device, address, size in calls:
+        call = (
+            f"cuMemAlloc_v2(dptr: {address:#x}, bytesize: {size})" if size else f"cuMemFree_v2({address:#x})"
+        )
+        lines += [f"cuCtxGetDevice(device: {device}){OK}", call + OK]
+        freed = live.pop(address, None)
+        if size:
+            live[address] = device, size
+        if size or freed:
+            shown = device if size else freed[0]
+            expected.append((len(lines), shown, sum(held for owner, held in live.values() if owner == shown)))
+    with patch.multiple(decoding, BLOCK_BYTES=400, GATHERED_LINES=1):
+        counted = [event for event in read_text(*lines).events if event.kind == Kind.COUNTER]
+    assert sorted((e.begin, e.track.parent.index, e.value) for e in counted) == expected
 
 
 def test_only_a_real_failure_stands_out(saxpy):
