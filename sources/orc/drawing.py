@@ -69,6 +69,7 @@ class Drawing:
         remark[what == What.RESULT] = Remark.UNASKED
         remark[results] = UNKNOWN
         step, listed = messages.column("step"), messages.column("listed")
+        # A call that was answered before the failure is not the one that failed.
         for send, failure in self._connections.unsent.items():
             row = min(int(np.searchsorted(step, send)), len(step) - 1)
             if step[row] == send and what[row] == What.CALL and not send < step[last[row]] < failure:
@@ -91,10 +92,8 @@ class Drawing:
             "seqno": text.numbers_only(seqno, seqno >= 0),
             "tag": text.only(tags, is_call),
             "symbol": text.said(symbols),
-            "bytes": text.numbers_only(events.column("size"), is_message).view(pa.uint64()),
-            "result_bytes": text.numbers_only(events.column("result_size"), kind == Kind.SLICE).view(
-                pa.uint64()
-            ),
+            "bytes": _unsigned(events.column("size"), is_message),
+            "result_bytes": _unsigned(events.column("result_size"), kind == Kind.SLICE),
             "remark": Coded(REMARKS, events.column("remark")),
         }
         tracks = text.converted(places, lambda at: self._connections.known[at[0]].tracks[at[1]][at[2]])
@@ -130,13 +129,16 @@ class Drawing:
         if len(sent):
             self._out.link(ids[sent], ids[handled])
         if self._clocks[0].name != self._clocks[-1].name:
-            sent, handled = np.array([sent, handled])[:, clock[sent] != clock[handled]][
-                :, : _MAX_BOUNDS - self._bounds
-            ]
+            crossing = np.flatnonzero(clock[sent] != clock[handled])[: _MAX_BOUNDS - self._bounds]
+            sent, handled = sent[crossing], handled[crossing]
             self._bounds += len(sent)
             for sender in np.unique(clock[sent]).tolist():
                 before, after = (messages.time[rows[clock[sent] == sender]] for rows in (sent, handled))
                 self._out.bounds(self._clocks[sender], before, self._clocks[1 - sender], after)
+
+
+def _unsigned(bits: Ints, where: Mask) -> pa.Array:
+    return text.numbers_only(bits, where).view(pa.uint64())
 
 
 def _first_rows(calls: Calls) -> Ints:
@@ -165,14 +167,10 @@ def _due(messages: Lines, calls: Calls, is_open: Mask) -> Ints:
 def _arrows(messages: Lines, calls: Calls, drawn: Ints) -> Ints:
     """The rows at the two ends of each arrow that the rows just `drawn` complete."""
     caused = drawn[messages.column("cause")[drawn] != UNKNOWN]
+    causes = np.searchsorted(messages.column("step"), messages.column("cause")[caused])
+    results = calls.results[calls.results[:, SERVER] < calls.results[:, CALLER]]
     ends = np.vstack(
-        [
-            calls.begins[:, [CALLER, SERVER]],
-            calls.results[calls.results[:, SERVER] < calls.results[:, CALLER]][:, [SERVER, CALLER]],
-            np.column_stack(
-                [np.searchsorted(messages.column("step"), messages.column("cause")[caused]), caused]
-            ),
-        ]
+        [calls.begins[:, [CALLER, SERVER]], results[:, [SERVER, CALLER]], np.column_stack([causes, caused])]
     )
     ends = ends[((ends != NOWHERE) & (messages.column("id")[ends] != UNKNOWN)).all(axis=1)]
     rank = np.full(len(messages), NOWHERE)
