@@ -98,7 +98,7 @@ def find(text: memoryview, separator: bytes, inner: str) -> Templates | None:
     first_number = np.searchsorted(number_starts, np.append(starts, len(data)))
 
     # Each number shrinks to its first byte, which becomes a hole.
-    between = _cut_out(data, np.append(0, number_stops), np.append(number_starts + 1, len(data)))
+    between = arrays.cut_out(data, np.append(0, number_stops), np.append(number_starts + 1, len(data)))
     removed = arrays.offsets_of(number_stops - number_starts - 1)
     shrunk = arrays.binary_parts(between)[1].copy()
     shrunk[number_starts - removed[:-1]] = ord(_HOLE)
@@ -112,7 +112,7 @@ def find(text: memoryview, separator: bytes, inner: str) -> Templates | None:
     if holes.take(of_record).sum() != len(number_starts) or any(_STAND_IN in shape for shape in shapes):
         return None
     texts = [_with_stand_ins(shape.removesuffix(separator)) for shape in shapes]
-    numbers = _cut_out(data, number_starts, number_stops)
+    numbers = arrays.cut_out(data, number_starts, number_stops)
     try:
         fits = np.array([_stand_ins_among_members(template, inner) for template in texts]) == holes
         _check_numbers(numbers)
@@ -126,7 +126,7 @@ def find(text: memoryview, separator: bytes, inner: str) -> Templates | None:
     texts = list(compress(texts, fits))
     of_record = (np.cumsum(fits) - 1).take(of_record)
     of_record[own] = len(texts) + np.arange(len(own))
-    texts += _cut_out(data, starts[own], stops[own]).to_pylist()
+    texts += arrays.cut_out(data, starts[own], stops[own]).to_pylist()
     return Templates(texts, of_record, numbers, first_number[:-1])
 
 
@@ -156,13 +156,6 @@ def _numbers(data: Bytes) -> tuple[Ints, Ints]:
 def _windows(data: Bytes, width: int) -> NDArray[np.void]:
     """The bytes that start at each position, as one value."""
     return np.ndarray(len(data) - width + 1, f"V{width}", data, strides=(1,))
-
-
-def _cut_out(data: Bytes, starts: Ints, stops: Ints) -> pa.BinaryArray:
-    bounds = np.zeros(2 * len(starts) + 1, np.int32)
-    bounds[1::2], bounds[2::2] = starts, stops
-    wanted = to_arrow(np.arange(1, len(bounds), 2, dtype=np.int32))
-    return pc.take(arrays.binary_from(bounds, data), wanted, boundscheck=False)
 
 
 def _with_stand_ins(shape: bytes) -> bytes:

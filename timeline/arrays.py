@@ -144,6 +144,14 @@ def binary_parts(array: pa.Array) -> tuple[Ints, Bytes]:
     return offsets - offsets[0], np.frombuffer(data or b"", np.uint8)[offsets[0] : offsets[-1]]
 
 
+def cut_out(data: Bytes, starts: Ints, stops: Ints) -> pa.BinaryArray:
+    """Rising ranges of bytes. They are seen as pieces and gaps in turn, and the pieces are taken."""
+    bounds = np.zeros(2 * len(starts) + 1, np.int32)
+    bounds[1::2], bounds[2::2] = starts, stops
+    pieces = to_arrow(np.arange(1, len(bounds), 2, dtype=np.int32))
+    return pc.take(binary_from(bounds, data), pieces, boundscheck=False)
+
+
 def empty_binaries(count: int) -> pa.BinaryArray:
     return binary_from(np.zeros(count + 1, np.int32), b"")
 

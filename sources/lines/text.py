@@ -73,13 +73,12 @@ def lengths(texts: pa.StringArray) -> Ints:
 
 
 def between(texts: pa.StringArray, start: Ints | int, stop: Ints) -> pa.StringArray:
-    """A slice of each row: the same bytes are seen as pieces and gaps in turn, and the pieces taken."""
+    """A slice of each row."""
     if not (stop > start).any():
         return arrays.empty_binaries(len(texts)).view(pa.string())
     offsets, data = arrays.binary_parts(texts)
-    cuts = np.zeros(2 * len(texts) + 1, np.int32)
-    cuts[1::2], cuts[2::2] = offsets[:-1] + start, offsets[:-1] + np.maximum(start, stop)
-    return pick(arrays.binary_from(cuts, data), np.arange(1, len(cuts), 2)).view(pa.string())
+    pieces = arrays.cut_out(data, offsets[:-1] + start, offsets[:-1] + np.maximum(start, stop))
+    return pieces.view(pa.string())
 
 
 def after_first(texts: pa.StringArray, character: str) -> Ints:
@@ -99,11 +98,11 @@ def after_last(texts: pa.StringArray, character: str) -> Ints:
 
 
 def starts_with(texts: pa.StringArray, start: str) -> Mask:
-    return _bits(pc.starts_with(texts, start), 1)
+    return arrays.to_mask(pc.starts_with(texts, start))
 
 
 def ends_with(texts: pa.StringArray, end: str) -> Mask:
-    return _bits(pc.ends_with(texts, end), 1)
+    return arrays.to_mask(pc.ends_with(texts, end))
 
 
 def pick(column: pa.Array, rows: Ints | Mask) -> pa.Array:
@@ -130,18 +129,11 @@ def matches(texts: pa.StringArray | Shapes, pattern: str) -> Mask:
     if isinstance(texts, Shapes):
         stand_ins, codes = texts.stand_ins(pattern)
         return matches(stand_ins, pattern)[codes]
-    return _bits(pc.match_substring_regex(texts.view(pa.binary()), pattern), 1)
+    return arrays.to_mask(pc.match_substring_regex(texts.view(pa.binary()), pattern))
 
 
 def _is_valid(column: pa.Array) -> Mask:
-    return _bits(column, 0) if column.null_count else np.ones(len(column), bool)
-
-
-def _bits(column: pa.Array, buffer: int) -> Mask:
-    packed = np.frombuffer(column.buffers()[buffer] or b"", np.uint8)
-    return np.unpackbits(packed, count=column.offset + len(column), bitorder="little")[column.offset :].view(
-        bool
-    )
+    return arrays.to_mask(column.is_valid())
 
 
 def distinct(texts: pa.StringArray) -> Coded[str]:
@@ -212,7 +204,7 @@ def titles(messages: pa.StringArray) -> tuple[pa.StringArray, pa.StringArray]:
 
 def run_starts(texts: pa.StringArray) -> Mask:
     """The rows that differ from the one before."""
-    return np.append(True, _bits(pc.not_equal(texts[1:], texts[:-1]), 1))[: len(texts)]
+    return np.append(True, arrays.to_mask(pc.not_equal(texts[1:], texts[:-1])))[: len(texts)]
 
 
 def latest(chosen: Mask) -> Ints:
