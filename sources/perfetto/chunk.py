@@ -158,7 +158,7 @@ def _packets(spans: Spans, fields: Fields, has_settings: Mask) -> Packets:
 def _interned(packet_fields: Fields) -> InternedEntries:
     packet, messages = packet_fields.messages(Packet.INTERNED_DATA)
     tables = wire.scan(messages)
-    at = np.flatnonzero(tables.tag & 7 == DELIMITED)
+    at = tables.in_file_order(tables.tag & 7 == DELIMITED)
     whole = tables.contents(at)
     entries = wire.scan(whole)
     is_text = arrays.to_arrow(tables.among(TextTable)[at])

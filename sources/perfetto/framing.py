@@ -10,6 +10,9 @@ import pyarrow as pa
 from attrs import frozen
 from zlib_ng import zlib_ng
 
+from tracemerge.timeline import arrays
+from tracemerge.timeline.arrays import Ints
+
 from .. import limits
 from ..unpacking import DAMAGE_ERRORS
 from . import varints, wire
@@ -20,6 +23,7 @@ RUN_BYTES = 2**20
 _PACKET_TAG = 0x0A
 _COMPRESSED = {Packet.COMPRESSED_PACKETS: b"\x92\x03", Packet.ZSTD_COMPRESSED_PACKETS: b"\xaa\x08"}
 _MAX_NESTING = 3
+_PROBED_BYTES = 2**13
 _PROOF_PACKETS = 4
 _PROOF_BYTES = 2**20
 
@@ -57,10 +61,10 @@ class Framing:
                 more = stream.read(max(RUN_BYTES, len(data)))
                 data, ended = data + more, not more
             self._offset = offset if outermost else self._offset
-            starts, ends, unfinished = _frames(data)
-            used = ends[-1] if ends else 0
+            packets, used = _whole_packets(data)
+            unfinished = _frame(data, 0) is not None
             if used:
-                yield Spans(varints.padded(data[:used]), np.array(starts), np.array(ends))
+                yield packets
             elif data and (ended or not unfinished):
                 used = _next_sound_packet(data, ended)
                 if used == len(data) and unfinished and outermost:
@@ -106,15 +110,20 @@ class Framing:
 
 def starts_a_trace(head: bytes) -> bool:
     """Other protobuf files, and text after an empty line, may also begin like a packet."""
-    starts, ends, unfinished = _frames(head, stop=2**13)
-    packets = [wire.fields_of(head, start, end) for start, end in zip(starts, ends, strict=True)]
+    whole, used = _whole_packets(head)
+    early = whole[: np.searchsorted(whole.end, _PROBED_BYTES) + 1]
+    used = int(early.end[-1]) if used else 0
+    unfinished = used >= _PROBED_BYTES or _frame(head, used) is not None
+    packets = [
+        wire.fields_of(head, *span) for span in zip(early.start.tolist(), early.end.tolist(), strict=True)
+    ]
     if None in packets[:_PROOF_PACKETS] or not (unfinished or len(packets) >= _PROOF_PACKETS):
         return False
     tags = [{field[0] for field in fields} for fields in packets if fields]
     if any(_is_telling(own) for own in tags):
         return not head[:256].isascii() or min(head[:256]) < 9
     # The first packet may be longer than the head.
-    salvaged = _salvaged(head[ends[-1] if ends else 0 :])
+    salvaged = _salvaged(head[used:])
     return bool(salvaged) and starts_a_trace(salvaged[: len(head) // 2])
 
 
@@ -131,30 +140,44 @@ def _is_telling(tags: set[int]) -> bool:
     )
 
 
-def _frames(data: bytes, position: int = 0, stop: int | None = None) -> tuple[list[int], list[int], bool]:
-    """The whole packets from a position on, and whether what follows them may be the start of another."""
-    starts: list[int] = []
-    ends: list[int] = []
-    stop, unfinished = len(data) if stop is None else min(stop, len(data)), True
+def _whole_packets(data: bytes) -> tuple[Spans, int]:
+    """The whole packets that the data begins with, and how many bytes they take.
+
+    Only a packet says where the next begins. So every byte that looks like a packet's tag is read as one,
+    and the true packets are those that the first leads to.
+    """
+    padded = varints.padded(data)
+    tags = np.flatnonzero(padded == _PACKET_TAG)
+    sizes, starts = varints.read(padded, tags + 1)
+    ends = starts + sizes
+    whole = np.flatnonzero((sizes >= 0) & (sizes <= limits.MAX_RECORD_BYTES) & (ends <= len(data)))
+    tags, candidates = tags[whole], Spans(padded, starts, ends)[whole]
+    if not len(tags) or tags[0]:
+        return candidates[:0], 0
+    following, found = arrays.find(tags, candidates.end)
+    packets = candidates[_chain(np.where(found, following, len(tags)))]
+    return packets, int(packets.end[-1])
+
+
+def _chain(following: Ints) -> Ints:
+    """0, what follows 0, and so on, up to the one that is followed by `len(following)`."""
+    last = len(following)
+    chain, leap = np.zeros(1, np.int64), np.append(following, last)
+    # Each turn doubles both the chain and the length of a leap.
+    while chain[-1] != last:
+        chain, leap = np.concatenate([chain, leap.take(chain)]), leap.take(leap)
+    return chain[chain != last]
+
+
+def _frame(data: bytes, position: int) -> tuple[int, int] | None:
+    """The start and end of a packet's content, which may lie beyond the data; None if it is no packet."""
     try:
-        while position < stop:
-            if data[position] != _PACKET_TAG:
-                unfinished = False
-                break
-            size, start = data[position + 1], position + 2
-            if size > 0x7F:
-                size, start = varints.read_one(data, position + 1)
-                if not 0 <= size <= limits.MAX_RECORD_BYTES:
-                    unfinished = False
-                    break
-            position = start + size
-            starts.append(start)
-            ends.append(position)
+        if data[position] != _PACKET_TAG:
+            return None
+        size, start = varints.read_one(data, position + 1)
     except IndexError:
-        pass
-    if ends and ends[-1] > len(data):
-        del starts[-1], ends[-1]
-    return starts, ends, unfinished
+        return len(data) + 1, len(data) + 1
+    return (start, start + size) if 0 <= size <= limits.MAX_RECORD_BYTES else None
 
 
 def _next_sound_packet(data: bytes, ended: bool) -> int:
@@ -162,10 +185,10 @@ def _next_sound_packet(data: bytes, ended: bool) -> int:
     for match in re.compile(rb"\n").finditer(data, 1):
         position = match.start()
         for _ in range(_PROOF_PACKETS):
-            starts, ends, _ = _frames(data, position, position + 1)
-            if not ends or ends[0] - starts[0] > _PROOF_BYTES or not _is_sound(data, starts[0], ends[0]):
+            frame = _frame(data, position)
+            if frame is None or not _is_sound(data, *frame):
                 break
-            position = ends[0]
+            position = frame[1]
             if ended and position == len(data):
                 return match.start()
         else:
@@ -174,6 +197,8 @@ def _next_sound_packet(data: bytes, ended: bool) -> int:
 
 
 def _is_sound(data: bytes, start: int, end: int) -> bool:
+    if end > min(len(data), start + _PROOF_BYTES):
+        return False
     return _is_telling({field[0] for field in wire.fields_of(data, start, end) or ()})
 
 
@@ -230,6 +255,5 @@ def _salvaged(tail: bytes) -> bytes:
 
 
 def has_compressed_packets(head: bytes) -> bool:
-    starts, ends, _ = _frames(head)
-    whole = Spans(varints.padded(head), np.array(starts, np.int64), np.array(ends, np.int64))
-    return bool(_compressed(whole) or _salvaged(head[ends[-1] if ends else 0 :]))
+    whole, used = _whole_packets(head)
+    return bool(_compressed(whole) or _salvaged(head[used:]))

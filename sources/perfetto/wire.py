@@ -22,14 +22,16 @@ from .varints import Bytes
 VARINT, FIXED64, DELIMITED, FIXED32 = 0, 1, 2, 5
 _FIXED_SIZES = np.array([0, 8, 0, -1, -1, 4, -1, -1])
 _TOO_FEW_FOR_COLUMNS = 40
+_HIGH_TAG = 4095
+_NOWHERE = np.empty(0, np.int64)
 
-# Columns: message, position in it, tag, value, start, end.
+# Columns: message, tag, value, start, end.
 _Round: TypeAlias = tuple[Ints, ...]
 
 
 @frozen(eq=False)
 class Spans:
-    """Runs of bytes in one padded buffer, in rising order."""
+    """Runs of bytes in one padded buffer."""
 
     data: Bytes
     start: Ints
@@ -43,13 +45,14 @@ class Spans:
     def __len__(self) -> int:
         return len(self.start)
 
-    def __getitem__(self, rows: Ints | Mask) -> "Spans":
+    def __getitem__(self, rows: Ints | Mask | slice) -> "Spans":
         return Spans(self.data, self.start[rows], self.end[rows])
 
     def bytes_at(self, row: int) -> bytes:
         return self.data[self.start[row] : self.end[row]].tobytes()
 
     def array(self) -> pa.BinaryArray:
+        """The runs must be in rising order."""
         if not len(self):
             return arrays.empty_binaries(0)
         with_gaps = arrays.binary_from(np.stack([self.start, self.end], axis=1).ravel(), self.data)
@@ -58,7 +61,11 @@ class Spans:
 
 @frozen(eq=False)
 class Fields:
-    """Every field of some messages, in file order. A broken message has none."""
+    """Every field of some messages. A broken message has none.
+
+    The fields of one message are in their order, but those of different messages are mixed, as the rounds
+    found them. Sorting all would cost more than finding them, so only those that are asked for are sorted.
+    """
 
     spans: Spans
     """Each field with its tag."""
@@ -69,17 +76,25 @@ class Fields:
     broken: Mask
     """By message."""
     low_tags: frozenset[int]
-    """The tags that occur, up to 4095. Most fields of a schema never do, and cost nothing to ask for."""
+    """The tags that occur, up to `_HIGH_TAG`. Most of a schema never do, and cost nothing to ask for."""
+
+    def in_file_order(self, chosen: Mask) -> Ints:
+        at = np.flatnonzero(chosen)
+        # This kind of sort only merges the rounds, which are in order already.
+        return at[np.argsort(self.owner[at], kind="stable")]
 
     def where(self, number: int, wire_type: int) -> Ints:
+        """The positions of the fields with this tag, in file order."""
         tag = number << 3 | wire_type
-        return np.flatnonzero(self.tag == tag) if min(tag, 4095) in self.low_tags else np.empty(0, np.int64)
+        return self.in_file_order(self.tag == tag) if min(tag, _HIGH_TAG) in self.low_tags else _NOWHERE
 
     def among(self, numbers: Iterable[int]) -> Mask:
         """Which fields have one of these numbers, all below 511."""
-        wanted = np.zeros(512, bool)
-        wanted[list(numbers)] = True
-        return wanted.take(self.tag >> 3, mode="clip")
+        wanted, chosen = set(numbers), np.zeros(len(self.tag), bool)
+        for tag in self.low_tags:
+            if tag >> 3 in wanted:
+                chosen |= self.tag == tag
+        return chosen
 
     def owners_of(self, chosen: Ints | Mask) -> Mask:
         owners = np.zeros(len(self.broken), bool)
@@ -89,8 +104,9 @@ class Fields:
     def optional(self, number: int, wire_type: int = VARINT) -> tuple[Ints, Mask]:
         """A number of each message, or 0; and which messages have it."""
         at, values = self.where(number, wire_type), np.zeros(len(self.broken), np.int64)
-        values[self.owner[at]] = self.value[at]
-        return values, self.owners_of(at)
+        owners, present = self.owner[at], np.zeros(len(values), bool)
+        values[owners], present[owners] = self.value[at], True
+        return values, present
 
     def number(self, number: int) -> Ints:
         return self.optional(number)[0]
@@ -128,16 +144,19 @@ class Fields:
 
     def joined(self, chosen: Mask) -> pa.BinaryArray:
         """Each message with only the chosen fields."""
-        at = np.flatnonzero(chosen)
+        at = self.in_file_order(chosen)
         return grouped(self.spans[at].array(), self.owner[at], len(self.broken))
 
     def replaced(self, changes: list[tuple[Ints, pa.BinaryArray]]) -> pa.BinaryArray:
         """Each message, with other bytes in place of the fields at some positions."""
-        pieces, codes = [self.spans.array()], np.arange(len(self.tag))
+        order = arrays.stable_order(self.owner)
+        pieces, codes = [self.spans[order].array()], np.empty_like(order)
+        codes[order] = np.arange(len(order))
         for at, fields in changes:
             codes[at] = sum(map(len, pieces)) + np.arange(len(at))
             pieces.append(fields)
-        return grouped(pa.concat_arrays(pieces).take(arrays.to_arrow(codes)), self.owner, len(self.broken))
+        in_order = pa.concat_arrays(pieces).take(arrays.to_arrow(codes[order]))
+        return grouped(in_order, self.owner[order], len(self.broken))
 
 
 def scan(messages: Spans) -> Fields:
@@ -147,17 +166,20 @@ def scan(messages: Spans) -> Fields:
     rounds: list[_Round] = []
     while len(owner) > _TOO_FEW_FOR_COLUMNS:
         tag, value, end, sound = _next_fields(data, start, limit)
-        rounds.append((owner, np.full(len(owner), len(rounds)), tag, value, start, end))
-        broken[owner[~sound]] = True
-        going = np.flatnonzero(sound & (end < limit))
-        owner, start, limit = owner[going], end[going], limit[going]
+        rounds.append((owner, tag, value, start, end))
+        start, goes_on = end, sound & (end < limit)
+        if not goes_on.all():
+            broken[owner[~sound]] = True
+            going = np.flatnonzero(goes_on)
+            owner, start, limit = owner[going], end[going], limit[going]
     rest: list[tuple[int, ...]] = []
     for message, first, stop in zip(owner.tolist(), start.tolist(), limit.tolist(), strict=True):
         fields = fields_of(data.data, first, stop)
         broken[message] = fields is None
-        rest += [(message, position, *field) for position, field in enumerate(fields or (), len(rounds))]
-    rounds.append(tuple(np.array(rest, np.int64).reshape(-1, 6).T))
-    return _in_file_order(data, rounds, broken)
+        rest += [(message, *field) for field in fields or ()]
+    owner, tag, value, start, end = np.array(rest, np.int64).reshape(-1, 5).T
+    rounds.append((owner, tag.astype(np.uint32), value, start, end))
+    return _gathered(data, rounds, broken)
 
 
 def _next_fields(data: Bytes, start: Ints, limit: Ints) -> tuple[Ints, Ints, Ints, Mask]:
@@ -172,7 +194,7 @@ def _next_fields(data: Bytes, start: Ints, limit: Ints) -> tuple[Ints, Ints, Int
         value[others] = varints.words(data)[after_tag[others]].view(np.int64)
         end[others] = after_tag[others] + sizes
         sound[others] &= sizes > 0
-    return tag, value, end, sound & (end <= limit)
+    return tag.astype(np.uint32), value, end, sound & (end <= limit)
 
 
 def fields_of(data: bytes | memoryview, start: int, stop: int) -> list[tuple[int, int, int, int]] | None:
@@ -197,18 +219,15 @@ def fields_of(data: bytes | memoryview, start: int, stop: int) -> list[tuple[int
     return fields
 
 
-def _in_file_order(data: Bytes, rounds: list[_Round], broken: Mask) -> Fields:
-    owner, position, *columns = (np.concatenate(column) for column in zip(*rounds, strict=True))
+def _gathered(data: Bytes, rounds: list[_Round], broken: Mask) -> Fields:
+    columns = [np.concatenate(column) for column in zip(*rounds, strict=True)]
     if broken.any():
-        sound = ~broken[owner]
-        owner, position, columns = owner[sound], position[sound], [column[sound] for column in columns]
-    counts = np.bincount(owner, minlength=len(broken))
-    order = np.empty(len(owner), np.int64)
-    order[arrays.offsets_of(counts)[owner] + position] = np.arange(len(owner))
-    tag, value, start, end = (column.take(order) for column in columns)
-    low_tags = frozenset(np.flatnonzero(np.bincount(np.minimum(tag, 4095))).tolist())
-    owner = np.repeat(np.arange(len(broken)), counts)
-    return Fields(Spans(data, start, end), owner, tag.astype(np.uint32), value, broken, low_tags)
+        sound = ~broken[columns[0]]
+        columns = [column[sound] for column in columns]
+    owner, tag, value, start, end = columns
+    changes = tag[arrays.run_starts(tag)]
+    low_tags = frozenset(np.flatnonzero(np.bincount(np.minimum(changes, _HIGH_TAG))).tolist())
+    return Fields(Spans(data, start, end), owner, tag, value, broken, low_tags)
 
 
 def unpack(lists: Spans, wire_type: int = VARINT) -> tuple[Ints, Ints]:
@@ -225,6 +244,8 @@ def unpack(lists: Spans, wire_type: int = VARINT) -> tuple[Ints, Ints]:
 
 def grouped(pieces: pa.BinaryArray, owners: Ints, count: int) -> pa.BinaryArray:
     """For each of `count` owners, its pieces end to end. The owners must not fall."""
+    if not len(owners):
+        return arrays.empty_binaries(count)
     offsets, data = arrays.binary_parts(pieces)
     return arrays.binary_from(offsets[arrays.offsets_of(np.bincount(owners, minlength=count))], data)
 
@@ -234,7 +255,8 @@ def sizes_of(values: pa.BinaryArray) -> Ints:
 
 
 def join(*columns: pa.BinaryArray) -> pa.BinaryArray:
-    return pc.binary_join_element_wise(*columns, arrays.binaries([b""])[0])
+    filled = [column for column in columns if column.total_values_length] or [columns[0]]
+    return filled[0] if len(filled) == 1 else pc.binary_join_element_wise(*filled, arrays.binaries([b""])[0])
 
 
 def number_fields(number: int, values: Ints, present: NDArray[np.bool_] | None = None) -> pa.BinaryArray:
