@@ -10,7 +10,7 @@ from attrs import frozen
 from tracemerge.timeline import arrays
 from tracemerge.timeline.arrays import Floats, Ints, Mask
 
-from . import wire
+from . import grouping, wire
 from .framing import Run
 from .schema import (
     ENVELOPE_FIELDS,
@@ -186,16 +186,16 @@ def _events(packet: Ints, messages: Spans) -> RawEvents:
         name_iid=name_iid,
         name=fields.text(Event.NAME),
         has_name=(name_iid != 0) | fields.owners_of(fields.where(Event.NAME, DELIMITED)),
-        category=pc.dictionary_encode(fields.joined(fields.among(_CATEGORY_FIELDS))),
+        category=grouping.encoded(fields.joined(fields.among(_CATEGORY_FIELDS))),
         track=track,
         has_track=has_track,
         value=np.where(is_whole, whole, bits.view(np.float64)),
         has_value=is_whole | is_double,
         annotation_owner=annotation_owner,
-        annotations=pc.dictionary_encode(annotations.array()),
+        annotations=grouping.encoded(annotations.array()),
         numbers={field: fields.repeated(field, wire_type) for field, wire_type in _RARE_NUMBERS.items()},
         legacy_owner=legacy_owner,
         legacy=legacy,
-        referring=pc.dictionary_encode(fields.joined(fields.among(REFERRING_FIELDS))),
+        referring=grouping.encoded(fields.joined(fields.among(REFERRING_FIELDS))),
         others=fields.joined(~fields.among([*Event, *REFERRING_FIELDS])),
     )

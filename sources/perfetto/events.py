@@ -15,6 +15,7 @@ from . import annotations, grouping, interning, wire
 from .chunk import Chunk, RawEvents
 from .clocks import Clocks, are_possible
 from .interning import Interned
+from .nested import NestedValues
 from .protos import text
 from .schema import ClockId, Event, EventType, TextTable
 from .sequences import UNKNOWN_CLOCK, Context, State
@@ -80,7 +81,7 @@ def recorded_column(out: Recorder, ids: Ints, name: str) -> Ints:
     return values
 
 
-def resolve(chunk: Chunk, context: Context, clocks: Clocks, tracks: Tracks) -> Events:
+def resolve(chunk: Chunk, context: Context, clocks: Clocks, tracks: Tracks, nested: NestedValues) -> Events:
     raw = chunk.events
     states = Coded(context.states.values, context.states.indices[raw.packet])
     interned = context.interned(raw.packet)
@@ -92,7 +93,7 @@ def resolve(chunk: Chunk, context: Context, clocks: Clocks, tracks: Tracks) -> E
     kind = _KINDS.take(raw.type, mode="clip")
     kind[~placed | ((kind == Kind.COUNTER) & ~raw.has_value)] = Kind.VOID
     spot = _spots(raw, states, kind == Kind.COUNTER, tracks)
-    args, opaque_annotations = annotations.resolve(raw, interned)
+    args, opaque_annotations = annotations.resolve(raw, interned, nested)
     return Events(
         chunk,
         states,

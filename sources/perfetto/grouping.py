@@ -50,8 +50,12 @@ def groups(first: Ints, *others: Ints) -> Iterator[Ints]:
     return (order[bounds[code] : bounds[code + 1]] for code in range(len(bounds) - 1))
 
 
+def encoded(values: pa.BinaryArray) -> pa.DictionaryArray:
+    if values.total_values_length:
+        return pc.dictionary_encode(values)
+    return arrays.coded(np.zeros(len(values), np.int32), values[:1])
+
+
 def coded(values: pa.BinaryArray) -> Coded[bytes]:
-    if len(values) and not values.total_values_length:
-        return Coded([b""], np.zeros(len(values), np.int32))
-    encoded = pc.dictionary_encode(values)
-    return Coded(encoded.dictionary.to_pylist(), arrays.to_numpy(encoded.indices))
+    column = encoded(values)
+    return Coded(column.dictionary.to_pylist(), arrays.to_numpy(column.indices))

@@ -74,6 +74,14 @@ LAYOUTS: Mapping[int, Layout] = {
 }
 
 
+def reaches_span(layout: Layout) -> bool:
+    """Whether any of its times lies within the recording."""
+    return any(
+        content.in_span if isinstance(content, Stamp) else reaches_span(content or {})
+        for content in layout.values()
+    )
+
+
 def rewritten(messages: pa.BinaryArray, layout: Layout, move: Move) -> pa.BinaryArray:
     """The messages with each time, in nanoseconds, put through `move`. A broken one is left as it is."""
     changed = _rewritten(Spans.of(messages), layout, move)

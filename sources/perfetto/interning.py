@@ -34,12 +34,18 @@ _TEXT_TABLES = frozenset(TextTable)
 class Interned:
     def __init__(self) -> None:
         self.tables: defaultdict[int, dict[int, bytes]] = defaultdict(dict)
+        self.has_missed = False
+        """An id was asked for in vain. It may yet be defined, and would then read differently."""
         self._sent: dict[int, int] = {}
         self._portable: dict[tuple[int, int], tuple[int, dict[bytes, None]]] = {}
 
     def raw_text(self, table: TextTable, iid: int) -> bytes:
-        found = self.tables[table].get(varints.signed(iid))
-        return b"unknown(%d)" % (iid % 2**64) if found is None else found
+        entries = self.tables[table]
+        found = entries.get(iid) or entries.get(varints.signed(iid))
+        if found is None:
+            self.has_missed = True
+            return b"unknown(%d)" % (iid % 2**64)
+        return found
 
     def text(self, table: TextTable, iid: int) -> str:
         return text(self.raw_text(table, iid))

@@ -83,7 +83,7 @@ class Passthrough:
         self._coverage.records += int(np.count_nonzero(~is_timeless & (kinds != Packet.FTRACE_EVENTS)))
         for group in grouping.groups(kinds, machines):
             kind, machine = int(kinds[group[0]]), int(machines[group[0]])
-            if kind in inner_times.LAYOUTS and kind != Packet.FTRACE_EVENTS:
+            if kind != Packet.FTRACE_EVENTS and inner_times.reaches_span(inner_times.LAYOUTS.get(kind, {})):
                 self._coverage.add_inner(machine, kind, bodies.take(arrays.to_arrow(group)))
 
     def _bodies(self, chunk: Chunk, context: Context, rows: Ints) -> pa.BinaryArray:

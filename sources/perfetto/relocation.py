@@ -27,6 +27,7 @@ _BATCH_BYTES = 8 * 2**20
 _REPLACED = (Packet.TIMESTAMP, Packet.TIMESTAMP_CLOCK_ID, Packet.SEQUENCE_ID, Packet.MACHINE_ID)
 _NEED_NO_TIMESTAMP: tuple[int, ...] = (NO_CONTENT, Packet.STREAMING_PROFILE_PACKET, Packet.POWER_RAILS)
 _NEED_NO_TIMESTAMP += (*TIMELESS, *inner_times.LAYOUTS)
+_ON_BOOTTIME = (Packet.FTRACE_EVENTS, Packet.PROCESS_TREE)
 _PROBE = np.array([2**40])
 # The exporter's sequences have low ids. Each source gets a range of the high ones.
 _FIRST_SEQUENCE_ID, _SEQUENCES_PER_SOURCE = 2**31, 2**16
@@ -169,12 +170,17 @@ class _Relocator:
                 except _UnknownClockError:
                     self._leave_out(batch, rows, "are timed by a clock that the timeline does not know")
 
-    def _layout(self, kind: int, machine: int) -> Layout | None:
-        if kind != Packet.FTRACE_EVENTS:
-            return inner_times.LAYOUTS.get(kind)
-        stays = not machine and self._clocks.primary == ClockId.BOOTTIME and not self._leads[ClockId.BOOTTIME]
-        layout = {} if stays and not self._is_shifted() else inner_times.FTRACE_BUNDLE
-        return layout if self._to.alone else {**layout, **dict.fromkeys(inner_times.FTRACE_DATA_START_FIELDS)}
+    def _layout(self, kind: int, machine: int) -> Layout:
+        layout = inner_times.LAYOUTS.get(kind, {})
+        if kind in _ON_BOOTTIME and self._boottime_stays(machine):
+            layout = {}
+        if kind == Packet.FTRACE_EVENTS and not self._to.alone:
+            return {**layout, **dict.fromkeys(inner_times.FTRACE_DATA_START_FIELDS)}
+        return layout
+
+    def _boottime_stays(self, machine: int) -> bool:
+        is_main = not machine and self._clocks.primary == ClockId.BOOTTIME
+        return is_main and not self._leads[ClockId.BOOTTIME] and not self._is_shifted()
 
     def _move(self, machine: int, stamp: Stamp, times: Ints) -> Ints:
         lead = self._leads.get(stamp.clock)

@@ -18,6 +18,7 @@ from .chunk import Chunk, decode
 from .events import Events
 from .flows import Flows
 from .framing import Framing, TooLargeError
+from .nested import NestedValues
 from .packet_kinds import CONSUMED
 from .passthrough import Passthrough
 from .schema import EventType, Packet
@@ -43,6 +44,7 @@ class Trace:
         self._passthrough = Passthrough(out, self.session, self.tracks)
         self._legacy = legacy.LegacyEvents(out, self.tracks)
         self._flows = Flows(out)
+        self._nested_values = NestedValues()
         self._events_by_clock = Counter({self.session.clocks.main: 0})
         self._has_skipped = False
 
@@ -89,7 +91,8 @@ class Trace:
 
     def _resolve(self, chunk: Chunk, context: Context, unmodelled: Mask) -> Events:
         """Also adds to `unmodelled` the packets of the events that are neither slices nor counters."""
-        found, raw = events.resolve(chunk, context, self.session.clocks, self.tracks), chunk.events
+        found = events.resolve(chunk, context, self.session.clocks, self.tracks, self._nested_values)
+        raw = chunk.events
         is_flow, is_other = self._legacy.read(found)
         packets = raw.packet[is_other]
         unmodelled[packets] = chunk.packets.timed[packets] = True
