@@ -46,8 +46,9 @@ class Brackets:
         self._bound(found[found["state"] != State.OPEN], chunk.host_clock)
 
     def _remember(self, entries: Entries, slots: Ints, rows: Ints) -> None:
+        slots = slots[rows]
         for name in _FIELDS:
-            self._latest[name][slots[rows]] = getattr(entries, name)[rows]
+            self._latest[name][slots] = getattr(entries, name)[rows]
 
     def _look_up(self, chunk: Chunk, entries: Entries, carried: int) -> Any:
         wanted = chunk.brackets

@@ -20,6 +20,8 @@ _BATCH_LINE = (
     rb'|[^\n]{0,256}"event_id"[^\n{}]{0,256}\}'
     rb'|\s*"type"\s*:\s*"(?:info"[^\n]{0,256}"format"\s*:\s*\d|bracket"[^\n]{0,64}"sequence"))'
 )
+# Each such line holds one of these, which are far quicker to look for.
+_BATCH_KEYS = (b'"next_position"', b'"lost_bytes"', b'"counter_bits"', b'"event_id"', b'"info"', b'"bracket"')
 
 
 class Form(Enum):
@@ -44,7 +46,7 @@ def _has_batches(text: bytes) -> bool:
         return bool(re.match(rb"\[\s*\{", text)) and b'"next_position"' in text and b'"lost_bytes"' in text
     if text.startswith(COMMENT_STARTS):
         text = next((line for line in text.split(b"\n", 20) if not line.startswith(COMMENT_STARTS)), b"")
-    found = text.startswith(b"{") and re.search(_BATCH_LINE, text)
+    found = text.startswith(b"{") and any(key in text for key in _BATCH_KEYS) and re.search(_BATCH_LINE, text)
     # Other tables have a column `event_id` too.
     return bool(
         found and (b'"event_id"' not in found[0] or (b'"events"' in found[0] and b'"sequence"' in text))

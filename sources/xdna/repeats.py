@@ -104,10 +104,13 @@ class _Sieve:
 
     def _known(self, chunk: Chunk, prints: Ints, seams: Mask) -> Mask:
         """The entries that also came before the last seam. Neighbours in text may rightly be equal."""
-        codes = arrays.to_numpy(pc.dictionary_encode(column := arrays.to_arrow(prints)).indices)
-        # Codes are given in order of first appearance.
-        first = np.flatnonzero(arrays.run_starts(np.maximum.accumulate(codes)))
-        known: Mask = first[codes] < np.maximum.accumulate(np.where(seams, np.arange(len(seams)), 0))
+        column, known = arrays.to_arrow(prints), np.zeros(len(chunk), bool)
+        # While time rises, no entry can equal another.
+        if (chunk.time[1:] <= chunk.time[:-1]).any():
+            codes = arrays.to_numpy(pc.dictionary_encode(column).indices)
+            # Codes are given in order of first appearance.
+            first = np.flatnonzero(arrays.run_starts(np.maximum.accumulate(codes)))
+            known |= first[codes] < np.maximum.accumulate(np.where(seams, np.arange(len(seams)), 0))
         earliest, latest = int(chunk.time.min()), int(chunk.time.max())
         if past := [old for begin, end, old in self._history if begin <= latest and end >= earliest]:
             candidates = arrays.to_arrow(np.concatenate(past))
