@@ -75,12 +75,18 @@ class LegacyEvents:
     def _override_threads(self, events: Events) -> None:
         fields, rows = events.raw.legacy, events.raw.legacy_owner
         (pids, has_pid), (tids, has_tid) = map(fields.optional, (Legacy.PID_OVERRIDE, Legacy.TID_OVERRIDE))
-        for at in np.flatnonzero(has_pid | has_tid).tolist():
-            spot = self._tracks.spots[events.spot[rows[at]]]
-            if not spot.uuid and (has_pid[at] or spot.pid is not None):
-                pid, tid = int(pids[at]) if has_pid[at] else spot.pid, int(tids[at]) if has_tid[at] else None
-                number = self._tracks.number(Spot(spot.machine, pid=pid, tid=tid))
-                events.spot[rows[at]] = events.stack[rows[at]] = number
+        at = np.flatnonzero(has_pid | has_tid)
+        for group in grouping.groups(
+            events.spot[rows[at]], pids[at], tids[at], 2 * has_pid[at] + has_tid[at]
+        ):
+            first, own = at[group[0]], rows[at[group]]
+            spot = self._tracks.spots[events.spot[own[0]]]
+            if not spot.uuid and (has_pid[first] or spot.pid is not None):
+                pid = int(pids[first]) if has_pid[first] else spot.pid
+                tid = int(tids[first]) if has_tid[first] else None
+                events.spot[own] = events.stack[own] = self._tracks.number(
+                    Spot(spot.machine, pid=pid, tid=tid)
+                )
 
     def _complete_events(self, events: Events, at: Ints) -> None:
         rows = events.raw.legacy_owner[at]
@@ -89,13 +95,14 @@ class LegacyEvents:
 
     def _scoped_instants(self, events: Events, at: Ints) -> None:
         scopes = events.raw.legacy.number(Legacy.INSTANT_EVENT_SCOPE)
-        for position in at[np.isin(scopes[at], (_GLOBAL_SCOPE, _PROCESS_SCOPE))].tolist():
-            row = events.raw.legacy_owner[position]
-            spot = self._tracks.spots[events.spot[row]]
-            pid = self._tracks.pid_of(spot) if scopes[position] == _PROCESS_SCOPE else None
+        at = at[np.isin(scopes[at], (_GLOBAL_SCOPE, _PROCESS_SCOPE))]
+        for group in grouping.groups(events.spot[events.raw.legacy_owner[at]], scopes[at]):
+            rows = events.raw.legacy_owner[at[group]]
+            spot = self._tracks.spots[events.spot[rows[0]]]
+            pid = self._tracks.pid_of(spot) if scopes[at[group[0]]] == _PROCESS_SCOPE else None
             below = Track(None, "Global" if pid is None else "Process")
-            events.spot[row] = self._tracks.number(Spot(spot.machine, pid=pid, below=below))
-            events.stack[row] = NO_STACK
+            events.spot[rows] = self._tracks.number(Spot(spot.machine, pid=pid, below=below))
+            events.stack[rows] = NO_STACK
 
     def _flow_events(self, events: Events, at: Ints, phases: Ints) -> None:
         if not len(at):

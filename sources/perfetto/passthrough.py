@@ -5,7 +5,6 @@ sequence had interned or set as a default. The snapshots travel along, for `relo
 """
 
 from collections.abc import Iterator
-from operator import itemgetter
 from typing import Any
 
 import numpy as np
@@ -62,14 +61,10 @@ class Passthrough:
         times = wire.number_fields(Packet.TIMESTAMP, context.time[rows], timed)
         clocks = wire.number_fields(Packet.TIMESTAMP_CLOCK_ID, context.clock[rows], timed)
         usable = np.flatnonzero(wire.sizes_of(bodies))
-        whole = wire.join(times, clocks, bodies, envelopes).take(arrays.to_arrow(usable)).to_pylist()
-        self._out.tally("packets passed through", len(whole))
-        ordered = [
-            *self._preambles(packets, context, rows, envelopes),
-            *zip(usable.tolist(), whole, strict=True),
-            *self._energy_readings(packets, rows, envelopes),
-        ]
-        self.keep([packet for _, packet in sorted(ordered, key=itemgetter(0))])
+        self._out.tally("packets passed through", len(usable))
+        before = list(self._preambles(packets, context, rows, envelopes))
+        after = list(self._energy_readings(packets, rows, envelopes))
+        self.keep(_interleaved(before, usable, wire.join(times, clocks, bodies, envelopes), after))
 
     def finish(self) -> None:
         self._coverage.report(self._out)
@@ -89,20 +84,22 @@ class Passthrough:
     def _bodies(self, chunk: Chunk, context: Context, rows: Ints) -> pa.BinaryArray:
         """Each packet without what ties it to its sequence; empty if it cannot be used."""
         fields, kinds = wire.scan(chunk.packets.spans[rows]), chunk.packets.kind[rows]
-        bodies = fields.joined(~fields.among(SEQUENCE_FIELDS)).to_pylist()
+        bodies = fields.joined(~fields.among(SEQUENCE_FIELDS))
         for kind, prepare in (
             (Packet.FTRACE_EVENTS, self._prepare_bundle),
             (Packet.TRACK_EVENT, self._prepare_event),
             (Packet.POWER_RAILS, self._prepare_rails),
         ):
-            for position in np.flatnonzero(kinds == kind).tolist():
-                packet = parse(pb.TracePacket, bodies[position])
+            positions, prepared = np.flatnonzero(kinds == kind), []
+            for position in positions.tolist():
+                packet = parse(pb.TracePacket, bodies[position].as_py())
                 fault = (
                     "broken packet" if packet is None else prepare(packet, context.state_at(rows[position]))
                 )
-                bodies[position] = b"" if fault else packet.SerializeToString()
+                prepared.append(b"" if fault else packet.SerializeToString())
                 self._out.skip(fault, bool(fault), chunk.place)
-        return arrays.binaries(bodies)
+            bodies = wire.substituted(bodies, positions, arrays.binaries(prepared))
+        return bodies
 
     def _prepare_bundle(self, packet: Any, state: State) -> str:
         """Returns why the packet cannot be used, if so."""
@@ -188,3 +185,16 @@ class Passthrough:
             times = state.legacy.time_us.add(np.array(profile.timestamp_delta_us, np.int64)) * 1000
             self._coverage.add(state.machine, self._clocks.or_trace(state.machine, ClockId.MONOTONIC), times)
         return wire.message_field(Packet.THREAD_DESCRIPTOR, thread.SerializeToString())
+
+
+def _interleaved(
+    before: list[tuple[int, bytes]], usable: Ints, kept: pa.BinaryArray, after: list[tuple[int, bytes]]
+) -> list[bytes]:
+    """The usable ones of the kept packets, and others that go before or after the one at some position."""
+    positions = np.array([position for position, _ in (*before, *after)], np.int64)
+    positions = np.insert(positions, len(before), usable)
+    others = arrays.binaries([packet for _, packet in (*before, *after)])
+    rows = np.insert(len(kept) + np.arange(len(others)), len(before), usable)
+    order = arrays.to_arrow(rows[np.argsort(positions, kind="stable")])
+    packets: list[bytes] = pa.concat_arrays([kept, others]).take(order).to_pylist()
+    return packets

@@ -49,9 +49,7 @@ class _Batch:
     kept: Mask
 
     def replace_bodies(self, rows: Ints, bodies: pa.BinaryArray) -> None:
-        order = np.arange(len(self.bodies))
-        order[rows] = len(order) + np.arange(len(rows))
-        self.bodies = pa.concat_arrays([self.bodies, bodies]).take(arrays.to_arrow(order))
+        self.bodies = wire.substituted(self.bodies, rows, bodies)
 
 
 def relocate(payloads: Iterable[Sequence[bytes]], to: Relocation) -> Iterator[list[bytes]]:

@@ -250,6 +250,15 @@ def grouped(pieces: pa.BinaryArray, owners: Ints, count: int) -> pa.BinaryArray:
     return arrays.binary_from(offsets[arrays.offsets_of(np.bincount(owners, minlength=count))], data)
 
 
+def substituted(values: pa.BinaryArray, rows: Ints, others: pa.BinaryArray) -> pa.BinaryArray:
+    """The values, with others in some rows."""
+    if not len(rows):
+        return values
+    order = np.arange(len(values))
+    order[rows] = len(order) + np.arange(len(rows))
+    return pa.concat_arrays([values, others]).take(arrays.to_arrow(order))
+
+
 def sizes_of(values: pa.BinaryArray) -> Ints:
     return np.diff(arrays.binary_parts(values)[0])
 
