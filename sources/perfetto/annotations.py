@@ -1,4 +1,4 @@
-"""Debug annotations as arguments. Each distinct one is decoded once, and only nested ones in Python."""
+"""Debug annotations as arguments. Each distinct one is decoded once; lists and dicts in `nested`."""
 
 import numpy as np
 import pyarrow as pa

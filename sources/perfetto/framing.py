@@ -23,6 +23,7 @@ RUN_BYTES = 2**20
 _PACKET_TAG = 0x0A
 _COMPRESSED = {Packet.COMPRESSED_PACKETS: b"\x92\x03", Packet.ZSTD_COMPRESSED_PACKETS: b"\xaa\x08"}
 _MAX_NESTING = 3
+_SEARCHED_BYTES = 2**23  # for packets at once, so that a huge one costs little beyond its bytes
 _PROBED_BYTES = 2**13
 _PROOF_PACKETS = 4
 _PROOF_BYTES = 2**20
@@ -147,7 +148,7 @@ def _whole_packets(data: bytes) -> tuple[Spans, int]:
     and the true packets are those that the first leads to.
     """
     padded = varints.padded(data)
-    tags = np.flatnonzero(padded == _PACKET_TAG)
+    tags = np.flatnonzero(padded[:_SEARCHED_BYTES] == _PACKET_TAG)
     sizes, starts = varints.read(padded, tags + 1)
     ends = starts + sizes
     whole = np.flatnonzero((sizes >= 0) & (sizes <= limits.MAX_RECORD_BYTES) & (ends <= len(data)))
@@ -156,7 +157,8 @@ def _whole_packets(data: bytes) -> tuple[Spans, int]:
         return candidates[:0], 0
     following, found = arrays.find(tags, candidates.end)
     packets = candidates[_chain(np.where(found, following, len(tags)))]
-    return packets, int(packets.end[-1])
+    used = int(packets.end[-1])
+    return Spans(varints.padded(padded[:used]), packets.start, packets.end), used
 
 
 def _chain(following: Ints) -> Ints:
@@ -166,7 +168,7 @@ def _chain(following: Ints) -> Ints:
     # Each turn doubles both the chain and the length of a leap.
     while chain[-1] != last:
         chain, leap = np.concatenate([chain, leap.take(chain)]), leap.take(leap)
-    return chain[chain != last]
+    return chain[: np.count_nonzero(chain != last)]
 
 
 def _frame(data: bytes, position: int) -> tuple[int, int] | None:

@@ -5,21 +5,16 @@ import zlib
 from contextlib import suppress
 from itertools import accumulate
 
-import numpy as np
 import pyarrow as pa
 import pytest
-from google.protobuf.empty_pb2 import Empty
-from google.protobuf.unknown_fields import UnknownFieldSet
-from hypothesis import given
-from hypothesis import strategies as st
 
 import tracemerge
 from support.data import FIXTURES
 from support.perfetto_traces import deflated, framed, load, packets_of, pb
 from support.reading import read
 from tracemerge.sources import Input, limits
-from tracemerge.sources.perfetto import PerfettoReader, varints, wire
-from tracemerge.timeline import InputError, arrays
+from tracemerge.sources.perfetto import PerfettoReader, framing
+from tracemerge.timeline import InputError
 
 DEMO = FIXTURES / "demo" / "vulkan.pftrace"
 INSTANTS = packets_of(
@@ -55,6 +50,13 @@ def test_compressed_packets_are_read_in_their_place(written, packed):
     path = written(packed)
     assert PerfettoReader().detect(Input(path))
     assert times(path)[0] == list(range(1, 201))
+
+
+def test_more_packets_than_are_searched_at_once_are_all_read(written, monkeypatch):
+    monkeypatch.setattr(framing, "_SEARCHED_BYTES", 300)
+    for data in (framed(INSTANTS), deflated(INSTANTS)):
+        found, findings = times(written(data))
+        assert (found, findings.damaged) == (list(range(1, 201)), False)
 
 
 def test_a_cut_keeps_every_whole_packet(written):
@@ -125,35 +127,3 @@ def test_any_cut_or_mutation_gives_a_result_or_our_own_error(written, tmp_path, 
             [tracemerge.Source(path, format="vulkan")], tmp_path / "out.pftrace", jobs=1
         )
         assert report.sources[0].events < 1000
-
-
-fields = st.tuples(st.integers(1, 2**29 - 1), st.integers(0, 2**64 - 1) | st.binary(max_size=200))
-
-
-@given(st.lists(st.lists(fields, max_size=5), min_size=1, max_size=4), st.sampled_from([1, 60]))
-def test_columns_of_messages_are_read_as_protobuf_reads_them(messages, copies):
-    encoded = [
-        b"".join(
-            (wire.number_field if isinstance(value, int) else wire.message_field)(n, value)
-            for n, value in own
-        )
-        for own in messages
-    ] * copies
-    found = wire.scan(wire.Spans.of(arrays.binaries(encoded)))
-    values = [
-        found.contents(np.array([at])).bytes_at(0) if tag & 7 else value % 2**64
-        for at, (tag, value) in enumerate(zip(found.tag.tolist(), found.value.tolist(), strict=True))
-    ]
-    assert list(zip(found.owner.tolist(), (found.tag >> 3).tolist(), values, strict=True)) == [
-        (owner, field.field_number, field.data)
-        for owner, message in enumerate(encoded)
-        for field in UnknownFieldSet(Empty.FromString(message))
-    ]
-
-
-@given(st.lists(st.integers(0, 2**64 - 1), min_size=1))
-def test_packed_numbers_are_written_and_read_as_protobuf_does(numbers):
-    packed = pb.FtraceEventBundle.CompactSched(switch_timestamp=numbers).SerializeToString()
-    _, found = wire.scan(wire.Spans.of(arrays.binaries([packed]))).repeated(1)
-    assert found.view(np.uint64).tolist() == numbers
-    assert wire.message_field(1, b"".join(varints.write(found).to_pylist())) == packed

@@ -286,6 +286,19 @@ def test_state_lasts_from_one_chunk_to_the_next(written, merged, monkeypatch):
     assert contents(merged(path, jobs=1)) == expected
 
 
+def test_a_nested_argument_that_recurs_follows_its_sequence_s_tables(written, monkeypatch):
+    monkeypatch.setattr(framing, "RUN_BYTES", 16)
+    event = 'ts: 1 event{INSTANT name: "e" arg{name: "a" dict_entries{name_iid: 1 int_value: 5}}}'
+    lines = [
+        *("flags: 1", event, event),
+        *('interned_data{debug_annotation_names{iid: 1 name: "late"}}', event, event),
+        *('flags: 1 interned_data{debug_annotation_names{iid: 1 name: "afresh"}}', event, event),
+    ]
+    events = read(PerfettoReader(), written("\n".join(lines))).events
+    keys = ["unknown(1)", "unknown(1)", "late", "late", "afresh", "afresh"]
+    assert [event.args for event in events] == [{"a": {key: 5}} for key in keys]
+
+
 def test_impossible_times_are_counted_and_do_not_shift_the_rest(written, merged):
     result = merged(
         written(f"""
