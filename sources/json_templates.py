@@ -10,7 +10,7 @@ shows up inside another value. So every byte still passes through the decoder.
 """
 
 from collections.abc import Sequence
-from itertools import compress
+from functools import lru_cache
 from typing import Any
 
 import msgspec
@@ -28,6 +28,7 @@ from . import raw_json
 _HOLE = b"\1"  # no JSON text holds it
 _STAND_IN = b"0e-000"  # with the hole's position after it, a number that nobody writes
 _LONGEST_NUMBER = 24
+_LARGEST_CACHED = 2048
 _MOST_DISTINCT = 0.3  # of the records; beyond that, decoding each of them is as quick
 _decode_raw = msgspec.json.Decoder(msgspec.Raw).decode
 _decode_members = msgspec.json.Decoder(dict[str, msgspec.Raw]).decode
@@ -111,19 +112,24 @@ def find(text: memoryview, separator: bytes, inner: str) -> Templates | None:
     holes = np.array([shape.count(_HOLE) for shape in shapes])
     if holes.take(of_record).sum() != len(number_starts) or any(_STAND_IN in shape for shape in shapes):
         return None
-    texts = [_with_stand_ins(shape.removesuffix(separator)) for shape in shapes]
     numbers = arrays.cut_out(data, number_starts, number_stops)
     try:
-        fits = np.array([_stand_ins_among_members(template, inner) for template in texts]) == holes
+        texts = [
+            (_cached_template if len(shape) <= _LARGEST_CACHED else _template)(
+                shape.removesuffix(separator), inner
+            )
+            for shape in shapes
+        ]
         _check_numbers(numbers)
     except raw_json.DECODE_ERRORS:
         return None
 
     # A record with a number deeper down, or in a string, is a template of its own.
+    fits = np.array(list(map(bool, texts)))
     own = np.flatnonzero(~fits.take(of_record))
     if len(texts) + len(own) > _MOST_DISTINCT * len(starts):
         return None
-    texts = list(compress(texts, fits))
+    texts = list(filter(None, texts))
     of_record = (np.cumsum(fits) - 1).take(of_record)
     of_record[own] = len(texts) + np.arange(len(own))
     texts += arrays.cut_out(data, starts[own], stops[own]).to_pylist()
@@ -158,16 +164,18 @@ def _windows(data: Bytes, width: int) -> NDArray[np.void]:
     return np.ndarray(len(data) - width + 1, f"V{width}", data, strides=(1,))
 
 
-def _with_stand_ins(shape: bytes) -> bytes:
-    return shape.replace(b"%", b"%%").replace(_HOLE, _STAND_IN + b"%d") % tuple(range(shape.count(_HOLE)))
-
-
-def _stand_ins_among_members(template: bytes, inner: str) -> int:
+def _template(shape: bytes, inner: str) -> bytes:
+    """With a stand-in in each hole. Empty unless each of them is the whole value of a member."""
+    holes = shape.count(_HOLE)
+    template = shape.replace(b"%", b"%%").replace(_HOLE, _STAND_IN + b"%d") % tuple(range(holes))
     members = _decode_members(template)
     values = [*members.values()]
     if bytes(members.get(inner, b"")).startswith(b"{"):
         values += _decode_members(members[inner]).values()
-    return raw_json.joined([b"", *values]).count(raw_json.joined([b"", _STAND_IN]))
+    return template if sum(bytes(value).startswith(_STAND_IN) for value in values) == holes else b""
+
+
+_cached_template = lru_cache(maxsize=4096)(_template)
 
 
 def _check_numbers(numbers: pa.BinaryArray) -> None:

@@ -76,6 +76,8 @@ def typed(value: Any) -> Typed:
 
 
 def _packable(value: Any, levels_left: int) -> Any:
+    if (type(value) is int and INT64_MIN <= value <= INT64_MAX) or (type(value) is str and value.isascii()):
+        return value
     if isinstance(value, Mapping | list | tuple):
         if not levels_left:
             return f"(nested deeper than {MAX_NESTING} levels)"

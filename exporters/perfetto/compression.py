@@ -42,7 +42,8 @@ def chunks(runs: Iterable[pa.BinaryArray]) -> Iterator[bytes]:
 def compress(chunk: bytes) -> bytes:
     """A framed packet that holds the chunk, or the chunk itself where that packet would be too large."""
     packed = isal_zlib.compress(chunk, 1)
-    if len(chunk) > _REPETITIVE * len(packed):
+    is_short = len(chunk) < 0.9 * CHUNK_BYTES  # a trace's last, and all of a small one
+    if is_short or len(chunk) > _REPETITIVE * len(packed):
         packed = zlib_ng.compress(chunk, _THOROUGH_LEVEL)
     if len(packed) > 500_000:
         return chunk

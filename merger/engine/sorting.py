@@ -148,6 +148,8 @@ def _by_begin(piece: Piece) -> pa.RecordBatch:
 
 
 def _merged(pieces: Sequence[Piece], step: int, rows: int, threads: int) -> Iterator[pa.RecordBatch]:
+    # These are many short operations. Threads for them pay only once the exporter has cores of its own.
+    threads = threads if threads > 2 else 1
     stretches = _stretches(pieces, step, threads)
     for batches in in_order(lambda parts: list(_sorted(parts, rows, 1)), stretches, threads, ahead=1):
         yield from batches

@@ -8,7 +8,7 @@ import numpy as np
 import pyarrow as pa
 from numpy.typing import ArrayLike
 
-from tracemerge.timeline import Kind, Recorder, arrays, events
+from tracemerge.timeline import Coded, Kind, Recorder, arrays, events
 from tracemerge.timeline.arrays import INT64_MAX, INT64_MIN, Ints, Mask
 
 from .. import raw_json
@@ -35,10 +35,10 @@ class Flows:
         self._note(*self._identify(chunk, rows), roles, chunk.begin[rows], tracks, to_next, _UNBOUND)
 
     def add(
-        self, kinds: list[tuple[str, str]], ids: Ints, roles: Ints, times: Ints, tracks: Ints, to_next: Mask
+        self, kinds: Coded[tuple[str, str]], ids: Ints, roles: Ints, times: Ints, tracks: Ints, to_next: Mask
     ) -> None:
         """Like `read`, for another encoding of the same events. `kinds` has each one's category and name."""
-        families = [self._families[kind] for kind in kinds]
+        families = np.array([self._families[kind] for kind in kinds.values])[kinds.indices]
         self._note(families, ids, roles, times, tracks, to_next, _UNBOUND)
 
     def _note(self, *columns: ArrayLike) -> None:

@@ -2,13 +2,15 @@
 
 from collections.abc import Callable
 from enum import IntEnum
+from operator import itemgetter
 
 import numpy as np
 
 from tracemerge.timeline import Kind, Recorder, arrays
 from tracemerge.timeline.arrays import Ints, Mask
+from tracemerge.timeline.events import column
 
-from .events import Events, recorded_column
+from .events import Events
 from .schema import Event, Legacy
 
 
@@ -23,6 +25,7 @@ class _Role(IntEnum):
     TERMINATE = 5
 
 
+_UNUSED = "flow ids with no other end"
 _ROLES = {
     Event.FLOW_IDS: _Role.LINK,
     Event.FLOW_IDS_OLD: _Role.LINK,
@@ -34,8 +37,7 @@ _ROLES = {
 class Flows:
     def __init__(self, out: Recorder) -> None:
         self._out = out
-        # Columns: machine, flow, role, time, event.
-        self._points: list[tuple[Ints, ...]] = []
+        self._points = out.spill()  # columns: machine, flow, role, time, event
         self._some_on_ends = False
 
     def read(self, events: Events, ids: Ints) -> None:
@@ -49,22 +51,37 @@ class Flows:
         kept = (ids[rows] >= 0) & (events.kind[rows] != Kind.COUNTER)
         if len(rows := rows[kept]):
             machines = events.chunk.packets.machine[raw.packet[rows]].astype(np.uint32)
-            self._points.append(
-                (machines, flows[kept], roles[kept].astype(np.uint8), events.time[rows], ids[rows])
-            )
+            flows, roles = flows[kept].astype(np.int64), roles[kept].astype(np.uint8)
+            self._points.add(machines, flows, roles, events.time[rows], ids[rows])
             self._some_on_ends |= bool((events.kind[rows] == Kind.END).any())
 
     def link(self, slice_of: Callable[[Ints], Ints]) -> None:
         """`slice_of` gives the id of the slice that an end went to."""
-        if not self._points:
-            return
-        machine, flow, role, time, event = map(np.concatenate, zip(*self._points, strict=True))
-        self._points = []
-        order = np.lexsort((role, event, time, flow, machine))
-        event, begin = slice_of(event), time
-        if self._some_on_ends:
-            begin = recorded_column(self._out, event, "begin")
-            order = order[recorded_column(self._out, event, "kind")[order] != Kind.VOID]
+        placed = self._out.spill()
+        for machine, flow, role, time, written in self._points.blocks():
+            event = slice_of(written)
+            begin, exists = (
+                self._begins(event, time) if self._some_on_ends else (time, np.ones(len(time), bool))
+            )
+            placed.add(*(own[exists] for own in (machine, flow, role, time, written, event, begin)))
+            self._out.tally(_UNUSED, np.count_nonzero(~exists))
+        for points in placed.grouped(itemgetter(1)):
+            self._link(*points)
+
+    def _begins(self, ids: Ints, time: Ints) -> tuple[Ints, Mask]:
+        """Where the events that hold these times begin, now that ends are paired, and which remain."""
+        begin, exists, order = np.zeros(len(ids), np.int64), np.zeros(len(ids), bool), np.argsort(ids)
+        rising = ids[order]
+        for first, batch in self._out.recorded(int(time.min()), int(time.max())):
+            here = order[slice(*np.searchsorted(rising, [first, first + batch.num_rows]))]
+            rows = ids[here] - first
+            begin[here], exists[here] = column(batch, "begin")[rows], column(batch, "kind")[rows] != Kind.VOID
+        return begin, exists
+
+    def _link(
+        self, machine: Ints, flow: Ints, role: Ints, time: Ints, written: Ints, event: Ints, begin: Ints
+    ) -> None:
+        order = np.lexsort((role, written, time, flow, machine))
         earlier, later = (
             order[at] for at in _chain(arrays.run_starts(machine[order], flow[order]), role[order])
         )
@@ -73,7 +90,7 @@ class Flows:
         self._out.link(event[np.where(backwards, later, earlier)], event[np.where(backwards, earlier, later)])
         is_used = np.zeros(len(event), bool)
         is_used[earlier] = is_used[later] = True
-        self._out.tally("flow ids with no other end", np.count_nonzero(~is_used))
+        self._out.tally(_UNUSED, np.count_nonzero(~is_used))
 
 
 def _chain(new_flow: Mask, role: Ints) -> tuple[Ints, Ints]:

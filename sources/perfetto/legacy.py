@@ -3,7 +3,7 @@
 import numpy as np
 from google.protobuf.descriptor_pb2 import FieldDescriptorProto, FileDescriptorSet
 
-from tracemerge.timeline import Kind, Recorder, Track, arrays
+from tracemerge.timeline import Coded, Kind, Recorder, Track, arrays
 from tracemerge.timeline.arrays import Ints, Mask
 from tracemerge.timeline.event_writer import NO_STACK
 
@@ -109,14 +109,17 @@ class LegacyEvents:
             return
         fields, rows = events.raw.legacy, events.raw.legacy_owner[at]
         categories, names = events.category, events.name
+        firsts, codes = grouping.distinct(categories.indices[rows], names.indices[rows])
         kinds = [
-            (categories.values[categories.indices[row]], names.values[names.indices[row]]) for row in rows
+            (categories.values[categories.indices[row]], names.values[names.indices[row]])
+            for row in rows[firsts]
         ]
-        roles = np.array([flows.PHASES.index(chr(code)) for code in phases[at].tolist()])
+        roles = np.select([phases[at] == ord(phase) for phase in flows.PHASES], range(len(flows.PHASES)))
         tracks = self._tracks.stand_ins(events.spot[rows])
         numbers = np.array([self._out.declare(track) for track in tracks.values])[tracks.indices]
         to_next = (phases[at] == ord("f")) & (fields.number(Legacy.BIND_TO_ENCLOSING)[at] == 0)
-        self._flows.add(kinds, async_events.ids_of(fields)[0][at], roles, events.time[rows], numbers, to_next)
+        ids = async_events.ids_of(fields)[0][at]
+        self._flows.add(Coded(kinds, codes), ids, roles, events.time[rows], numbers, to_next)
 
     def _add_arguments(self, events: Events, phases: Ints) -> None:
         has_id, shown = np.zeros(len(phases), bool), _among(phases, _SHOWN_PHASES)
