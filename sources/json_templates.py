@@ -180,4 +180,4 @@ _cached_template = lru_cache(maxsize=4096)(_template)
 
 def _check_numbers(numbers: pa.BinaryArray) -> None:
     listed = pc.binary_join(arrays.lists(np.array([0, len(numbers)]), numbers), arrays.binaries([b","])[0])
-    _decode_raw(b"[%b]" % arrays.binary_parts(listed)[1].data)
+    _decode_raw(raw_json.bracketed(arrays.binary_parts(listed)[1].data))

@@ -34,6 +34,10 @@ def split(parts: list[bytes]) -> pa.BinaryArray:
     return pc.split_pattern(arrays.binaries(parts), b"\0").values
 
 
+def bracketed(values: memoryview) -> bytes:
+    return b"".join((b"[", values, b"]"))
+
+
 def decode(raw: bytes) -> Any:
     if not raw:
         return None

@@ -27,15 +27,23 @@ def thinned(evidence: Sequence[Stated], wrapping: set[int]) -> list[Stated]:
         streams[type(stated), stated.clock, _other(stated)[0]].append(stated)
     result = []
     for (_, *clocks), parts in streams.items():
-        columns = [_columns(part) for part in parts]
-        whole = evolve(
-            parts[0], **{name: np.concatenate([own[name] for own in columns]) for name in columns[0]}
-        )
+        whole = _joined(parts)
         while len(whole.ticks) > KEPT_READINGS and wrapping.isdisjoint(clocks):
-            dropped = _densest(whole)[: len(whole.ticks) - KEPT_READINGS]
-            whole = evolve(whole, **{name: np.delete(own, dropped) for name, own in _columns(whole).items()})
+            whole = _without(whole, _densest(whole)[: len(whole.ticks) - KEPT_READINGS])
         result.append(whole)
     return result
+
+
+def _joined(parts: list[Stated]) -> Stated:
+    whole: dict[str, Any] = {
+        name: np.concatenate([getattr(part, name) for part in parts]) for name in _columns(parts[0])
+    }
+    return evolve(parts[0], **whole)
+
+
+def _without(stated: Stated, rows: Ints) -> Stated:
+    kept: dict[str, Any] = {name: np.delete(column, rows) for name, column in _columns(stated).items()}
+    return evolve(stated, **kept)
 
 
 def _columns(stated: Stated) -> dict[str, Any]:

@@ -124,10 +124,10 @@ def _pieces(text: memoryview) -> Iterator[Sequence[Event]]:
         boundary = BOUNDARY.search(text, start + _PIECE_BYTES)
         stop, following = boundary.span(1) if boundary else (len(text), len(text))
         try:
-            events = _events(b"[%b]" % text[start:stop])
+            events = _events(raw_json.bracketed(text[start:stop]))
         except DECODE_ERRORS:
             # The boundary may have been inside an event.
-            events, following = _events(b"[%b]" % text[start:]), len(text)
+            events, following = _events(raw_json.bracketed(text[start:])), len(text)
         yield events
         start = following
 

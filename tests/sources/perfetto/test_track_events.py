@@ -9,7 +9,7 @@ from support.reading import read
 from support.trace_processor import Trace
 from tracemerge import Source
 from tracemerge.sources.perfetto import PerfettoReader, framing
-from tracemerge.timeline import MONOTONIC, REALTIME, Kind
+from tracemerge.timeline import MONOTONIC, REALTIME, Kind, event_writer, spill
 
 THREAD = 'track{uuid: 1 thread{pid: 7 tid: 8 thread_name: "worker"}}'
 
@@ -106,7 +106,12 @@ def test_counters_with_multipliers_deltas_and_values_on_other_events(unchanged):
     )
 
 
-def test_any_mix_of_flow_ids_gives_the_same_arrows(unchanged):
+@pytest.mark.parametrize("in_blocks", [False, True])
+def test_any_mix_of_flow_ids_gives_the_same_arrows(unchanged, monkeypatch, in_blocks):
+    if in_blocks:
+        monkeypatch.setattr(framing, "RUN_BYTES", 500)
+        monkeypatch.setattr(event_writer, "BATCH_ROWS", 40)
+        monkeypatch.setattr(spill, "BLOCK_ROWS", 30)
     dice, lines = random.Random(4), []
     for time in range(1, 600):
         flow = dice.choice([1, 2, 3, 2**63 + 5])
