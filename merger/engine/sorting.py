@@ -30,8 +30,8 @@ from .event_order import event_order
 # A few batches are under way at any time, and each takes several times its size to encode.
 BATCH_ROWS, _BATCH_BYTES = 65_536, 4 * 2**20
 _PIECE_ROWS = 8192
-# Sorting needs the batches, their concatenation and a few columns of indices.
-_COPIES = 4
+_RUNS_AT_ONCE = 2
+_COPIES = 2  # sorting a run needs its batches and their concatenation
 
 
 class Piece(NamedTuple):
@@ -60,7 +60,7 @@ def sort_events(
     rows = _batch_rows(pieces)
     if _most_at_once(pieces) > memory // 2:
         paths = (scratch / f"{number}.run" for number in count())
-        runs = _sorted_runs(pieces, paths, memory // _COPIES, threads, progress)
+        runs = _sorted_runs(pieces, paths, memory // (_COPIES * _RUNS_AT_ONCE), threads, progress)
         pieces = list(chain.from_iterable(_few_enough(runs, paths, memory // 2, threads)))
     progress(1, 1)
     return map(with_blanks, _merged(pieces, rows, rows, threads))
@@ -85,16 +85,19 @@ def _sorted_runs(
     threads: int,
     progress: Callable[[int, int], None],
 ) -> list[_Run]:
-    runs: list[_Run] = []
-    held: list[pa.RecordBatch] = []
-    size = 0
-    for done, batch in enumerate(_loaded(pieces, _without_blanks, threads), 1):
-        held += [batch] if len(batch) else []
-        size += batch.get_total_buffer_size()
-        if held and (size > budget or done == len(pieces)):
-            runs.append(_spilled(_sorted(held, _PIECE_ROWS, threads), next(paths)))
-            size = 0
-        progress(done, len(pieces))
+    def sorted_run(job: tuple[list[Piece], Path]) -> _Run:
+        batches = list(filter(len, map(_without_blanks, job[0])))
+        return _spilled(_sorted(batches, _PIECE_ROWS, threads // _RUNS_AT_ONCE), job[1])
+
+    ends = np.cumsum([piece.size for piece in pieces]) // max(budget, 1)
+    starts = np.flatnonzero(arrays.run_starts(ends)).tolist()
+    groups = [list(pieces[start:stop]) for start, stop in pairwise([*starts, len(pieces)])]
+    runs, unread = [], _Unread(pieces)
+    sorted_runs = in_order(sorted_run, zip(groups, paths, strict=False), threads, ahead=_RUNS_AT_ONCE)
+    for group, run in zip(groups, sorted_runs, strict=True):
+        unread.remove(group)
+        runs.append(run)
+        progress(len(runs), len(groups))
     return runs
 
 
@@ -126,15 +129,17 @@ def _spilled(batches: Iterable[pa.RecordBatch], path: Path) -> _Run:
     return run
 
 
-def _loaded(
-    pieces: Sequence[Piece], load: Callable[[Piece], pa.RecordBatch], threads: int
-) -> Iterator[pa.RecordBatch]:
-    unread = Counter(piece.file.path for piece in pieces)
-    for piece, batch in zip(pieces, in_order(load, pieces, threads, ahead=2), strict=True):
-        unread[piece.file.path] -= 1
-        if not unread[piece.file.path]:
-            piece.file.delete()
-        yield batch
+class _Unread:
+    """Deletes each file once all its pieces were read."""
+
+    def __init__(self, pieces: Iterable[Piece]) -> None:
+        self._counts = Counter(piece.file.path for piece in pieces)
+
+    def remove(self, pieces: Iterable[Piece]) -> None:
+        for piece in pieces:
+            self._counts[piece.file.path] -= 1
+            if not self._counts[piece.file.path]:
+                piece.file.delete()
 
 
 def _without_blanks(piece: Piece) -> pa.RecordBatch:
@@ -159,10 +164,10 @@ def _stretches(pieces: Sequence[Piece], step: int, threads: int) -> Iterator[lis
     """Parts of the pieces that, taken together, hold the next stretch of time: about `step` rows."""
     arrivals = sorted(range(len(pieces)), key=lambda arrival: pieces[arrival].start)
     queue = [pieces[arrival] for arrival in arrivals]
-    frontier, fresh = SortedDict(), 0
-    for done, (arrival, batch) in enumerate(
-        zip(arrivals, _loaded(queue, _by_begin, threads), strict=True), 1
-    ):
+    frontier, fresh, unread = SortedDict(), 0, _Unread(pieces)
+    batches = in_order(_by_begin, queue, threads, ahead=2)
+    for done, (arrival, batch) in enumerate(zip(arrivals, batches, strict=True), 1):
+        unread.remove([pieces[arrival]])
         frontier[arrival] = batch
         fresh += len(batch)
         if fresh < step and done < len(queue):

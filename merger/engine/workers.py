@@ -23,6 +23,8 @@ Deliver: TypeAlias = Callable[[int, Outcome], None]
 
 # Starting a worker takes about as long as parsing this much.
 _BYTES_PER_WORKER = 24 * 2**20
+# Its reader records what they decode, and cannot keep more of them busy.
+_WORKERS_PER_SOURCE = 6
 
 
 def usable_cores() -> int:
@@ -32,7 +34,7 @@ def usable_cores() -> int:
 def read_all(jobs: Sequence[ReadJob], cores: int, executor: Executor | None, deliver: Deliver) -> None:
     """Calls `deliver` on this thread, with each job's position and outcome, in any order."""
     weights = [job.weight for job in jobs]
-    workers = min(cores - 1, sum(weights) // _BYTES_PER_WORKER)
+    workers = min(cores - 1, sum(weights) // _BYTES_PER_WORKER, max(len(jobs) - 1, _WORKERS_PER_SOURCE))
     try:
         if executor:
             _read_remotely(jobs, executor, deliver)
