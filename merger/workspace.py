@@ -1,6 +1,5 @@
 """What one merge is asked to do, and all that it holds while it runs."""
 
-import errno
 import os
 import tempfile
 from collections.abc import Iterable, Iterator
@@ -14,6 +13,7 @@ import pyarrow as pa
 from tracemerge.timeline.errors import TracemergeError, UsageError, unknown
 
 from .engine.loading import Progress, load
+from .engine.reading import NO_ROOM
 from .engine.run import Run
 from .engine.workers import dask_executor, usable_cores
 from .inputs.manifest import AnyInput, AnyPath, Manifest, Source
@@ -26,7 +26,6 @@ from .sizes import parse_size
 Inputs: TypeAlias = AnyInput | Iterable[AnyInput]
 
 DEFAULT_MEMORY = "160MB"
-_NO_ROOM = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
 
 
 class Settings(TypedDict, total=False):
@@ -131,7 +130,7 @@ def _plain_errors() -> Iterator[None]:
         yield
     except OSError as error:
         where = f"{os.fsdecode(error.filename)}: " if isinstance(error.filename, str | bytes) else ""
-        advice = "; free some space, or choose another --temp-dir" * (error.errno in _NO_ROOM)
+        advice = "; free some space, or choose another --temp-dir" * (error.errno in NO_ROOM)
         raise TracemergeError(f"{where}{(error.strerror or str(error)).lower()}{advice}") from error
     except MemoryError as error:
         raise TracemergeError("out of memory; try a lower --memory or --jobs 1") from error

@@ -96,15 +96,7 @@ def find(text: memoryview, separator: bytes, inner: str) -> Templates | None:
     data = np.frombuffer(text, np.uint8)
     starts, stops = _records(data, separator)
     number_starts, number_stops = _numbers(data)
-    first_number = np.searchsorted(number_starts, np.append(starts, len(data)))
-
-    # Each number shrinks to its first byte, which becomes a hole.
-    between = arrays.cut_out(data, np.append(0, number_stops), np.append(number_starts + 1, len(data)))
-    removed = arrays.offsets_of(number_stops - number_starts - 1)
-    shrunk = arrays.binary_parts(between)[1].copy()
-    shrunk[number_starts - removed[:-1]] = ord(_HOLE)
-    bounds = np.append(starts, len(data)) - removed.take(first_number)
-    coded = pc.dictionary_encode(arrays.binary_from(bounds, shrunk))
+    coded = pc.dictionary_encode(_shapes(data, starts, number_starts, number_stops))
     if len(coded.dictionary) > _MOST_DISTINCT * len(starts):
         return None
 
@@ -114,12 +106,7 @@ def find(text: memoryview, separator: bytes, inner: str) -> Templates | None:
         return None
     numbers = arrays.cut_out(data, number_starts, number_stops)
     try:
-        texts = [
-            (_cached_template if len(shape) <= _LARGEST_CACHED else _template)(
-                shape.removesuffix(separator), inner
-            )
-            for shape in shapes
-        ]
+        texts = [_cached_template(shape.removesuffix(separator), inner) for shape in shapes]
         _check_numbers(numbers)
     except raw_json.DECODE_ERRORS:
         return None
@@ -133,7 +120,7 @@ def find(text: memoryview, separator: bytes, inner: str) -> Templates | None:
     of_record = (np.cumsum(fits) - 1).take(of_record)
     of_record[own] = len(texts) + np.arange(len(own))
     texts += arrays.cut_out(data, starts[own], stops[own]).to_pylist()
-    return Templates(texts, of_record, numbers, first_number[:-1])
+    return Templates(texts, of_record, numbers, np.searchsorted(number_starts, starts))
 
 
 def _records(data: Bytes, separator: bytes) -> tuple[Ints, Ints]:
@@ -159,6 +146,16 @@ def _numbers(data: Bytes) -> tuple[Ints, Ints]:
     return (starts, stops) if usable.all() else (starts[usable], stops[usable])
 
 
+def _shapes(data: Bytes, starts: Ints, number_starts: Ints, number_stops: Ints) -> pa.BinaryArray:
+    """Each record and its separator, with every number shrunk to one byte: a hole."""
+    between = arrays.cut_out(data, np.append(0, number_stops), np.append(number_starts + 1, len(data)))
+    removed = arrays.offsets_of(number_stops - number_starts - 1)
+    shrunk = arrays.binary_parts(between)[1].copy()
+    shrunk[number_starts - removed[:-1]] = ord(_HOLE)
+    bounds = np.append(starts, len(data))
+    return arrays.binary_from(bounds - removed.take(np.searchsorted(number_starts, bounds)), shrunk)
+
+
 def _windows(data: Bytes, width: int) -> NDArray[np.void]:
     """The bytes that start at each position, as one value."""
     return np.ndarray(len(data) - width + 1, f"V{width}", data, strides=(1,))
@@ -175,7 +172,11 @@ def _template(shape: bytes, inner: str) -> bytes:
     return template if sum(bytes(value).startswith(_STAND_IN) for value in values) == holes else b""
 
 
-_cached_template = lru_cache(maxsize=4096)(_template)
+_short_template = lru_cache(maxsize=4096)(_template)
+
+
+def _cached_template(shape: bytes, inner: str) -> bytes:
+    return (_short_template if len(shape) <= _LARGEST_CACHED else _template)(shape, inner)
 
 
 def _check_numbers(numbers: pa.BinaryArray) -> None:

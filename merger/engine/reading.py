@@ -15,7 +15,8 @@ from tracemerge.timeline.recording import Recording
 
 from .impossible_times import set_aside_impossible_times
 
-_NOT_THE_INPUTS_FAULT = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG, errno.EMFILE)
+NO_ROOM = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
+_NOT_THE_INPUTS_FAULT = (*NO_ROOM, errno.EMFILE)
 
 
 @frozen

@@ -14,7 +14,7 @@ from typing import Any, BinaryIO
 
 import msgspec
 
-from tracemerge.timeline import Recorder
+from tracemerge.timeline import Recorder, decimals
 
 from .. import json_repair, limits, raw_json
 from ..input import Input
@@ -178,7 +178,8 @@ class Container:
 
     def key(self, name: str, kind: type) -> Any:
         """The value of a top-level key, or the empty value of its type if it is absent or of another."""
-        value = raw_json.decode(bytes(self.keys.get(name, b"")))
+        raw = bytes(self.keys.get(name, b""))
+        value = decimals.scaled_integer(raw.strip(b'"'), 0) if kind is int else raw_json.decode(raw)
         return value if isinstance(value, kind) else kind()
 
 

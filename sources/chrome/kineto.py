@@ -12,7 +12,8 @@ from tracemerge.timeline.arguments import Type
 from tracemerge.timeline.arrays import Ints, Mask
 from tracemerge.timeline.tracks import AnyTrack
 
-from .chunk import Chunk, Id, among
+from .. import raw_json
+from .chunk import Chunk, Id, among, opaque_id
 from .collectives import Collectives
 from .container import Container
 from .layout import Layout, Spot
@@ -91,6 +92,7 @@ class Kineto:
         self._link_launches()
         self._collectives.record(self._out, self._clock)
         rank = container.key("distributedInfo", dict).get("rank")
+        rank = None if rank is None else opaque_id(rank)
         self._out.identify(rank=rank if isinstance(rank, int) and rank >= 0 else None)
         layout = self._layout
         # Every process is labelled "CPU", which says nothing once devices have groups of their own.
@@ -131,16 +133,23 @@ class Kineto:
 
 
 def _integers(args: pa.ListArray, key: str) -> tuple[Ints, Mask]:
+    """A trace that went through another tool may have them as `7.0` or `"7"`."""
     rows, entries = arguments.lookup(args, key)
+    kind, number = (arrays.to_numpy(entries.field(name)) for name in ("type", "number"))
     values, stated = np.zeros(len(args), np.int64), np.zeros(len(args), bool)
-    values[rows] = arrays.to_numpy(entries.field("number"))
-    stated[rows] = arrays.to_numpy(entries.field("type")) == Type.INT
+    values[rows], stated[rows] = number, kind == Type.INT
+    if len(others := np.flatnonzero(kind != Type.INT)):
+        texts = [str(value) for value in arguments.entry_values(entries.take(arrays.to_arrow(others)))]
+        whole = [text.removesuffix(".0") if re.fullmatch(r"-?[0-9]+(\.0)?", text) else "" for text in texts]
+        values[rows[others]], stated[rows[others]] = raw_json.plain_integers(
+            arrays.strings(whole).view(pa.binary())
+        )
     return values, stated
 
 
 def _device_models(container: Container) -> dict[int, str]:
     devices = [device for device in container.key("deviceProperties", list) if isinstance(device, dict)]
-    indices = [device.get("id", position) for position, device in enumerate(devices)]
+    indices = [opaque_id(device.get("id", position)) for position, device in enumerate(devices)]
     return {
         i: str(device.get("name") or "")
         for i, device in zip(indices, devices, strict=True)

@@ -45,6 +45,8 @@ def test_decimal_times_are_exact(chrome):
     ("keys", "clock", "origin"),
     [
         ({"baseTimeNanoseconds": 17 * 10**17}, REALTIME, 17 * 10**17),
+        ({"baseTimeNanoseconds": 1.7e18}, REALTIME, 17 * 10**17),
+        ({"baseTimeNanoseconds": "1700000000000000001"}, REALTIME, 17 * 10**17 + 1),
         ({"beginningOfTime": 17 * 10**14}, REALTIME, 17 * 10**17),
         ({"viztracer_metadata": {}}, MONOTONIC, 0),
     ],
@@ -98,6 +100,19 @@ def test_names_may_come_last_and_ids_may_be_text(chrome):
         "process",
     )
     assert (second.track.parent, second.track.name) == (Process(1), "stream 7")
+
+
+@pytest.mark.parametrize("spell", [int, float, str])
+def test_ids_count_however_they_are_spelt(chrome, spell):
+    rows = [event(f"launch {n}", n, 1, cat="cuda_runtime", args={"correlation": spell(n)}) for n in (7, 8)]
+    rows += [
+        event(f"kernel {n}", 20, 1, cat="kernel", pid=0, args={"correlation": n}) for n in (7, 8.5, "--8")
+    ]
+    result = chrome(
+        rows, distributedInfo={"rank": spell(3)}, deviceProperties=[{"id": spell(0), "name": "H200"}]
+    )
+    assert arrows(result) == [("launch 7", "kernel 7")]
+    assert (result.recording.rank, result.named("kernel 7")[0].track.parent.name) == (3, "H200")
 
 
 def test_flows_bind_to_the_enclosing_slice_or_the_next(chrome):
