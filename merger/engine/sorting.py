@@ -12,7 +12,7 @@ pieces. Equal events keep the order in which they came.
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import partial
-from itertools import chain, count, pairwise
+from itertools import chain, count, islice, pairwise
 from pathlib import Path
 from typing import NamedTuple, TypeAlias
 
@@ -156,8 +156,13 @@ def _merged(pieces: Sequence[Piece], step: int, rows: int, threads: int) -> Iter
     # These are many short operations. Threads for them pay only once the exporter has cores of its own.
     threads = threads if threads > 2 else 1
     stretches = _stretches(pieces, step, threads)
-    for batches in in_order(lambda parts: list(_sorted(parts, rows, 1)), stretches, threads, ahead=1):
-        yield from batches
+
+    def started(parts: list[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
+        """Most stretches give one batch. The further ones of a long stretch are made when they are needed."""
+        batches = _sorted(parts, rows, 1)
+        return chain(list(islice(batches, 1)), batches)
+
+    return chain.from_iterable(in_order(started, stretches, threads, ahead=1))
 
 
 def _stretches(pieces: Sequence[Piece], step: int, threads: int) -> Iterator[list[pa.RecordBatch]]:
