@@ -31,6 +31,7 @@ from .event_order import event_order
 BATCH_ROWS, _BATCH_BYTES = 65_536, 4 * 2**20
 _PIECE_ROWS = 8192
 _RUNS_AT_ONCE = 2
+_MOST_TURNS = 16  # each costs a look at every piece
 _COPIES = 2  # sorting a run needs its batches and their concatenation
 
 
@@ -185,7 +186,22 @@ def _stretches(pieces: Sequence[Piece], step: int, threads: int) -> Iterator[lis
             frontier[key] = rest[cut:]
             if cut == len(rest):
                 del frontier[key]
+        yield from _in_turns(parts, step)
+
+
+def _in_turns(parts: list[pa.RecordBatch], step: int) -> Iterator[list[pa.RecordBatch]]:
+    """Pieces that all start together come ready at once. Sorting them in one go would triple their memory."""
+    turns = min(sum(map(len, parts)) // (2 * step), _MOST_TURNS)
+    if turns < 2:
         yield parts
+        return
+    begins = [events.column(part, "begin") for part in parts]
+    sample = np.sort(np.concatenate([begin[:: 1 + step // 1000] for begin in begins]))
+    times = sample[len(sample) * np.arange(1, turns) // turns]
+    cuts = [[0, *np.searchsorted(begin, times).tolist(), len(begin)] for begin in begins]
+    for turn in range(turns):
+        own = (part[at[turn] : at[turn + 1]] for part, at in zip(parts, cuts, strict=True))
+        yield list(filter(len, own))
 
 
 def _sorted(batches: list[pa.RecordBatch], rows: int, threads: int) -> Iterator[pa.RecordBatch]:

@@ -121,7 +121,8 @@ def test_unfinished_slices_fill_one_lane_after_the_other(merged, tmp_path, monke
 
 
 @pytest.mark.parametrize("memory", ["1MB", "1GB"])
-def test_the_sort_is_stable_with_and_without_spilling(memory):
+def test_the_sort_is_stable_with_and_without_spilling(memory, monkeypatch):
+    monkeypatch.setattr(sorting, "BATCH_ROWS", 20_000)
     rng = np.random.default_rng(0)
     begins = rng.integers(0, 50_000, (12, 20_000))
     tables = [
