@@ -14,6 +14,7 @@ from tracemerge.timeline import Kind, events
 from tracemerge.timeline.arrays import Ints
 
 _ERROR_BUCKETS = 2**16
+_ROUNDING_NS = 1024  # more than a mapping's floats can place a later tick before an earlier one
 
 
 class Located(NamedTuple):
@@ -54,7 +55,7 @@ class PlacedSource:
                 for clock, own in by_clock.items()
             ]
             if times:
-                yield position, int(np.min(times)), int(np.max(times))
+                yield position, int(np.min(times)) - _ROUNDING_NS, int(np.max(times))
 
     def _times(self, clock: Ints, ticks: Ints) -> Ints:
         if (clock == clock[0]).all():

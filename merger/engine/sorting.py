@@ -47,6 +47,10 @@ class Piece(NamedTuple):
     """Gives it as `events.PLACED`, on any thread."""
 
     @property
+    def rows(self) -> int:
+        return self.file.rows_of(self.position)
+
+    @property
     def size(self) -> int:
         return self.file.size_of(self.position)
 
@@ -68,7 +72,7 @@ def sort_events(
 
 
 def _batch_rows(pieces: Sequence[Piece]) -> int:
-    rows = sum(piece.file.rows_of(piece.position) for piece in pieces)
+    rows = sum(piece.rows for piece in pieces)
     fitting = _BATCH_BYTES * rows // max(1, sum(piece.size for piece in pieces))
     return min(max(fitting, _PIECE_ROWS), BATCH_ROWS)
 
@@ -175,7 +179,7 @@ def _stretches(pieces: Sequence[Piece], step: int, threads: int) -> Iterator[lis
     for done, (arrival, batch) in enumerate(zip(arrivals, batches, strict=True), 1):
         unread.remove([pieces[arrival]])
         frontier[arrival] = batch
-        fresh += len(batch)
+        fresh += pieces[arrival].rows  # a few selected events keep their whole piece in memory
         if fresh < step and done < len(queue):
             continue
         parts, fresh = [], 0

@@ -72,3 +72,14 @@ def test_batches_that_hardly_overlap_are_merged_where_they_lie(tmp_path):
         assert not list(tmp_path.glob("*/*.run"))
         values += batch["value"].to_pylist()
     assert values == np.argsort(begins.ravel(), kind="stable").tolist()
+
+
+def test_a_narrow_selection_does_not_pile_up_the_batches_that_it_picks_from(tmp_path):
+    rows = np.arange(1_000_000)
+    table = pa.table({"begin": 10 * rows, "duration": np.where(rows % 5000, 1, 9), "row": rows})
+    selected = tracemerge.batches(
+        Source(table), select=tracemerge.Selection(min_duration=5), temp_dir=tmp_path
+    )
+    sizes = [len(batch) for batch in selected]
+    assert sum(sizes) == 200
+    assert max(sizes) <= 2 * sorting.BATCH_ROWS // 5000 + 1
