@@ -52,15 +52,13 @@ class Templates:
     def column(self, raws: pa.BinaryArray) -> pa.BinaryArray:
         if not self.texts:
             return raws
-        hole = self._holes(raws).take(self.of_record)
-        if (hole < 0).all():
-            return raws.take(to_arrow(self.of_record))
-        rows = np.where(hole < 0, self.of_record + len(self.numbers), self.first_number + hole)
-        return pa.concat_arrays([self.numbers, raws]).take(to_arrow(rows))
+        if ((holes := self._holes(raws)) >= 0).any():
+            return self._filled(raws, holes)
+        return raws.take(to_arrow(self.of_record))
 
     def distinct(self, raws: pa.BinaryArray) -> Coded[Any]:
-        if (self._holes(raws) >= 0).any():
-            return raw_json.distinct(self.column(raws))
+        if ((holes := self._holes(raws)) >= 0).any():
+            return raw_json.distinct(self._filled(raws, holes))
         values = raw_json.distinct(raws)
         return Coded(values.values, values.indices.take(self.of_record))
 
@@ -78,6 +76,11 @@ class Templates:
         codes[filled] = to_numpy(varying.indices) + len(fixed.dictionary)
         table = pa.concat_arrays([fixed.dictionary, varying.dictionary])
         return arrays.lists(arrays.offsets_of(sizes), arrays.coded(codes, table))
+
+    def _filled(self, raws: pa.BinaryArray, holes: Ints) -> pa.BinaryArray:
+        hole = holes.take(self.of_record)
+        rows = np.where(hole < 0, self.of_record + len(self.numbers), self.first_number + hole)
+        return pa.concat_arrays([self.numbers, raws]).take(to_arrow(rows))
 
     def _holes(self, raws: pa.BinaryArray) -> Ints:
         """Which of its record's numbers each value stands for; -1 if it is itself."""

@@ -73,7 +73,7 @@ def scaled_integers(raws: pa.BinaryArray, places: int) -> tuple[Ints, Mask]:
 
 
 def plain_integers(raws: pa.BinaryArray) -> tuple[Ints, Mask]:
-    """The values that are written as integers of up to 18 digits, and which those are."""
+    """The values that are written as integers of up to 18 characters, and which those are."""
     offsets, data = arrays.binary_parts(raws)
     texts = raws.view(pa.string())
     digits = pc.ascii_ltrim(texts, "-") if (data == ord("-")).any() else texts

@@ -152,6 +152,15 @@ def cut_out(data: Bytes, starts: Ints, stops: Ints) -> pa.BinaryArray:
     return pc.take(binary_from(bounds, data), pieces, boundscheck=False)
 
 
+def substituted(values: pa.Array, rows: Ints, others: pa.Array) -> pa.Array:
+    """The values, with others in some rows."""
+    if not len(rows):
+        return values
+    order = np.arange(len(values))
+    order[rows] = len(values) + np.arange(len(rows))
+    return pa.concat_arrays([values, others]).take(to_arrow(order))
+
+
 def empty_binaries(count: int) -> pa.BinaryArray:
     return binary_from(np.zeros(count + 1, np.int32), b"")
 

@@ -94,9 +94,8 @@ def _take(column: pa.Array, rows: arrays.Ints, indices: pa.Array) -> pa.Array:
     codes = arrays.to_numpy(column.values.indices)
     starts = offsets.take(rows)
     lengths = offsets[1:].take(rows) - starts
-    kept = arrays.offsets_of(lengths)
-    codes = codes.take(np.repeat(starts - kept[:-1], lengths) + np.arange(kept[-1]))
-    return arrays.lists(kept, arrays.coded(codes, column.values.dictionary))
+    items = arrays.coded(codes.take(arrays.ranges(starts, lengths)), column.values.dictionary)
+    return arrays.lists(arrays.offsets_of(lengths), items)
 
 
 def compact(batch: pa.RecordBatch) -> pa.RecordBatch:

@@ -34,9 +34,9 @@ class Filter:
         self._counters_from = np.full(max(len(tracks), 1), INT64_MIN)
         for source in sources if selection.start is not None else ():
             recording = source.participant.recording
-            for located in map(
-                source.located, range(len(recording.events)) if recording.kinds[Kind.COUNTER] else ()
-            ):
+            if not recording.kinds[Kind.COUNTER]:
+                continue
+            for located in map(source.located, range(len(recording.events))):
                 early = (located.kind == Kind.COUNTER) & (located.begin <= self.window[0])
                 np.maximum.at(self._counters_from, located.track[early], located.begin[early])
 

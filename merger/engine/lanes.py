@@ -34,9 +34,8 @@ class Lanes:
         slices, known = np.concatenate([self._open, new], axis=1), self._open.shape[1]
         order = _by_track(slices[0])
         order = order[_tangled(slices, order)]
-        for own in (
-            np.split(order, np.flatnonzero(arrays.run_starts(slices[0][order]))[1:]) if len(order) else ()
-        ):
+        starts = np.flatnonzero(arrays.run_starts(slices[0][order]))
+        for own in np.split(order, starts)[1:]:
             slices[4, own] = _walk(slices[1:, own], int(np.searchsorted(own, known)))
         self._open = _sealed(slices[:, slices[2] > begin[-1]])
         if not len(order):

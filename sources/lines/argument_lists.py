@@ -52,7 +52,9 @@ class ArgumentLists:
         used, which = np.unique(slots[unlabelled], return_inverse=True)
         places = (divmod(slot, _MAX_ITEMS + 1) for slot in used.tolist())
         keys = arrays.strings([_key(signature(names.values[name]), position) for name, position in places])
-        self._keys = text.put(text.pick(item.text("label"), self._items), unlabelled, text.pick(keys, which))
+        self._keys = arrays.substituted(
+            text.pick(item.text("label"), self._items), unlabelled, text.pick(keys, which)
+        )
 
     @cached_property
     def column(self) -> pa.ListArray:
@@ -101,11 +103,11 @@ def _items(texts: pa.StringArray) -> tuple[Ints, pa.StringArray]:
     texts = pc.ascii_trim_whitespace(texts)
     elided = np.flatnonzero(text.ends_with(texts, "..."))
     said = pc.replace_substring_regex(text.pick(texts, elided), r"(^|, )\.\.\.$", r"\1arguments: not logged")
-    texts = text.put(texts, elided, said)
+    texts = arrays.substituted(texts, elided, said)
     nested = np.flatnonzero(~text.matches(Shapes(texts), _FLAT))
     cut = text.converted(text.distinct(text.pick(texts, nested)), _cut)
     texts = pc.replace_substring(texts, ", ", _CUT)
-    texts = text.put(texts, nested, text.pick(arrays.strings(cut.values), cut.indices))
+    texts = arrays.substituted(texts, nested, text.pick(arrays.strings(cut.values), cut.indices))
     return arrays.list_parts(pc.split_pattern(text.texts_only(texts), _CUT, max_splits=_MAX_ITEMS))
 
 

@@ -111,15 +111,6 @@ def pick(column: pa.Array, rows: Ints | Mask) -> pa.Array:
     return column if rows.all() else column.filter(arrays.to_arrow(rows))
 
 
-def put(texts: pa.StringArray, rows: Ints, new: pa.StringArray) -> pa.StringArray:
-    """The column with `new` in the given rows."""
-    if not len(rows):
-        return texts
-    order = np.arange(len(texts))
-    order[rows] = len(texts) + np.arange(len(rows))
-    return pick(pa.concat_arrays([texts, new]), order)
-
-
 def joined(*columns: pa.StringArray, separator: str = "") -> pa.StringArray:
     return pc.binary_join_element_wise(*columns, arrays.strings([separator])[0])
 

@@ -33,7 +33,9 @@ class TypedTexts:
         ]
         kinds, bits, payloads = list(zip(*(typed for _, typed in self._parsed), strict=True)) or ((), (), ())
         self._kinds[self._others], numbers[self._others], self._numbers = kinds, bits, numbers
-        self._payloads = text.put(arrays.empty_binaries(len(texts)), self._others, arrays.binaries(payloads))
+        self._payloads = arrays.substituted(
+            arrays.empty_binaries(len(texts)), self._others, arrays.binaries(payloads)
+        )
 
     def entries(self, keys: pa.StringArray, rows: Ints) -> pa.StructArray:
         """A table of arguments: each key with the value in its row."""

@@ -94,7 +94,7 @@ class Connections:
             names.append(f"Send failed: {send.name}" if send else "Send failed")
             self._out.note("a message could not be sent; see `Send failed` on the timeline")
         self._latest_send = self._send(messages, int(latest[-1]))
-        return messages.reading(text.put(messages.text, rows, arrays.strings(names))).having(
+        return messages.reading(arrays.substituted(messages.text, rows, arrays.strings(names))).having(
             side=side, seqno=seqno
         )
 

@@ -129,4 +129,4 @@ def _names(lines: Lines, what: Ints, message: Match) -> pa.StringArray:
     names = text.between(lines.text, start, np.where(what == What.SETUP_LINE, text.lengths(lines.text), stop))
     rows = np.flatnonzero(what == What.DISCONNECT)
     outcomes = (line.rpartition("Disconnect: ")[2][:7] for line in text.pick(lines.text, rows).to_pylist())
-    return text.put(names, rows, arrays.strings([f"Disconnect: {outcome}" for outcome in outcomes]))
+    return arrays.substituted(names, rows, arrays.strings([f"Disconnect: {outcome}" for outcome in outcomes]))

@@ -7,7 +7,7 @@ import pyarrow as pa
 from attrs import define
 
 from tracemerge.timeline import Clock, Coded, Kind, Recorder, arrays
-from tracemerge.timeline.arrays import Floats, Ints, Mask, to_arrow, to_numpy
+from tracemerge.timeline.arrays import INT64_MAX, INT64_MIN, Floats, Ints, Mask, to_arrow, to_numpy
 from tracemerge.timeline.event_writer import NO_STACK
 from tracemerge.timeline.events import column
 
@@ -71,13 +71,22 @@ class Events:
         return np.array([value == category for value in self.category.values], bool)[self.category.indices]
 
 
+def recorded_rows(
+    out: Recorder, ids: Ints, first_time: int = INT64_MIN, last_time: int = INT64_MAX
+) -> Iterator[tuple[pa.RecordBatch, Ints, Ints]]:
+    """Each recorded batch that reaches into these times, which of the events it holds, and their rows."""
+    order = np.argsort(ids)
+    rising = ids[order]
+    for first, batch in out.recorded(first_time, last_time):
+        here = order[slice(*np.searchsorted(rising, [first, first + batch.num_rows]))]
+        yield batch, here, ids[here] - first
+
+
 def recorded_column(out: Recorder, ids: Ints, name: str) -> Ints:
     """What became of some events, once begins and ends were paired."""
-    values, order = np.zeros(len(ids), np.int64), np.argsort(ids)
-    rising = ids[order]
-    for first, batch in out.recorded():
-        here = order[slice(*np.searchsorted(rising, [first, first + batch.num_rows]))]
-        values[here] = column(batch, name)[ids[here] - first]
+    values = np.zeros(len(ids), np.int64)
+    for batch, here, rows in recorded_rows(out, ids):
+        values[here] = column(batch, name)[rows]
     return values
 
 

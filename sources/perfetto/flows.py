@@ -10,7 +10,7 @@ from tracemerge.timeline import Kind, Recorder, arrays
 from tracemerge.timeline.arrays import Ints, Mask
 from tracemerge.timeline.events import column
 
-from .events import Events
+from .events import Events, recorded_rows
 from .schema import Event, Legacy
 
 
@@ -70,11 +70,8 @@ class Flows:
 
     def _begins(self, ids: Ints, time: Ints) -> tuple[Ints, Mask]:
         """Where the events that hold these times begin, now that ends are paired, and which remain."""
-        begin, exists, order = np.zeros(len(ids), np.int64), np.zeros(len(ids), bool), np.argsort(ids)
-        rising = ids[order]
-        for first, batch in self._out.recorded(int(time.min()), int(time.max())):
-            here = order[slice(*np.searchsorted(rising, [first, first + batch.num_rows]))]
-            rows = ids[here] - first
+        begin, exists = np.zeros(len(ids), np.int64), np.zeros(len(ids), bool)
+        for batch, here, rows in recorded_rows(self._out, ids, int(time.min()), int(time.max())):
             begin[here], exists[here] = column(batch, "begin")[rows], column(batch, "kind")[rows] != Kind.VOID
         return begin, exists
 

@@ -98,7 +98,7 @@ class Passthrough:
                 )
                 prepared.append(b"" if fault else packet.SerializeToString())
                 self._out.skip(fault, bool(fault), chunk.place)
-            bodies = wire.substituted(bodies, positions, arrays.binaries(prepared))
+            bodies = arrays.substituted(bodies, positions, arrays.binaries(prepared))
         return bodies
 
     def _prepare_bundle(self, packet: Any, state: State) -> str:

@@ -49,7 +49,7 @@ class _Batch:
     kept: Mask
 
     def replace_bodies(self, rows: Ints, bodies: pa.BinaryArray) -> None:
-        self.bodies = wire.substituted(self.bodies, rows, bodies)
+        self.bodies = arrays.substituted(self.bodies, rows, bodies)
 
 
 def relocate(payloads: Iterable[Sequence[bytes]], to: Relocation) -> Iterator[list[bytes]]:

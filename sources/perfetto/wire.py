@@ -53,10 +53,7 @@ class Spans:
 
     def array(self) -> pa.BinaryArray:
         """The runs must be in rising order."""
-        if not len(self):
-            return arrays.empty_binaries(0)
-        with_gaps = arrays.binary_from(np.stack([self.start, self.end], axis=1).ravel(), self.data)
-        return with_gaps.take(arrays.to_arrow(np.arange(0, 2 * len(self), 2, dtype=np.int32)))
+        return arrays.cut_out(self.data, self.start, self.end)
 
 
 @frozen(eq=False)
@@ -248,15 +245,6 @@ def grouped(pieces: pa.BinaryArray, owners: Ints, count: int) -> pa.BinaryArray:
         return arrays.empty_binaries(count)
     offsets, data = arrays.binary_parts(pieces)
     return arrays.binary_from(offsets[arrays.offsets_of(np.bincount(owners, minlength=count))], data)
-
-
-def substituted(values: pa.BinaryArray, rows: Ints, others: pa.BinaryArray) -> pa.BinaryArray:
-    """The values, with others in some rows."""
-    if not len(rows):
-        return values
-    order = np.arange(len(values))
-    order[rows] = len(order) + np.arange(len(rows))
-    return pa.concat_arrays([values, others]).take(arrays.to_arrow(order))
 
 
 def sizes_of(values: pa.BinaryArray) -> Ints:

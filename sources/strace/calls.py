@@ -134,7 +134,9 @@ class Calls:
         split = np.flatnonzero(final != first)
         rest = text.pick(halves, final[split])
         rest = pc.ascii_ltrim_whitespace(rest) if self._is_ltrace else rest
-        whole = text.put(text.pick(halves, first), split, text.joined(text.pick(halves, first[split]), rest))
+        whole = arrays.substituted(
+            text.pick(halves, first), split, text.joined(text.pick(halves, first[split]), rest)
+        )
         if self._is_ltrace:
             whole = pc.replace_substring_regex(whole, grammar.DEMANGLED_SIGNATURE, "", max_replacements=1)
         return pc.ascii_trim_whitespace(whole)

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from tracemerge.timeline import Recorder
+from tracemerge.timeline import Recorder, arrays
 
 from ..input import Input
 from ..lines import mending, text
@@ -107,7 +107,9 @@ class _File:
         attached[rows] = notice.integers("tid")
         for pid in attached[rows[notice.has("threads")]].tolist():
             self._tasks.attach(pid)
-        return lines.reading(text.put(lines.text, rows, notice.before("start"))).having(attached=attached)
+        return lines.reading(arrays.substituted(lines.text, rows, notice.before("start"))).having(
+            attached=attached
+        )
 
     def _mended(self, lines: Lines, last: bool) -> Lines:
         """The tracer's lines. What it traces shares its stderr, and breaks a line wherever it writes."""
@@ -129,7 +131,7 @@ class _File:
         foreign[rest] = False
         self._log.foreign(lines, foreign)
         self._owners.announce(lines)
-        return lines.reading(text.put(lines.text, first, whole))[ours]
+        return lines.reading(arrays.substituted(lines.text, first, whole))[ours]
 
 
 def _from_id_on(lines: Lines) -> tuple[Lines, Shapes]:
@@ -147,4 +149,4 @@ def _without_false_suspensions(lines: Lines) -> Lines:
     bare = np.flatnonzero(lines.column("starts")[1:] == 0)
     rows = bare[text.matches(text.pick(lines.text, bare + 1), r"^[^(]*\) += ")]
     begun = Match(text.pick(lines.text, rows), grammar.SUSPENDED).before("close")
-    return lines.reading(text.put(lines.text, rows, begun))
+    return lines.reading(arrays.substituted(lines.text, rows, begun))

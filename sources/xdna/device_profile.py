@@ -16,8 +16,9 @@ from tracemerge.timeline import Clock, Device, Recorder, Track
 
 from .. import json_repair, limits
 from ..input import Input
+from ..raw_json import DECODE_ERRORS
 from .gpu_clock import gpu_clock, state_rate
-from .records import DECODE_ERRORS, Record, Unsigned, closed_after_last_item
+from .records import Record, Unsigned, closed_after_last_item
 
 _PIECE_BYTES = 2**18
 _FIRST_RENDER_NODE = (226, 128)

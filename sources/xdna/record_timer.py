@@ -14,11 +14,11 @@ from tracemerge.timeline.arrays import INT64_MAX, Ints
 
 from .. import limits
 from ..input import Input
+from ..raw_json import DECODE_ERRORS
 from . import decoder
 from .chunk import CHUNK_ENTRIES, NO_SEQUENCE, Cause, Chunk, distinct
 from .detection import TIMER_NAMES
 from .meaning import Half, Meaning
-from .records import DECODE_ERRORS
 
 T = TypeVar("T")
 

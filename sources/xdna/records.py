@@ -10,12 +10,12 @@ from tracemerge.timeline import Recorder
 
 from .. import json_repair, limits
 from ..input import Input
+from ..raw_json import DECODE_ERRORS
 from .chunk import NO_SEQUENCE
 from .detection import COMMENT_STARTS
 
 FORM_VERSION = 1
 KINDS = ("batch", "bracket", "clock_sample", "info", "profile")
-DECODE_ERRORS = (msgspec.MsgspecError, UnicodeError, RecursionError)
 
 # msgspec cannot state an upper limit beyond 2^63; `Batches` checks that one.
 Unsigned = Annotated[int, msgspec.Meta(ge=0)]

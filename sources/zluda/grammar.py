@@ -44,7 +44,7 @@ def untagged(lines: Lines) -> Lines:
     bodies, rows = tag.after("tag"), np.flatnonzero(~tag.found)
     rows = rows[~text.matches(text.pick(bodies, rows), rf"^ *(?:{KNOWN_NAME})\(")]
     late = Match(text.pick(bodies, rows), rf"(?P<gap>\S\s) *(?:{KNOWN_NAME})\(.*{RESULT}")
-    bodies = text.put(bodies, rows, late.after("gap"))
+    bodies = arrays.substituted(bodies, rows, late.after("gap"))
     return lines.reading(bodies).having(tagged=tag.found.astype(np.int8))
 
 
@@ -87,7 +87,7 @@ def _mended(lines: Lines) -> Lines:
     kept = np.ones(len(lines), bool)
     for first, last in spread:
         kept[first + 1 : last + 1] = False
-    return lines.reading(text.put(lines.text, np.array(spread)[:, 0], whole))[kept]
+    return lines.reading(arrays.substituted(lines.text, np.array(spread)[:, 0], whole))[kept]
 
 
 def _follow(lines: Lines, ours: Mask, indented: Mask) -> Mask:
