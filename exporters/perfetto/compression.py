@@ -47,10 +47,17 @@ def chunks(batches: Iterable[pa.BinaryArray]) -> Iterator[bytes]:
 
 def compress(chunk: bytes) -> bytes:
     """A framed packet that holds the chunk, or the chunk itself where that packet would be too large."""
-    packed = isal_zlib.compress(chunk, 1)
+    packed = _quickly(chunk)
     is_short = len(chunk) < 0.7 * CHUNK_BYTES  # a window's last, and all of a small one
     if is_short or len(chunk) > _REPETITIVE * len(packed):
         packed = zlib_ng.compress(chunk, _THOROUGH_LEVEL)
     if len(packed) > 500_000:
         return chunk
     return wire.message_field(TRACE_PACKET, wire.message_field(Packet.COMPRESSED_PACKETS, packed))
+
+
+def _quickly(chunk: bytes) -> bytes:
+    # Unless a stream opens with a short block, ISA-L's output now and then differs between threads.
+    stream, data = isal_zlib.compressobj(1), memoryview(chunk)
+    opening = stream.compress(data[:16]) + stream.flush(isal_zlib.Z_SYNC_FLUSH)
+    return b"".join([opening, stream.compress(data[16:]), stream.flush()])
