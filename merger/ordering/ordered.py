@@ -28,6 +28,7 @@ from .windows import window_edges
 Result = TypeVar("Result")
 
 _SECONDS_PER_WINDOW = 0.2
+_LARGE_EVENT_BYTES = 1024  # the time for such events goes into copying and compressing their texts
 
 
 class Ordered(WindowedBatches):
@@ -43,6 +44,9 @@ class Ordered(WindowedBatches):
         self._memory, self._workers, self._progress = memory, workers, progress
         self._edges = window_edges(layout, memory)
         workers.expect(len(self._edges) * _SECONDS_PER_WINDOW)
+        files = [source.recording.events for source in layout.sources]
+        if sum(file.offsets[-1] for file in files) > _LARGE_EVENT_BYTES * sum(file.rows for file in files):
+            workers.prefer_threads()
         self.survey = survey = take_survey(layout, self._edges, workers)
         self.further_lanes = sorted(survey.further_lanes)
         self.count = sum(batch.events for batch in survey.batches)
@@ -80,7 +84,7 @@ class Ordered(WindowedBatches):
     def _written(self, write: WriteWindow[Result], file: BinaryIO) -> Iterator[Written[Result]]:
         workers, tasks = self._workers, list(self._window_tasks())
         threads = workers.threads_for(len(tasks))
-        if not workers.are_started and threads == workers.cores:
+        if workers.stay_here(len(tasks)) and threads == workers.cores:
             yield from (task.write(write, file, threads) for task in tasks)
             return
         for path, written in workers.map(

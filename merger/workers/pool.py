@@ -34,7 +34,7 @@ class Workers:
 
     def __init__(self, cores: int, executor: Executor | None, scratch: Path) -> None:
         self.cores, self.scratch, self._executor = cores, scratch, executor
-        self._free_cores = cores
+        self._takes_part = False
         self._own: Processes | None = None
         self._submitted: set[Future[Any]] = set()
         self._shared: dict[int, Shared[Any]] = {}
@@ -58,31 +58,38 @@ class Workers:
     def are_started(self) -> bool:
         return self._executor is not None
 
+    def stay_here(self, tasks: int) -> bool:
+        """So many tasks would all run in this process."""
+        return not self.are_started or (self._takes_part and tasks < 2)
+
     def threads_for(self, tasks: int) -> int:
         """How many each of so many tasks may use."""
-        return 1 if self.are_started else self.cores // self._at_once(tasks)
+        return self.cores // self._at_once(tasks) if self.stay_here(tasks) else 1
 
     def _at_once(self, tasks: int) -> int:
         return max(1, min(self.cores, tasks, _MOST_THREADED_TASKS))
 
     def expect(self, seconds: float) -> None:
         """Says that about so much work is coming."""
-        wanted = min(self._free_cores, round(seconds / SECONDS_PER_WORKER))
+        wanted = min(self.cores - self._takes_part, round(seconds / SECONDS_PER_WORKER))
         if not self.is_remote and wanted >= 2 * (self._own.count if self._own else 1):
             self._resize(wanted)
 
     @contextmanager
     def helping(self, seconds: float) -> Iterator[OrderedMap]:
-        """For work that this process must lead. It grows as large as a worker, and so counts as one."""
+        """For work that this process must lead. It grows as large as a worker, and is one from then on."""
         helpers = min(self.cores - 1, int(seconds / SECONDS_PER_WORKER), _MOST_HELPERS)
-        self._free_cores = self.cores - 1
+        self._takes_part = True
         if not helpers:
             yield map
             return
         self._resize(helpers)
         with _blaming_dead_workers():
             yield self._helped
-        if helpers == 1:  # it would only stand in for this process, whose threads can use both cores
+
+    def prefer_threads(self) -> None:
+        """For work that seldom needs the interpreter's lock. A thread takes less memory than a helper."""
+        if self._own and self._own.count == 1:
             self._resize(0)
 
     def _resize(self, count: int) -> None:
@@ -96,13 +103,32 @@ class Workers:
 
     def as_done(self, work: Callable[[Task], Result], tasks: Sequence[Task]) -> Iterator[tuple[int, Result]]:
         """Each result after the position of its task. All may wait at once, so they must be small."""
-        if self._executor is None:
+        if self._executor is None or self.stay_here(len(tasks)):
             yield from enumerate(in_order(work, tasks, self._at_once(len(tasks)), ahead=len(tasks)))
             return
-        with _blaming_workers():
-            positions = {self._executor.submit(work, task): position for position, task in enumerate(tasks)}
-        self._submitted.update(positions)
-        for future in as_completed(positions):
+        positions: dict[Future[Result], int] = {}
+        for position, task in enumerate(tasks):
+            if self._is_own_turn(len(tasks) - position):
+                yield position, work(task)
+                yield from self._results([future for future in positions if future.done()], positions)
+                continue
+            with _blaming_workers():
+                future = self._executor.submit(work, task)
+            positions[future] = position
+            self._submitted.add(future)
+        yield from self._results(as_completed(positions), positions)
+
+    def _is_own_turn(self, tasks_left: int) -> bool:
+        """Each worker has a task waiting behind its current one, or so few are left that it needs none."""
+        if not (self._takes_part and self._own):
+            return False
+        count = self._own.count
+        return sum(not future.done() for future in self._submitted) >= count + min(count, tasks_left - 1)
+
+    def _results(
+        self, done: Iterable[Future[Result]], positions: dict[Future[Result], int]
+    ) -> Iterator[tuple[int, Result]]:
+        for future in done:
             self._submitted.remove(future)
             with _blaming_workers():
                 result = future.result()

@@ -4,6 +4,7 @@ import os
 import resource
 import subprocess
 import sys
+import time
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 
@@ -64,11 +65,50 @@ def test_the_command_forks_its_workers(output_of, tmp_path, many_windows):
     assert (tmp_path / "forked.pftrace").read_bytes() == output_of(FIXTURES / "ranks/step", jobs=1)
 
 
-def test_one_large_source_is_split_among_them(output_of, monkeypatch):
+@pytest.mark.parametrize("jobs", [2, 3])
+def test_one_large_source_is_split_among_them(output_of, monkeypatch, many_windows, jobs):
     monkeypatch.setattr(pool, "SECONDS_PER_WORKER", 1e-9)
     monkeypatch.setattr(json_stream, "BLOCK_BYTES", 2**15)
     path = DEMO / "torch.pt.trace.json.gz"
-    assert output_of(path, jobs=3) == output_of(path, jobs=1)
+    assert output_of(path, jobs=jobs) == output_of(path, jobs=1)
+
+
+def test_a_process_that_has_led_takes_its_share_of_the_tasks(tmp_path):
+    leader = os.getpid()
+
+    def wait_for_the_leader(number):
+        if os.getpid() == leader:
+            (tmp_path / "led").touch()
+        deadline = time.monotonic() + 30
+        while not (tmp_path / "led").exists() and time.monotonic() < deadline:
+            time.sleep(0.01)
+        return number, os.getpid()
+
+    with pool.Workers(2, None, tmp_path) as workers:
+        with workers.helping(seconds=10):
+            pass
+        numbers, pids = zip(*workers.map(wait_for_the_leader, range(9)), strict=True)
+        assert numbers == tuple(range(9))
+        assert os.getpid() in pids and len(set(pids)) == 2
+        assert list(workers.map(wait_for_the_leader, [0])) == [(0, os.getpid())]
+
+
+@pytest.mark.parametrize(("size", "helper_writes"), [(10, True), (5000, False)])
+def test_large_events_are_written_by_threads(
+    output_of, tmp_path, monkeypatch, many_windows, size, helper_writes
+):
+    submitted, submit = set(), pool.Processes.submit
+
+    def spy(self, work, task):
+        submitted.add(type(task).__name__)
+        return submit(self, work, task)
+
+    monkeypatch.setattr(pool, "SECONDS_PER_WORKER", 1e-9)
+    monkeypatch.setattr(pool.Processes, "submit", spy)
+    path = tmp_path / "trace.json"
+    write_trace(path, [event("op", 10 * n, 5, args={"body": f"{n:{size}}"}) for n in range(4000)])
+    assert output_of(path, jobs=2) == output_of(path, jobs=1)
+    assert ("WindowTask" in submitted) == helper_writes
 
 
 def test_a_small_merge_starts_none(output_of, monkeypatch):
