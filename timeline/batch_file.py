@@ -80,9 +80,7 @@ class BatchFile:
     def read_bytes(self, index: int) -> pa.Buffer:
         if self.lender and index < self.borrowed:
             return self.lender(index)
-        with pa.OSFile(os.fsencode(self.name)) as file:
-            file.seek(self.offsets[index] - self.offsets[self.borrowed])
-            return file.read_buffer(self.size_of(index))
+        return read_part(self.name, self.offsets[index] - self.offsets[self.borrowed], self.size_of(index))
 
     def append_columns(self, columns: Sequence[NDArray[Any]]) -> None:
         """For plain numbers, which need no schema."""
@@ -118,6 +116,13 @@ class BatchFile:
 
     def delete(self) -> None:
         Path(self.name).unlink(missing_ok=True)
+
+
+def read_part(path: str | Path, start: int, size: int) -> pa.Buffer:
+    # Arrow's own reads are aligned. glibc may never reuse such a block for the next one of the same size.
+    with open(path, "rb") as file:  # noqa: PTH123
+        file.seek(start)
+        return pa.py_buffer(file.read(size))
 
 
 def unique_path(folder: Path) -> Path:

@@ -16,7 +16,7 @@ from attrs import Attribute, evolve, fields, frozen
 from isal.isal_zlib import crc32
 
 from tracemerge.timeline import plain_data
-from tracemerge.timeline.batch_file import BatchFile, unique_path
+from tracemerge.timeline.batch_file import BatchFile, read_part, unique_path
 from tracemerge.timeline.errors import TracemergeError
 from tracemerge.timeline.keyed_file import KeyedFile
 from tracemerge.timeline.recording import Recording
@@ -94,9 +94,8 @@ class _Kept:
         return data
 
     def _stored(self, position: int) -> pa.Buffer | None:
+        start, stop = self.places[position : position + 2]
         try:
-            with pa.OSFile(bytes(self.path)) as file:
-                file.seek(self.places[position])
-                return file.read_buffer(self.places[position + 1] - self.places[position])
+            return read_part(self.path, start, stop - start)
         except OSError:
             return None
