@@ -6,9 +6,9 @@ from collections.abc import Mapping, Sequence
 import numpy as np
 from attrs import frozen
 
-from tracemerge.timeline.clocks import HOST_CLOCKS, REALTIME
-from tracemerge.timeline.durations import format_duration
 from tracemerge.timeline.errors import TracemergeError
+from tracemerge.timeline.model.clocks import HOST_CLOCKS, REALTIME
+from tracemerge.timeline.wording import format_duration
 
 from .clock_pairs import ClockPairs
 from .explanations import explain

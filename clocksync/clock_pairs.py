@@ -9,8 +9,8 @@ from attrs import Factory, define
 
 from tracemerge.timeline import arrays
 from tracemerge.timeline.arrays import Floats, Ints
-from tracemerge.timeline.clocks import REALTIME, STEERED_TOGETHER
-from tracemerge.timeline.evidence import Hints, Role, Samples
+from tracemerge.timeline.model.clocks import REALTIME, STEERED_TOGETHER
+from tracemerge.timeline.model.evidence import Hints, Role, Samples
 
 from .curve import Points
 from .fit import Evidence

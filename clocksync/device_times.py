@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from tracemerge.timeline.clocks import DEFAULT_TOLERANCE
+from tracemerge.timeline.model.clocks import DEFAULT_TOLERANCE
 
 from . import estimate, outliers
 from .band import Band, Slopes

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator, Mapping, Sequence
 
-from tracemerge.timeline.clocks import HOST_CLOCKS, REALTIME
+from tracemerge.timeline.model.clocks import HOST_CLOCKS, REALTIME
 
 from .mapping import ClockMapping, Placement
 from .participant import Node, Participant

@@ -6,7 +6,7 @@ from itertools import pairwise
 import numpy as np
 from attrs import evolve, frozen
 
-from tracemerge.timeline.durations import format_duration
+from tracemerge.timeline.wording import format_duration
 
 from . import estimate, leaps, outliers, steering, widening
 from .band import Band, Slopes, forced_slopes

@@ -11,8 +11,8 @@ from numpy.typing import NDArray
 
 from tracemerge.timeline import arrays
 from tracemerge.timeline.arrays import Floats, Ints
-from tracemerge.timeline.evidence import Keyed, Role
-from tracemerge.timeline.keyed_file import Heading
+from tracemerge.timeline.model.evidence import Keyed, Role
+from tracemerge.timeline.store.keyed_file import Heading
 
 from .containment import NO_OUTER, outers_of
 from .kernel_names import may_be_one_kernel

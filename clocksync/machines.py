@@ -6,8 +6,8 @@ from collections.abc import Iterator, Sequence
 from attrs import evolve
 
 from tracemerge.timeline import Counter, Device
-from tracemerge.timeline.durations import format_duration
-from tracemerge.timeline.tracks import root_of
+from tracemerge.timeline.model.tracks import root_of
+from tracemerge.timeline.wording import format_duration
 
 from .pairing.evidence import Pairing
 from .pairing.partners import RankPairings

@@ -15,8 +15,8 @@ import numpy as np
 from attrs import evolve, frozen
 
 from tracemerge.timeline.arrays import Floats, Ints
-from tracemerge.timeline.clocks import NANOSECONDS_PER_SECOND
-from tracemerge.timeline.recording import ClockUse
+from tracemerge.timeline.model.clocks import NANOSECONDS_PER_SECOND
+from tracemerge.timeline.store.recording import ClockUse
 
 from .curve import Curve
 

@@ -6,9 +6,9 @@ from typing import NamedTuple
 from attrs import Factory, frozen
 
 from tracemerge.timeline.arrays import Ints
-from tracemerge.timeline.clocks import NANOSECONDS_PER_SECOND, REALTIME, Clock
-from tracemerge.timeline.recording import ClockUse, Recording
-from tracemerge.timeline.tracks import Process, root_of
+from tracemerge.timeline.model.clocks import NANOSECONDS_PER_SECOND, REALTIME, Clock
+from tracemerge.timeline.model.tracks import Process, root_of
+from tracemerge.timeline.store.recording import ClockUse, Recording
 
 from .mapping import ClockMapping, Placement, Readings, covering
 

@@ -4,7 +4,7 @@ from collections import Counter, defaultdict
 from collections.abc import Container, Iterator, Sequence
 
 from tracemerge.timeline import Thread
-from tracemerge.timeline.clocks import BOOTTIME, DATES, HOST_CLOCKS, MONOTONIC, REALTIME
+from tracemerge.timeline.model.clocks import BOOTTIME, DATES, HOST_CLOCKS, MONOTONIC, REALTIME
 
 from .clock_pairs import ClockPairs
 from .mapping import ClockMapping, Placement

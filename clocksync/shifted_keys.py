@@ -4,7 +4,7 @@ import numpy as np
 
 from tracemerge.timeline import arrays
 from tracemerge.timeline.arrays import Ints
-from tracemerge.timeline.evidence import Role
+from tracemerge.timeline.model.evidence import Role
 
 from .band import Slopes, forced_slopes
 from .curve import Points

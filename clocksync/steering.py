@@ -12,7 +12,7 @@ from typing import NamedTuple
 import numpy as np
 
 from tracemerge.timeline.arrays import Floats, Ints
-from tracemerge.timeline.durations import format_duration
+from tracemerge.timeline.wording import format_duration
 
 from .curve import ZERO, Curve, Points, bends, running_median
 

@@ -6,10 +6,11 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from tracemerge.timeline import Kind, Timeline, arguments, arrays, derived, events
+from tracemerge.timeline import Kind, Timeline, arrays
 from tracemerge.timeline.arrays import INT64_MAX, INT64_MIN, Mask
-from tracemerge.timeline.events import column
 from tracemerge.timeline.merged import MergedTrack, TrackKind
+from tracemerge.timeline.model import arguments, derived, events
+from tracemerge.timeline.model.events import column
 
 from . import json_text
 from .paths import track_paths

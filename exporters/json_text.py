@@ -10,9 +10,10 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from tracemerge.timeline import Pointer, arguments, arrays
-from tracemerge.timeline.arguments import Type
+from tracemerge.timeline import Pointer, arrays
 from tracemerge.timeline.arrays import Ints
+from tracemerge.timeline.model import arguments
+from tracemerge.timeline.model.arguments import Type
 
 MAX_PART_BYTES = 16 * 2**20
 

@@ -7,7 +7,8 @@ from typing import BinaryIO
 import pyarrow.compute as pc
 from attrs import evolve
 
-from tracemerge.timeline import Timeline, arrays, events
+from tracemerge.timeline import Timeline, arrays
+from tracemerge.timeline.model import events
 
 from . import flat
 from .carried import counting_carried

@@ -4,8 +4,9 @@ import re
 
 from msgspec.structs import replace
 
-from tracemerge.timeline import Timeline, arrays, origins
-from tracemerge.timeline.protobuf.perfetto_schema import CLOCK_ATTRIBUTE
+from tracemerge.timeline import Timeline, arrays
+from tracemerge.timeline.model import origins
+from tracemerge.timeline.wire.perfetto_schema import CLOCK_ATTRIBUTE
 
 MARK = "tracemerge.output"
 

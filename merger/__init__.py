@@ -17,8 +17,8 @@ if TYPE_CHECKING:
     from .api import batches, inspect, merge
     from .clock_sampler import sample_clocks, sampling_clocks
     from .inputs.manifest import ClockSpec, Events, Manifest, Match, Source, Sync
-    from .report import Report, SourceReport, StrictError
-    from .selection import Selection
+    from .report.model import Report, SourceReport, StrictError
+    from .select.selection import Selection
     from .summarising import Summary, summary
     from .viewer import open_trace
 
@@ -49,8 +49,8 @@ __all__ = [
 _HOMES = (
     ".timeline.errors",
     ".inputs.manifest",
-    ".selection",
-    ".report",
+    ".select.selection",
+    ".report.model",
     ".api",
     ".clock_sampler",
     ".viewer",

@@ -9,15 +9,15 @@ from tracemerge.exporters.registry import exporter_for, exporters
 from tracemerge.timeline.errors import UsageError
 
 from .inputs.manifest import AnyPath
-from .ordering.splitting import split as split_stream
-from .ordering.stage import Streamed
 from .outputs import STANDARD_OUTPUT, target_path
 from .parts import PartNames
-from .report import Report
-from .reporting.contents import add_contents
-from .reporting.near_values import why_nothing_is_kept
-from .reporting.written_span import add_written_span
-from .selection import UI_EVENTS, Selection
+from .report.contents import add_contents
+from .report.model import Report
+from .report.near_values import why_nothing_is_kept
+from .report.written_span import add_written_span
+from .select.selection import UI_EVENTS, Selection
+from .sort.splitting import split as split_stream
+from .sort.stage import Streamed
 from .streaming import Batches, BatchesAndReports
 from .workspace import Inputs, Settings, Workspace
 

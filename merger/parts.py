@@ -14,7 +14,7 @@ from tracemerge.exporters.signature import is_our_output
 from tracemerge.sources import Input
 from tracemerge.timeline import arrays
 from tracemerge.timeline.errors import InputError, UsageError
-from tracemerge.timeline.origins import PART_KEY, Part
+from tracemerge.timeline.model.origins import PART_KEY, Part
 
 _LEAST_DIGITS = 3
 

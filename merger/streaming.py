@@ -7,7 +7,7 @@ import pyarrow as pa
 
 from tracemerge.timeline.errors import UsageError
 
-from .report import Report
+from .report.model import Report
 
 BatchesAndReports: TypeAlias = Generator[pa.RecordBatch | Report, None, None]
 """A report, the batches, and the complete report. Closing or dropping it removes the temporary files."""

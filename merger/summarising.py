@@ -6,7 +6,7 @@ from .analysis.summary.stage import NOTHING_SELECTED
 from .analysis.summary.tables import Summary
 from .inputs.manifest import AnyPath
 from .outputs import target_path
-from .reporting.near_values import why_nothing_is_kept
+from .report.near_values import why_nothing_is_kept
 from .workspace import Inputs, Settings, Workspace
 
 __all__ = ["Summary", "summary"]

@@ -78,7 +78,7 @@ def _viewable(path: Path) -> Path:
 def _start_view(path: Path) -> str:
     """The parameters of the link that say where the UI starts. A merge has left them in the trace."""
     from tracemerge.exporters.perfetto.header import stated_attributes
-    from tracemerge.timeline.protobuf.perfetto_schema import EXPANDED_ATTRIBUTE, VIEW_ATTRIBUTE
+    from tracemerge.timeline.wire.perfetto_schema import EXPANDED_ATTRIBUTE, VIEW_ATTRIBUTE
 
     with path.open("rb") as file:
         stated, parameters = stated_attributes(file), {}

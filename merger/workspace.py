@@ -19,19 +19,19 @@ from .analysis.first_screen import FirstScreens
 from .analysis.member_arguments import MemberArguments
 from .inputs.manifest import AnyInput, AnyPath, Manifest, Source
 from .inputs.plan import Overrides, make_plan
-from .layout.arrows import find_arrows
-from .layout.stage import lay_out
-from .ordering.ordered import Ordered
-from .ordering.stage import Stream, Streamed
 from .outputs import Outputs, check_writable
-from .reading.cache import DEFAULT_SIZE, Cache
-from .reading.read_job import NO_ROOM
-from .reading.stage import Progress, read_sources
-from .report import Report, StrictError
-from .reporting.stage import make_report, other_faults
-from .reporting.unused_settings import unused_settings
-from .selection import Selection
+from .read.cache import DEFAULT_SIZE, Cache
+from .read.read_job import NO_ROOM
+from .read.stage import Progress, read_sources
+from .relate.arrows import find_arrows
+from .relate.stage import lay_out
+from .report.model import Report, StrictError
+from .report.stage import make_report, other_faults
+from .report.unused_settings import unused_settings
+from .select.selection import Selection
 from .sizes import parse_size
+from .sort.ordered import Ordered
+from .sort.stage import Stream, Streamed
 from .workers.cluster import dask_executor
 from .workers.pool import Workers
 from .workers.resources import default_jobs
@@ -158,7 +158,7 @@ class Workspace:
         if path is None:
             return
         if path.suffix.lower() in (".html", ".htm"):
-            from .html_report import render
+            from .report.html import render
 
             text = render(report, *(summarised or self.summary(report)))
         else:

@@ -9,7 +9,7 @@ import pyarrow.compute as pc
 
 from tracemerge.timeline import BOOTTIME, REALTIME, Recorder, arrays
 from tracemerge.timeline.arrays import Ints, Mask
-from tracemerge.timeline.clocks import HOST_CLOCKS, STEERED_TOGETHER
+from tracemerge.timeline.model.clocks import HOST_CLOCKS, STEERED_TOGETHER
 
 from .common.delimited import find_header
 from .common.input import Input

@@ -1,14 +1,14 @@
 """The vocabulary that readers, clock alignment and exporters share. Plugins import from here."""
 
-from .arguments import Pointer, Unsigned
-from .clocks import BOOTTIME, MONOTONIC, MONOTONIC_RAW, REALTIME, Clock
 from .coded import Coded
 from .errors import InputError
-from .events import Kind
-from .evidence import Role
 from .merged import Relocation, Timeline
-from .recorder import Recorder
-from .tracks import AnyTrack, Counter, Device, Group, Process, Thread, Track
+from .model.arguments import Pointer, Unsigned
+from .model.clocks import BOOTTIME, MONOTONIC, MONOTONIC_RAW, REALTIME, Clock
+from .model.events import Kind
+from .model.evidence import Role
+from .model.tracks import AnyTrack, Counter, Device, Group, Process, Thread, Track
+from .store.recorder import Recorder
 
 __all__ = [
     "BOOTTIME",

@@ -10,10 +10,10 @@ import pyarrow as pa
 from attrs import Factory, define, frozen
 
 from .arrays import INT64_MAX, Ints, Mask
-from .clocks import Clock
-from .declarations import Ticks
-from .origins import Origin, Part
-from .recording import Findings
+from .model.clocks import Clock
+from .model.origins import Origin, Part
+from .store.declarations import Ticks
+from .store.recording import Findings
 
 
 class TrackKind(Enum):

@@ -2,7 +2,7 @@
 
 from pathlib import Path
 
-from tracemerge.timeline.protobuf.wire import message_field, number_field
+from tracemerge.timeline.wire.wire import message_field, number_field
 
 _GPUS, _NAMES, _STEP_PS = 4, 200, 20_000_000
 _STATS = ("correlation_id", "hlo_op", "profile_start_time", *(f"fusion.{number}" for number in range(_NAMES)))

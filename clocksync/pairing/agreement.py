@@ -7,8 +7,8 @@ import numpy as np
 from attrs import frozen
 
 from tracemerge.timeline.arrays import Floats, Ints, Mask
-from tracemerge.timeline.clocks import DEFAULT_TOLERANCE
-from tracemerge.timeline.evidence import NO_STEP, Direction
+from tracemerge.timeline.model.clocks import DEFAULT_TOLERANCE
+from tracemerge.timeline.model.evidence import NO_STEP, Direction
 
 from ..curve import bends
 from .series import Series

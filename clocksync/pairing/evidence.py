@@ -10,7 +10,7 @@ from attrs import frozen
 from tracemerge.timeline import Device
 from tracemerge.timeline.arrays import Floats, Ints
 from tracemerge.timeline.coded import groups
-from tracemerge.timeline.evidence import Direction
+from tracemerge.timeline.model.evidence import Direction
 
 from ..clock_pairs import ClockPair
 from ..curve import least_of_each, running_median

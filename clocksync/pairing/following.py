@@ -11,8 +11,8 @@ import numpy as np
 from attrs import evolve
 
 from tracemerge.timeline.arrays import Mask
-from tracemerge.timeline.clocks import DEFAULT_TOLERANCE
-from tracemerge.timeline.evidence import NO_STEP
+from tracemerge.timeline.model.clocks import DEFAULT_TOLERANCE
+from tracemerge.timeline.model.evidence import NO_STEP
 
 from ..curve import running_median
 from ..joins import pair_keys

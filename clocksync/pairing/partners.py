@@ -12,8 +12,8 @@ import numpy as np
 from attrs import Factory, define, evolve, frozen
 
 from tracemerge.timeline.arrays import Floats
-from tracemerge.timeline.clocks import REALTIME
-from tracemerge.timeline.evidence import Role
+from tracemerge.timeline.model.clocks import REALTIME
+from tracemerge.timeline.model.evidence import Role
 
 from ..joins import Parked, gather
 from ..participant import Participant

@@ -19,7 +19,7 @@ import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 
 from tracemerge.timeline.arrays import Ints
-from tracemerge.timeline.durations import format_duration
+from tracemerge.timeline.wording import format_duration
 
 from .agreement import LONG, Agreement, median, typical
 from .series import Series

@@ -10,8 +10,8 @@ from numpy.typing import NDArray
 from tracemerge.timeline import Device, Process, arrays
 from tracemerge.timeline.arrays import Floats, Ints, Mask
 from tracemerge.timeline.coded import Coded, groups
-from tracemerge.timeline.evidence import NO_STEP, RankGroup, Role
-from tracemerge.timeline.tracks import AnyTrack, root_of
+from tracemerge.timeline.model.evidence import NO_STEP, RankGroup, Role
+from tracemerge.timeline.model.tracks import AnyTrack, root_of
 
 from ..joins import Parked
 from ..mapping import Readings

@@ -7,7 +7,7 @@ from functools import lru_cache
 import numpy as np
 from attrs import evolve
 
-from tracemerge.timeline.evidence import Role
+from tracemerge.timeline.model.evidence import Role
 
 from ..joins import Parked, gather
 from ..participant import Participant

@@ -9,8 +9,8 @@ import pyarrow.compute as pc
 
 from tracemerge.timeline import Kind, arrays
 from tracemerge.timeline.arrays import Ints, Mask
-from tracemerge.timeline.derived import NO_READING_CATEGORY
-from tracemerge.timeline.events import column, is_no_reading
+from tracemerge.timeline.model.derived import NO_READING_CATEGORY
+from tracemerge.timeline.model.events import column, is_no_reading
 
 from .. import json_text
 from ..json_text import concatenate

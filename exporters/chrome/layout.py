@@ -9,9 +9,10 @@ import msgspec
 import numpy as np
 import pyarrow as pa
 
-from tracemerge.timeline import Timeline, arrays, origins
+from tracemerge.timeline import Timeline, arrays
 from tracemerge.timeline.arrays import Ints
 from tracemerge.timeline.merged import TrackKind
+from tracemerge.timeline.model import origins
 
 from ..paths import track_paths
 from ..process_ids import distinct_ids, process_ids

@@ -8,12 +8,13 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from tracemerge.timeline import Pointer, Unsigned, arguments, arrays
-from tracemerge.timeline.arguments import Type
+from tracemerge.timeline import Pointer, Unsigned, arrays
 from tracemerge.timeline.arrays import Ints
-from tracemerge.timeline.protobuf import encoding, wire
-from tracemerge.timeline.protobuf.encoding import Column
-from tracemerge.timeline.protobuf.perfetto_schema import NUMBER_FIELDS, Annotation, Event, TextTable
+from tracemerge.timeline.model import arguments
+from tracemerge.timeline.model.arguments import Type
+from tracemerge.timeline.wire import encoding, wire
+from tracemerge.timeline.wire.encoding import Column
+from tracemerge.timeline.wire.perfetto_schema import NUMBER_FIELDS, Annotation, Event, TextTable
 
 from .interning import Interning
 

@@ -4,9 +4,9 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from tracemerge.timeline import arrays
-from tracemerge.timeline.protobuf import decoding, wire
-from tracemerge.timeline.protobuf.encoding import Column
-from tracemerge.timeline.protobuf.perfetto_schema import ATTACHED_INTERNED_DATA
+from tracemerge.timeline.wire import decoding, wire
+from tracemerge.timeline.wire.encoding import Column
+from tracemerge.timeline.wire.perfetto_schema import ATTACHED_INTERNED_DATA
 
 
 def detach_interned_data(events: pa.BinaryArray) -> tuple[Column, list[bytes]]:

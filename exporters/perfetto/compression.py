@@ -9,9 +9,9 @@ from isal import isal_zlib
 from zlib_ng import zlib_ng
 
 from tracemerge.timeline import arrays
-from tracemerge.timeline.protobuf import wire
-from tracemerge.timeline.protobuf.perfetto_schema import TRACE_PACKET, Packet
 from tracemerge.timeline.threads import in_order
+from tracemerge.timeline.wire import wire
+from tracemerge.timeline.wire.perfetto_schema import TRACE_PACKET, Packet
 
 # Perfetto asks for packets under 512 KB. This leaves room for data that deflate makes larger.
 CHUNK_BYTES = 440_000

@@ -9,8 +9,8 @@ from perfetto.protos.perfetto.trace import perfetto_trace_pb2 as pb
 from tracemerge.timeline.arrays import Ints, utf8
 from tracemerge.timeline.coded import Coded
 from tracemerge.timeline.merged import Timeline, TrackKind
-from tracemerge.timeline.protobuf import wire
-from tracemerge.timeline.protobuf.perfetto_schema import COUNTER_UNITS, FORMAT, ORIGIN_FIELD
+from tracemerge.timeline.wire import wire
+from tracemerge.timeline.wire.perfetto_schema import COUNTER_UNITS, FORMAT, ORIGIN_FIELD
 
 from ..process_ids import process_ids
 from .machines import Machines

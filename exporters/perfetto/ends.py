@@ -13,7 +13,7 @@ from attrs import frozen
 
 from tracemerge.timeline import Kind, arrays
 from tracemerge.timeline.arrays import INT64_MAX, Ints
-from tracemerge.timeline.events import column
+from tracemerge.timeline.model.events import column
 
 
 @frozen(eq=False)

@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from typing import BinaryIO
 
 from tracemerge.timeline import Timeline
-from tracemerge.timeline.protobuf.perfetto_schema import FORMAT
+from tracemerge.timeline.wire.perfetto_schema import FORMAT
 
 
 class PerfettoExporter:

@@ -7,9 +7,9 @@ import pyarrow as pa
 
 from tracemerge.timeline import arrays
 from tracemerge.timeline.arrays import Ints
-from tracemerge.timeline.protobuf import encoding
-from tracemerge.timeline.protobuf.encoding import Column
-from tracemerge.timeline.protobuf.perfetto_schema import INTERNED_ID, INTERNED_TEXT, Packet, TextTable
+from tracemerge.timeline.wire import encoding
+from tracemerge.timeline.wire.encoding import Column
+from tracemerge.timeline.wire.perfetto_schema import INTERNED_ID, INTERNED_TEXT, Packet, TextTable
 
 MAX_TABLE_BYTES = 32 * 2**20
 _BYTES_PER_ENTRY = 128  # what Python needs beside the text

@@ -9,9 +9,10 @@ from collections.abc import Iterator
 import numpy as np
 import pyarrow as pa
 
-from tracemerge.timeline import Timeline, arrays, events
+from tracemerge.timeline import Timeline, arrays
 from tracemerge.timeline.arrays import Ints
-from tracemerge.timeline.protobuf.perfetto_schema import FORMAT
+from tracemerge.timeline.model import events
+from tracemerge.timeline.wire.perfetto_schema import FORMAT
 
 
 class CrossingArrows:

@@ -9,15 +9,16 @@ from collections.abc import Iterator
 import numpy as np
 import pyarrow as pa
 
-from tracemerge.timeline import Kind, Timeline, arguments, arrays
+from tracemerge.timeline import Kind, Timeline, arrays
 from tracemerge.timeline.arrays import Ints, Mask
-from tracemerge.timeline.derived import COLLECTIVE, OVERVIEW_CATEGORY
-from tracemerge.timeline.events import column
 from tracemerge.timeline.merged import Blame, Overview
-from tracemerge.timeline.protobuf import encoding
-from tracemerge.timeline.protobuf import perfetto_schema as schema
-from tracemerge.timeline.protobuf.encoding import Column
-from tracemerge.timeline.protobuf.perfetto_schema import TRACE_PACKET, Event, Packet
+from tracemerge.timeline.model import arguments
+from tracemerge.timeline.model.derived import COLLECTIVE, OVERVIEW_CATEGORY
+from tracemerge.timeline.model.events import column
+from tracemerge.timeline.wire import encoding
+from tracemerge.timeline.wire import perfetto_schema as schema
+from tracemerge.timeline.wire.encoding import Column
+from tracemerge.timeline.wire.perfetto_schema import TRACE_PACKET, Event, Packet
 
 from . import clocks, track_events
 from .interning import Interning

@@ -5,8 +5,8 @@ from typing import Any
 
 from perfetto.protos.perfetto.trace import perfetto_trace_pb2 as pb
 
-from tracemerge.timeline.protobuf import wire
-from tracemerge.timeline.protobuf.perfetto_schema import TRACE_PACKET
+from tracemerge.timeline.wire import wire
+from tracemerge.timeline.wire.perfetto_schema import TRACE_PACKET
 
 
 def packet(**fields: Any) -> bytes:

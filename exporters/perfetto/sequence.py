@@ -8,15 +8,15 @@ import numpy as np
 import pyarrow as pa
 
 from tracemerge.timeline import Timeline, arrays
-from tracemerge.timeline.arguments import Type
 from tracemerge.timeline.arrays import Ints
 from tracemerge.timeline.coded import distinct
-from tracemerge.timeline.events import column
 from tracemerge.timeline.merged import Endings
-from tracemerge.timeline.protobuf import encoding, wire
-from tracemerge.timeline.protobuf import perfetto_schema as schema
-from tracemerge.timeline.protobuf.encoding import Column
-from tracemerge.timeline.protobuf.perfetto_schema import TRACE_PACKET, Packet
+from tracemerge.timeline.model.arguments import Type
+from tracemerge.timeline.model.events import column
+from tracemerge.timeline.wire import encoding, wire
+from tracemerge.timeline.wire import perfetto_schema as schema
+from tracemerge.timeline.wire.encoding import Column
+from tracemerge.timeline.wire.perfetto_schema import TRACE_PACKET, Packet
 
 from . import carried, clocks, track_events
 from .descriptors import Descriptors

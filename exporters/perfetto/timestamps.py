@@ -10,7 +10,7 @@ import pyarrow as pa
 
 from tracemerge.timeline import arrays
 from tracemerge.timeline.arrays import Ints
-from tracemerge.timeline.events import column
+from tracemerge.timeline.model.events import column
 
 from .clocks import DELTA_CLOCK_IDS
 from .ends import Ends

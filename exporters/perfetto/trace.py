@@ -10,8 +10,8 @@ from attrs import evolve
 
 from tracemerge.timeline import Timeline, arrays
 from tracemerge.timeline.merged import FirstScreen, Window, WindowedBatches
-from tracemerge.timeline.protobuf import encoding
-from tracemerge.timeline.protobuf.perfetto_schema import FORMAT, TRACE_PACKET
+from tracemerge.timeline.wire import encoding
+from tracemerge.timeline.wire.perfetto_schema import FORMAT, TRACE_PACKET
 
 from . import compression
 from .descriptors import Descriptors

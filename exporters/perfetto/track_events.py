@@ -6,10 +6,10 @@ import pyarrow as pa
 from tracemerge.timeline import Kind, arrays
 from tracemerge.timeline.arrays import Ints
 from tracemerge.timeline.coded import distinct
-from tracemerge.timeline.events import column
-from tracemerge.timeline.protobuf import encoding
-from tracemerge.timeline.protobuf.encoding import Column
-from tracemerge.timeline.protobuf.perfetto_schema import Event, EventType, TextTable
+from tracemerge.timeline.model.events import column
+from tracemerge.timeline.wire import encoding
+from tracemerge.timeline.wire.encoding import Column
+from tracemerge.timeline.wire.perfetto_schema import Event, EventType, TextTable
 
 from . import annotations
 from .interning import Interning

@@ -15,10 +15,10 @@ import numpy as np
 from tracemerge.timeline import arrays
 from tracemerge.timeline.arrays import INT64_MAX, Ints, Mask
 from tracemerge.timeline.coded import groups
-from tracemerge.timeline.spill import Spill
-from tracemerge.timeline.work import Doing
+from tracemerge.timeline.model.work import Doing
+from tracemerge.timeline.store.spill import Spill
 
-from ..layout.stage import Layout
+from ..relate.stage import Layout
 from .collectives import NOBODY, Collectives
 from .work import work_batches
 

@@ -10,7 +10,7 @@ import numpy as np
 
 from tracemerge.timeline import arrays
 from tracemerge.timeline.arrays import Ints, Mask
-from tracemerge.timeline.work import Doing
+from tracemerge.timeline.model.work import Doing
 
 from .activity import Spans
 

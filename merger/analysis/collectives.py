@@ -14,10 +14,10 @@ from tracemerge.clocksync.pairing.agreement import LAG_SHARE
 from tracemerge.clocksync.pairing.evidence import Pairing
 from tracemerge.timeline import Coded, arrays
 from tracemerge.timeline.arrays import Floats, Ints, Mask
-from tracemerge.timeline.evidence import Direction
-from tracemerge.timeline.work import Doing
+from tracemerge.timeline.model.evidence import Direction
+from tracemerge.timeline.model.work import Doing
 
-from ..layout.stage import Layout
+from ..relate.stage import Layout
 from .work import stated_work
 
 NOBODY = -1

@@ -4,7 +4,7 @@ from functools import cached_property
 
 from tracemerge.timeline.merged import FirstScreen
 
-from ..layout.stage import Layout
+from ..relate.stage import Layout
 from ..workers.pool import Workers
 from .collectives import Collectives
 from .overview import OverviewRows

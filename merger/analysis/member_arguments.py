@@ -3,7 +3,8 @@
 import numpy as np
 import pyarrow as pa
 
-from tracemerge.timeline import Coded, arguments, derived
+from tracemerge.timeline import Coded
+from tracemerge.timeline.model import arguments, derived
 
 from .collectives import NOBODY, Collectives
 

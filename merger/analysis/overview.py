@@ -10,17 +10,18 @@ from typing import NamedTuple
 import numpy as np
 import pyarrow as pa
 
-from tracemerge.timeline import Coded, arguments, arrays
+from tracemerge.timeline import Coded, arrays
 from tracemerge.timeline.arrays import INT64_MAX, INT64_MIN, Ints
-from tracemerge.timeline.batch_file import BatchFile
-from tracemerge.timeline.derived import COLLECTIVE
-from tracemerge.timeline.durations import format_duration
 from tracemerge.timeline.merged import Blame, MergedTrack, Overview, TrackKind
-from tracemerge.timeline.work import Doing
+from tracemerge.timeline.model import arguments
+from tracemerge.timeline.model.derived import COLLECTIVE
+from tracemerge.timeline.model.work import Doing
+from tracemerge.timeline.store.batch_file import BatchFile
+from tracemerge.timeline.wording import format_duration
 
-from ..layout.sharing import UNWANTED, independent_sources
-from ..layout.stage import Layout
-from ..layout.track_tree import SEPARATOR
+from ..relate.sharing import UNWANTED, independent_sources
+from ..relate.stage import Layout
+from ..relate.track_tree import SEPARATOR
 from ..workers.pool import Workers
 from ..workers.shared import Shared
 from .activity import Spans, device_activity

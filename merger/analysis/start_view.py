@@ -6,8 +6,8 @@ import numpy as np
 
 from tracemerge.timeline.merged import StartView
 
-from ..layout.placing import PlacedSource
-from ..layout.stage import Layout
+from ..relate.placing import PlacedSource
+from ..relate.stage import Layout
 
 Span: TypeAlias = tuple[int, int]
 

@@ -5,15 +5,16 @@ from typing import NamedTuple
 
 import numpy as np
 
-from tracemerge.timeline import Coded, Kind, events
+from tracemerge.timeline import Coded, Kind
 from tracemerge.timeline.arrays import Ints, Mask
-from tracemerge.timeline.recorder import LOSS_CATEGORY
-from tracemerge.timeline.recording import LINKS_AT_ONCE
-from tracemerge.timeline.tracks import Device, root_of
-from tracemerge.timeline.work import Doing, WorkKind
+from tracemerge.timeline.model import events
+from tracemerge.timeline.model.tracks import Device, root_of
+from tracemerge.timeline.model.work import Doing, WorkKind
+from tracemerge.timeline.store.recorder import LOSS_CATEGORY
+from tracemerge.timeline.store.recording import LINKS_AT_ONCE
 
-from ..layout.placing import Located, PlacedSource
-from ..layout.stage import Layout
+from ..relate.placing import Located, PlacedSource
+from ..relate.stage import Layout
 
 
 class WorkBatch(NamedTuple):

@@ -3,13 +3,12 @@
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable, Iterator, Sequence
 
-from tracemerge.timeline.durations import format_duration
-from tracemerge.timeline.wording import plural, some
+from tracemerge.timeline.wording import format_duration, plural, some
 
-from ..layout.track_names import natural_order
 from ..notation import exact_duration, number_ranges
-from ..reading.hosts import rank_host
-from ..report import Report, SourceReport
+from ..read.hosts import rank_host
+from ..relate.track_names import natural_order
+from ..report.model import Report, SourceReport
 from . import report_text
 from .report_text import MOST_ROWS, WARNING, shown, styled
 from .terminal import printable

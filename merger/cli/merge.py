@@ -9,7 +9,7 @@ from click.core import ParameterSource
 from tracemerge.timeline.errors import UsageError
 
 from .. import api
-from ..report import StrictError
+from ..report.model import StrictError
 from .open import show, ui_option
 from .options import settings_from, shared_options
 from .progress import progress_bar

@@ -7,9 +7,9 @@ from typing import Any
 
 import click
 
-from tracemerge.timeline.durations import parse_duration
+from tracemerge.timeline.wording import parse_duration
 
-from ..reading.cache import DEFAULT_SIZE
+from ..read.cache import DEFAULT_SIZE
 from ..workspace import DEFAULT_MEMORY, Settings
 
 force_option = click.option(

@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
 
 from .. import process_tuning
-from ..reading.stage import Progress
+from ..read.stage import Progress
 
 _PATIENCE = 0.7  # seconds
 

@@ -10,13 +10,13 @@ from typing import TYPE_CHECKING
 
 import click
 
-from tracemerge.timeline.durations import parse_duration
 from tracemerge.timeline.errors import TracemergeError, UsageError
+from tracemerge.timeline.wording import parse_duration
 
 from .. import api
 from ..record.child import own_environment
 from ..record.names import free_path
-from ..selection import Selection
+from ..select.selection import Selection
 from .open import show, ui_option
 from .progress import progress_bar
 from .report_text import summary

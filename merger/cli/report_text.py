@@ -6,12 +6,11 @@ from collections.abc import Iterator, Sequence
 
 import click
 
-from tracemerge.timeline.durations import describe_move, format_duration
-from tracemerge.timeline.wording import plural, some
+from tracemerge.timeline.wording import describe_move, format_duration, plural, some
 
 from ..inputs.lookalikes import NOT_READ
 from ..notation import exact_duration
-from ..report import Report, SourceReport
+from ..report.model import Report, SourceReport
 from .terminal import printable
 
 _MOST_IGNORED = 5

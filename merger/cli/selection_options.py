@@ -11,7 +11,7 @@ from attrs import fields_dict
 
 from tracemerge.timeline.errors import UsageError
 
-from ..selection import UI_EVENTS, Selection
+from ..select.selection import UI_EVENTS, Selection
 
 _FIT = "--fit"
 _LIKE_A_COUNT = re.compile(r"[-+]?[0-9][0-9.,_]*(?:[kKmM]|[eE][0-9]+)?")

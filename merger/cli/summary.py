@@ -7,7 +7,7 @@ import click
 
 from tracemerge.timeline.wording import some
 
-from ..report import Report
+from ..report.model import Report
 from .options import settings_from, shared_options
 from .progress import progress_bar
 from .selection_options import selection_options

@@ -6,7 +6,7 @@ from typing import Any, TypeAlias
 
 from attrs import Factory, field, frozen
 
-from tracemerge.timeline.durations import parse_duration
+from tracemerge.timeline.wording import parse_duration
 
 AnyPath: TypeAlias = str | PathLike[str]
 

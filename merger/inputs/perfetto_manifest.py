@@ -11,7 +11,7 @@ from attrs import Factory, define, evolve, frozen
 
 from tracemerge.sources import Input
 from tracemerge.sources.common import limits
-from tracemerge.timeline.protobuf.perfetto_schema import FORMAT
+from tracemerge.timeline.wire.perfetto_schema import FORMAT
 
 from .claims import Claim
 from .manifest import Source

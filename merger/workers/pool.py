@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any, TypeVar
 
 from tracemerge.timeline.errors import TracemergeError
-from tracemerge.timeline.recorder import OrderedMap
+from tracemerge.timeline.store.recorder import OrderedMap
 from tracemerge.timeline.threads import in_order
 
 from .processes import Processes

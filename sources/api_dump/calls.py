@@ -10,8 +10,9 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from attrs import frozen
 
-from tracemerge.timeline import Coded, Pointer, Recorder, arguments, arrays, decimals
+from tracemerge.timeline import Coded, Pointer, Recorder, arrays, decimals
 from tracemerge.timeline.arrays import Ints
+from tracemerge.timeline.model import arguments
 
 UNKNOWN = -1
 CALL_LINE = r"^vk[A-Z]\w*\([\w, ]*\) returns \w"

@@ -6,9 +6,10 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from tracemerge.timeline import Clock, Coded, Device, Group, Recorder, Track, arguments, arrays
+from tracemerge.timeline import Clock, Coded, Device, Group, Recorder, Track, arrays
 from tracemerge.timeline.arrays import Ints
 from tracemerge.timeline.coded import groups
+from tracemerge.timeline.model import arguments
 
 from ..common.lines import text
 from ..gpu.queues import queue_track

@@ -8,8 +8,8 @@ import pyarrow as pa
 
 from tracemerge.timeline import Clock, Coded, Counter, Device, Kind, Pointer, Recorder, Track, arrays
 from tracemerge.timeline.arrays import Ints, Mask
-from tracemerge.timeline.derived import NO_READING_CATEGORY
-from tracemerge.timeline.tracks import AnyTrack
+from tracemerge.timeline.model.derived import NO_READING_CATEGORY
+from tracemerge.timeline.model.tracks import AnyTrack
 
 from .capture import Capture, Detail, Engine, slot_code
 from .vocabulary import CATEGORIES, PACKET_LOSS, STATES, Notice, name_in

@@ -15,7 +15,7 @@ from attrs import evolve, frozen
 
 from tracemerge.timeline import Clock, Device, Recorder
 from tracemerge.timeline.arrays import Floats, Ints
-from tracemerge.timeline.durations import format_duration
+from tracemerge.timeline.wording import format_duration
 
 from ..rocprofv3.run import PEAK_SHADER_HZ
 from .capture import Capture

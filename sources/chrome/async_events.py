@@ -2,8 +2,9 @@
 
 from typing import Any, NamedTuple
 
-from tracemerge.timeline import Clock, Kind, Recorder, Track, arguments
+from tracemerge.timeline import Clock, Kind, Recorder, Track
 from tracemerge.timeline.arrays import Ints
+from tracemerge.timeline.model import arguments
 
 from .chunk import Chunk, Id, opaque_id
 from .layout import Layout

@@ -11,8 +11,9 @@ import pyarrow as pa
 from attrs import frozen
 from msgspec import Raw
 
-from tracemerge.timeline import Coded, arguments, arrays, decimals
+from tracemerge.timeline import Coded, arrays, decimals
 from tracemerge.timeline.arrays import Ints, Mask
+from tracemerge.timeline.model import arguments
 
 from ..common import json_array, json_templates, raw_json
 from ..common.json_templates import Templates

@@ -5,8 +5,9 @@ from typing import Protocol
 import numpy as np
 import pyarrow as pa
 
-from tracemerge.timeline import Coded, arguments
+from tracemerge.timeline import Coded
 from tracemerge.timeline.arrays import Mask
+from tracemerge.timeline.model import arguments
 
 from ..gpu import Correlation
 from .integer_args import integers

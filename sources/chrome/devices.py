@@ -7,8 +7,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from tracemerge.timeline import Clock, Coded, Device, Kind, Recorder, Track, arguments, arrays, events
+from tracemerge.timeline import Clock, Coded, Device, Kind, Recorder, Track, arrays
 from tracemerge.timeline.arrays import Ints
+from tracemerge.timeline.model import arguments, events
 
 from ..gpu import Correlation, GpuActivity, Recorded
 from ..gpu.queues import BELOW_QUEUES

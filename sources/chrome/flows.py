@@ -12,7 +12,7 @@ import numpy as np
 from tracemerge.timeline import Coded, Recorder, arrays
 from tracemerge.timeline.arrays import INT64_MAX, Ints, Mask
 from tracemerge.timeline.coded import distinct
-from tracemerge.timeline.spill import Spill
+from tracemerge.timeline.store.spill import Spill
 
 from ..common import flows, raw_json
 from ..gpu.launches import LinkedWork

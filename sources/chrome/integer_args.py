@@ -5,9 +5,10 @@ import re
 import numpy as np
 import pyarrow as pa
 
-from tracemerge.timeline import arguments, arrays
-from tracemerge.timeline.arguments import Type
+from tracemerge.timeline import arrays
 from tracemerge.timeline.arrays import Ints, Mask
+from tracemerge.timeline.model import arguments
+from tracemerge.timeline.model.arguments import Type
 
 from ..common import raw_json
 

@@ -9,7 +9,7 @@ from attrs import evolve
 
 from tracemerge.timeline import Device, Process, Recorder, Thread, Track
 from tracemerge.timeline.arrays import Ints, Mask
-from tracemerge.timeline.tracks import AnyTrack
+from tracemerge.timeline.model.tracks import AnyTrack
 
 from ..gpu import stream_track
 from .chunk import Chunk, Id, opaque_id

@@ -5,10 +5,11 @@ from typing import Any, NamedTuple
 import numpy as np
 from attrs import Factory, define, evolve
 
-from tracemerge.timeline import Coded, Device, Group, Process, Recorder, Thread, Track, arguments, origins
+from tracemerge.timeline import Coded, Device, Group, Process, Recorder, Thread, Track
 from tracemerge.timeline.arrays import Ints
 from tracemerge.timeline.coded import distinct
-from tracemerge.timeline.tracks import AnyTrack
+from tracemerge.timeline.model import arguments, origins
+from tracemerge.timeline.model.tracks import AnyTrack
 
 from ..common.programs import without_arguments
 from ..gpu.queues import BELOW_QUEUES

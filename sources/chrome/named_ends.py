@@ -9,11 +9,12 @@ from collections import defaultdict
 
 import numpy as np
 
-from tracemerge.timeline import Coded, Recorder, arrays, pairing
+from tracemerge.timeline import Coded, Recorder, arrays
 from tracemerge.timeline.arrays import INT64_MIN, Ints
-from tracemerge.timeline.batch_file import joined
 from tracemerge.timeline.coded import groups
-from tracemerge.timeline.stacks import Stacked
+from tracemerge.timeline.store import pairing
+from tracemerge.timeline.store.batch_file import joined
+from tracemerge.timeline.store.stacks import Stacked
 
 _NO_NAME = hash("")
 _MOST_WATCHED = 2**14  # open begins; the older ones of so many will hardly get an end

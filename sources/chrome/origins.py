@@ -5,7 +5,7 @@ from attrs import define, evolve
 
 from tracemerge.timeline import MONOTONIC, REALTIME, Clock, Recorder
 from tracemerge.timeline.arrays import INT64_MAX, INT64_MIN, Ints
-from tracemerge.timeline.clocks import HOST_CLOCKS, exact_rate
+from tracemerge.timeline.model.clocks import HOST_CLOCKS, exact_rate
 
 from ..common.input import Input
 from .container import Container

@@ -4,10 +4,11 @@ from functools import cached_property
 
 import numpy as np
 
-from tracemerge.timeline import Clock, Counter, Kind, Recorder, arguments
+from tracemerge.timeline import Clock, Counter, Kind, Recorder
 from tracemerge.timeline.arrays import Ints, Mask
-from tracemerge.timeline.derived import NO_READING_CATEGORY
-from tracemerge.timeline.event_writer import NO_STACK
+from tracemerge.timeline.model import arguments
+from tracemerge.timeline.model.derived import NO_READING_CATEGORY
+from tracemerge.timeline.store.event_writer import NO_STACK
 
 from ..common.input import Input
 from ..gpu import Recorded

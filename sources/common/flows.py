@@ -7,8 +7,9 @@ import numpy as np
 import pyarrow as pa
 from numpy.typing import ArrayLike
 
-from tracemerge.timeline import Coded, Kind, Recorder, arrays, events
+from tracemerge.timeline import Coded, Kind, Recorder, arrays
 from tracemerge.timeline.arrays import INT64_MAX, INT64_MIN, Ints, Mask
+from tracemerge.timeline.model import events
 
 START, STEP, FINISH = range(3)
 PHASES = ("s", "t", "f")

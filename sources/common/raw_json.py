@@ -12,9 +12,10 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from tracemerge.timeline import Coded, arguments, arrays, decimals
-from tracemerge.timeline.arguments import Type
+from tracemerge.timeline import Coded, arrays, decimals
 from tracemerge.timeline.arrays import Ints, Mask, to_arrow, to_numpy
+from tracemerge.timeline.model import arguments
+from tracemerge.timeline.model.arguments import Type
 
 from . import limits
 

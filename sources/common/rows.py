@@ -11,9 +11,10 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from attrs import evolve, field, frozen
 
-from tracemerge.timeline import Clock, Coded, arguments, arrays, decimals
+from tracemerge.timeline import Clock, Coded, arrays, decimals
 from tracemerge.timeline.arrays import Ints, Mask
-from tracemerge.timeline.clocks import NANOSECONDS_PER_SECOND
+from tracemerge.timeline.model import arguments
+from tracemerge.timeline.model.clocks import NANOSECONDS_PER_SECOND
 
 from . import notation
 

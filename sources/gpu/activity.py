@@ -8,7 +8,7 @@ from attrs import evolve
 
 from tracemerge.timeline import Clock, Recorder, Role
 from tracemerge.timeline.arrays import Ints, Mask
-from tracemerge.timeline.evidence import Operations, RankGroup
+from tracemerge.timeline.model.evidence import Operations, RankGroup
 
 from .collectives import Collectives, kind_number
 from .launches import ANY_THREAD, Correlation, Launches, Linked

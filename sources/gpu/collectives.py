@@ -9,9 +9,10 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from tracemerge.timeline import AnyTrack, Clock, Coded, Recorder, Role, arguments
+from tracemerge.timeline import AnyTrack, Clock, Coded, Recorder, Role
 from tracemerge.timeline.arrays import Ints, Mask
-from tracemerge.timeline.evidence import Direction, Operations, RankGroup
+from tracemerge.timeline.model import arguments
+from tracemerge.timeline.model.evidence import Direction, Operations, RankGroup
 
 from .recorded import Recorded
 from .steps import Steps

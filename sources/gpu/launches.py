@@ -10,7 +10,7 @@ from attrs import frozen
 from tracemerge.timeline import Clock, Coded, Recorder, arrays
 from tracemerge.timeline.arrays import Ints, Mask
 from tracemerge.timeline.coded import distinct
-from tracemerge.timeline.spill import Spill
+from tracemerge.timeline.store.spill import Spill
 from tracemerge.timeline.wording import plural
 
 from .missing_kernels import MissingKernels

@@ -1,7 +1,7 @@
 """The tracks below a device, named and ordered alike whichever profiler recorded them."""
 
 from tracemerge.timeline import Counter, Device, Group, Track
-from tracemerge.timeline.tracks import Key
+from tracemerge.timeline.model.tracks import Key
 
 BELOW_QUEUES = 1
 _EVERY_STREAM = ("-1", str(2**32 - 1))

@@ -5,9 +5,10 @@ from typing import Any
 import pyarrow as pa
 from attrs import frozen
 
-from tracemerge.timeline import Coded, arguments, arrays
+from tracemerge.timeline import Coded, arrays
 from tracemerge.timeline.arrays import Ints
-from tracemerge.timeline.tracks import AnyTrack
+from tracemerge.timeline.model import arguments
+from tracemerge.timeline.model.tracks import AnyTrack
 
 
 @frozen(eq=False)

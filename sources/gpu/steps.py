@@ -6,7 +6,7 @@ import numpy as np
 
 from tracemerge.timeline import Recorder, arrays
 from tracemerge.timeline.arrays import Ints
-from tracemerge.timeline.evidence import NO_STEP
+from tracemerge.timeline.model.evidence import NO_STEP
 
 from .recorded import Recorded
 

@@ -5,7 +5,7 @@ import re
 import numpy as np
 
 from tracemerge.timeline import Coded, Recorder
-from tracemerge.timeline.work import Doing, WorkKind
+from tracemerge.timeline.model.work import Doing, WorkKind
 
 from .recorded import Recorded
 

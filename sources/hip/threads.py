@@ -6,7 +6,7 @@ import numpy as np
 
 from tracemerge.timeline import Coded, Process, Track
 from tracemerge.timeline.arrays import Ints
-from tracemerge.timeline.tracks import AnyTrack
+from tracemerge.timeline.model.tracks import AnyTrack
 
 from ..common.lines.log import Writer
 

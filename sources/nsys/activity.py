@@ -7,9 +7,10 @@ from typing import Any
 import numpy as np
 from attrs import evolve
 
-from tracemerge.timeline import Clock, Coded, Kind, Recorder, Track, arguments
+from tracemerge.timeline import Clock, Coded, Kind, Recorder, Track
 from tracemerge.timeline.arrays import Ints, Mask
-from tracemerge.timeline.tracks import AnyTrack
+from tracemerge.timeline.model import arguments
+from tracemerge.timeline.model.tracks import AnyTrack
 
 from ..common.rows import Rows
 from ..common.sqlite import Database

@@ -8,9 +8,10 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from attrs import evolve
 
-from tracemerge.timeline import Coded, Kind, Recorder, Track, arguments, arrays
+from tracemerge.timeline import Coded, Kind, Recorder, Track, arrays
 from tracemerge.timeline.arrays import Ints, Mask
-from tracemerge.timeline.tracks import AnyTrack
+from tracemerge.timeline.model import arguments
+from tracemerge.timeline.model.tracks import AnyTrack
 
 from ..common.rows import Rows
 from ..common.sqlite import Column, Database, integer

@@ -8,7 +8,7 @@ from attrs import evolve
 
 from tracemerge.timeline import Coded, Device, Process, Thread, Track
 from tracemerge.timeline.arrays import Ints
-from tracemerge.timeline.tracks import AnyTrack
+from tracemerge.timeline.model.tracks import AnyTrack
 
 from ..common.programs import without_arguments
 from ..common.sqlite import Column, Database, integer, text

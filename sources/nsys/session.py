@@ -5,8 +5,8 @@ import re
 from attrs import frozen
 
 from tracemerge.timeline import MONOTONIC, REALTIME, Clock, Recorder
-from tracemerge.timeline.clocks import DEFAULT_TOLERANCE
-from tracemerge.timeline.durations import format_duration
+from tracemerge.timeline.model.clocks import DEFAULT_TOLERANCE
+from tracemerge.timeline.wording import format_duration
 
 from ..common.input import Input
 from ..common.sqlite import Database, integer, text

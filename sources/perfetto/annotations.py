@@ -3,13 +3,14 @@
 import numpy as np
 import pyarrow as pa
 
-from tracemerge.timeline import Coded, arguments, arrays
-from tracemerge.timeline.arguments import Type
+from tracemerge.timeline import Coded, arrays
 from tracemerge.timeline.arrays import Ints, to_arrow, to_numpy
 from tracemerge.timeline.coded import distinct
-from tracemerge.timeline.protobuf import decoding, encoding, wire
-from tracemerge.timeline.protobuf.decoding import Fields, Spans
-from tracemerge.timeline.protobuf.perfetto_schema import NUMBER_FIELDS, Annotation, TextTable
+from tracemerge.timeline.model import arguments
+from tracemerge.timeline.model.arguments import Type
+from tracemerge.timeline.wire import decoding, encoding, wire
+from tracemerge.timeline.wire.decoding import Fields, Spans
+from tracemerge.timeline.wire.perfetto_schema import NUMBER_FIELDS, Annotation, TextTable
 
 from . import interning
 from .chunk import RawEvents

@@ -4,12 +4,13 @@ from typing import Any
 
 import numpy as np
 
-from tracemerge.timeline import Kind, Track, arrays, pairing
+from tracemerge.timeline import Kind, Track, arrays
 from tracemerge.timeline.arrays import INT64_MIN, Ints, Mask
 from tracemerge.timeline.coded import Coded, distinct, groups
-from tracemerge.timeline.protobuf.decoding import Fields
-from tracemerge.timeline.protobuf.perfetto_schema import Legacy
-from tracemerge.timeline.stacks import Stacked
+from tracemerge.timeline.store import pairing
+from tracemerge.timeline.store.stacks import Stacked
+from tracemerge.timeline.wire.decoding import Fields
+from tracemerge.timeline.wire.perfetto_schema import Legacy
 
 from .events import Events
 from .protos import text

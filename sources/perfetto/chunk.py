@@ -11,11 +11,11 @@ from attrs import frozen
 from tracemerge.timeline import arrays
 from tracemerge.timeline.arrays import Floats, Ints, Mask
 from tracemerge.timeline.coded import dictionary_encoded
-from tracemerge.timeline.protobuf import decoding
-from tracemerge.timeline.protobuf import perfetto_schema as schema
-from tracemerge.timeline.protobuf.decoding import Fields, Spans
-from tracemerge.timeline.protobuf.perfetto_schema import Event, Legacy, Packet, TextTable
-from tracemerge.timeline.protobuf.wire import DELIMITED, FIXED64, VARINT
+from tracemerge.timeline.wire import decoding
+from tracemerge.timeline.wire import perfetto_schema as schema
+from tracemerge.timeline.wire.decoding import Fields, Spans
+from tracemerge.timeline.wire.perfetto_schema import Event, Legacy, Packet, TextTable
+from tracemerge.timeline.wire.wire import DELIMITED, FIXED64, VARINT
 
 from .framing import Block
 from .protos import parse, pb

@@ -14,8 +14,8 @@ import numpy as np
 from tracemerge.timeline import Clock, Recorder, arrays
 from tracemerge.timeline.arrays import Ints, Mask
 from tracemerge.timeline.coded import groups
-from tracemerge.timeline.protobuf import wire
-from tracemerge.timeline.protobuf.perfetto_schema import HOST_CLOCKS, SEQUENCE_CLOCK_IDS, ClockId
+from tracemerge.timeline.wire import wire
+from tracemerge.timeline.wire.perfetto_schema import HOST_CLOCKS, SEQUENCE_CLOCK_IDS, ClockId
 
 FINE_TWINS = {ClockId.REALTIME_COARSE: ClockId.REALTIME, ClockId.MONOTONIC_COARSE: ClockId.MONOTONIC}
 _ADVICE = "the trace has no clock snapshot that ties it to a host clock; name its `clock` in a manifest"

@@ -7,7 +7,7 @@ time from different boots. Nothing marks where one part ends, so they cannot be 
 from typing import Any
 
 from tracemerge.timeline import Recorder
-from tracemerge.timeline.protobuf.perfetto_schema import KNOWN_CLOCKS_ATTRIBUTE, ClockId
+from tracemerge.timeline.wire.perfetto_schema import KNOWN_CLOCKS_ATTRIBUTE, ClockId
 
 from .clocks import readings
 from .protos import track_name

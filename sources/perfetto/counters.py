@@ -7,8 +7,8 @@ import numpy as np
 from tracemerge.timeline import Coded, Counter, Kind, Recorder, arrays
 from tracemerge.timeline.arrays import Floats, Ints
 from tracemerge.timeline.coded import groups
-from tracemerge.timeline.protobuf import wire
-from tracemerge.timeline.protobuf.perfetto_schema import Event
+from tracemerge.timeline.wire import wire
+from tracemerge.timeline.wire.perfetto_schema import Event
 
 from .events import Events, legacy_readings
 from .sequences import Total

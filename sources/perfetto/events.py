@@ -8,14 +8,15 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from attrs import define
 
-from tracemerge.timeline import Clock, Coded, Kind, Recorder, arguments, arrays
+from tracemerge.timeline import Clock, Coded, Kind, Recorder, arrays
 from tracemerge.timeline.arrays import INT64_MAX, INT64_MIN, Floats, Ints, Mask, to_numpy
 from tracemerge.timeline.coded import distinct, groups
-from tracemerge.timeline.event_writer import NO_STACK
-from tracemerge.timeline.events import column
-from tracemerge.timeline.protobuf import encoding
-from tracemerge.timeline.protobuf.encoding import Column
-from tracemerge.timeline.protobuf.perfetto_schema import ClockId, Event, EventType, TextTable
+from tracemerge.timeline.model import arguments
+from tracemerge.timeline.model.events import column
+from tracemerge.timeline.store.event_writer import NO_STACK
+from tracemerge.timeline.wire import encoding
+from tracemerge.timeline.wire.encoding import Column
+from tracemerge.timeline.wire.perfetto_schema import ClockId, Event, EventType, TextTable
 
 from ..common.unpacking import SECTOR_BYTES
 from . import annotations, interning

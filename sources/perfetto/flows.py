@@ -8,8 +8,8 @@ import numpy as np
 
 from tracemerge.timeline import Kind, Recorder, arrays
 from tracemerge.timeline.arrays import Ints, Mask
-from tracemerge.timeline.events import column
-from tracemerge.timeline.protobuf.perfetto_schema import FIRST_OVERVIEW_FLOW, Event, Legacy
+from tracemerge.timeline.model.events import column
+from tracemerge.timeline.wire.perfetto_schema import FIRST_OVERVIEW_FLOW, Event, Legacy
 
 from ..common.flows import latest_before
 from .events import Events, recorded_rows

@@ -13,9 +13,9 @@ from zlib_ng import zlib_ng
 from tracemerge.timeline import arrays
 from tracemerge.timeline.arrays import Ints
 from tracemerge.timeline.errors import LimitError
-from tracemerge.timeline.protobuf import decoding, varints, wire
-from tracemerge.timeline.protobuf.decoding import Spans
-from tracemerge.timeline.protobuf.perfetto_schema import TRACE_PACKET, Packet
+from tracemerge.timeline.wire import decoding, varints, wire
+from tracemerge.timeline.wire.decoding import Spans
+from tracemerge.timeline.wire.perfetto_schema import TRACE_PACKET, Packet
 
 from ..common import limits
 from ..common.holes import HOLE

@@ -9,8 +9,8 @@ import numpy as np
 
 from tracemerge.timeline import arrays
 from tracemerge.timeline.arrays import Ints
-from tracemerge.timeline.protobuf import wire
-from tracemerge.timeline.protobuf.perfetto_schema import ClockId
+from tracemerge.timeline.wire import wire
+from tracemerge.timeline.wire.perfetto_schema import ClockId
 
 from . import inner_times
 from .clocks import Clocks

@@ -9,9 +9,9 @@ from attrs import evolve, frozen
 
 from tracemerge.timeline import arrays
 from tracemerge.timeline.arrays import Ints
-from tracemerge.timeline.protobuf import decoding, encoding, wire
-from tracemerge.timeline.protobuf.decoding import Changes, Fields, Spans
-from tracemerge.timeline.protobuf.perfetto_schema import ClockId, Packet
+from tracemerge.timeline.wire import decoding, encoding, wire
+from tracemerge.timeline.wire.decoding import Changes, Fields, Spans
+from tracemerge.timeline.wire.perfetto_schema import ClockId, Packet
 
 
 @frozen

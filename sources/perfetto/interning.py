@@ -7,12 +7,13 @@ from typing import Any
 
 import pyarrow as pa
 
-from tracemerge.timeline import Coded, arguments, arrays
+from tracemerge.timeline import Coded, arrays
 from tracemerge.timeline.arrays import Ints
 from tracemerge.timeline.coded import dictionary_encoded
-from tracemerge.timeline.protobuf import perfetto_schema as schema
-from tracemerge.timeline.protobuf import wire
-from tracemerge.timeline.protobuf.perfetto_schema import TextTable
+from tracemerge.timeline.model import arguments
+from tracemerge.timeline.wire import perfetto_schema as schema
+from tracemerge.timeline.wire import wire
+from tracemerge.timeline.wire.perfetto_schema import TextTable
 
 from .protos import parse, pb, text
 

@@ -6,9 +6,9 @@ from google.protobuf.descriptor_pb2 import FieldDescriptorProto, FileDescriptorS
 from tracemerge.timeline import Coded, Kind, Recorder, Track, arrays
 from tracemerge.timeline.arrays import Ints, Mask
 from tracemerge.timeline.coded import groups
-from tracemerge.timeline.event_writer import NO_STACK
-from tracemerge.timeline.protobuf import encoding, wire
-from tracemerge.timeline.protobuf.perfetto_schema import Legacy, Packet
+from tracemerge.timeline.store.event_writer import NO_STACK
+from tracemerge.timeline.wire import encoding, wire
+from tracemerge.timeline.wire.perfetto_schema import Legacy, Packet
 
 from ..common import flows
 from . import async_events

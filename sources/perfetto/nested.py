@@ -3,9 +3,10 @@
 from collections.abc import Callable, Iterable, Mapping
 from typing import Any, NamedTuple
 
-from tracemerge.timeline import Pointer, Unsigned, arguments
-from tracemerge.timeline.protobuf import wire
-from tracemerge.timeline.protobuf.perfetto_schema import Event, TextTable
+from tracemerge.timeline import Pointer, Unsigned
+from tracemerge.timeline.model import arguments
+from tracemerge.timeline.wire import wire
+from tracemerge.timeline.wire.perfetto_schema import Event, TextTable
 
 from ..common import raw_json
 from .interning import Interned

@@ -3,7 +3,7 @@
 A kind that is not named here or in `inner_times` is taken to have no time but its timestamp.
 """
 
-from tracemerge.timeline.protobuf.perfetto_schema import MACHINE_NAME, MAIN_CLOCK_NAME, Packet
+from tracemerge.timeline.wire.perfetto_schema import MACHINE_NAME, MAIN_CLOCK_NAME, Packet
 
 from .protos import pb
 

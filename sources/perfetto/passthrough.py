@@ -13,10 +13,10 @@ import pyarrow as pa
 from tracemerge.timeline import Recorder, arrays
 from tracemerge.timeline.arrays import Ints, Mask
 from tracemerge.timeline.coded import distinct, groups
-from tracemerge.timeline.protobuf import decoding, encoding, wire
-from tracemerge.timeline.protobuf import perfetto_schema as schema
-from tracemerge.timeline.protobuf.encoding import Column
-from tracemerge.timeline.protobuf.perfetto_schema import ClockId, Packet, TextTable
+from tracemerge.timeline.wire import decoding, encoding, wire
+from tracemerge.timeline.wire import perfetto_schema as schema
+from tracemerge.timeline.wire.encoding import Column
+from tracemerge.timeline.wire.perfetto_schema import ClockId, Packet, TextTable
 
 from . import command_lines, ftrace, inner_times, power_rails
 from .chunk import Chunk, Packets

@@ -15,10 +15,10 @@ from tracemerge.timeline import Coded, arrays
 from tracemerge.timeline.arrays import Ints, Mask
 from tracemerge.timeline.coded import distinct, groups
 from tracemerge.timeline.merged import Relocation
-from tracemerge.timeline.protobuf import decoding, encoding
-from tracemerge.timeline.protobuf import perfetto_schema as schema
-from tracemerge.timeline.protobuf.decoding import Spans
-from tracemerge.timeline.protobuf.perfetto_schema import HOST_CLOCKS, ClockId, Packet
+from tracemerge.timeline.wire import decoding, encoding
+from tracemerge.timeline.wire import perfetto_schema as schema
+from tracemerge.timeline.wire.decoding import Spans
+from tracemerge.timeline.wire.perfetto_schema import HOST_CLOCKS, ClockId, Packet
 
 from . import chunk, ftrace, inner_times, packet_kinds
 from .clocks import FINE_TWINS, Clocks, are_possible, clock_named

@@ -14,8 +14,8 @@ from numpy.typing import NDArray
 from tracemerge.timeline import Coded, arrays
 from tracemerge.timeline.arrays import Ints, Mask
 from tracemerge.timeline.coded import groups
-from tracemerge.timeline.protobuf import wire
-from tracemerge.timeline.protobuf.perfetto_schema import SEQUENCE_CLOCK_IDS, ClockId, Packet
+from tracemerge.timeline.wire import wire
+from tracemerge.timeline.wire.perfetto_schema import SEQUENCE_CLOCK_IDS, ClockId, Packet
 
 from . import clocks
 from .chunk import Chunk, Packets

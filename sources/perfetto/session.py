@@ -6,8 +6,8 @@ from typing import Any
 import numpy as np
 
 from tracemerge.timeline import REALTIME, Clock, Group, Recorder, Track
-from tracemerge.timeline.protobuf import perfetto_schema as schema
-from tracemerge.timeline.protobuf.perfetto_schema import HOST_CLOCKS, ClockId, Packet
+from tracemerge.timeline.wire import perfetto_schema as schema
+from tracemerge.timeline.wire.perfetto_schema import HOST_CLOCKS, ClockId, Packet
 
 from . import command_lines
 from .chunk import Chunk, Packets

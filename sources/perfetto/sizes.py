@@ -4,8 +4,8 @@ from typing import Any
 
 import numpy as np
 
-from tracemerge.timeline.protobuf import wire
-from tracemerge.timeline.protobuf.decoding import Spans
+from tracemerge.timeline.wire import wire
+from tracemerge.timeline.wire.decoding import Spans
 
 from ..common import limits
 from .protos import pb

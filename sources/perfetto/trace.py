@@ -10,9 +10,9 @@ from tracemerge.timeline import Clock, Coded, Kind, Recorder, arrays
 from tracemerge.timeline.arrays import Ints, Mask
 from tracemerge.timeline.coded import distinct
 from tracemerge.timeline.errors import LimitError
-from tracemerge.timeline.event_writer import NO_STACK
-from tracemerge.timeline.protobuf.perfetto_schema import OVERVIEW_SEQUENCES, EventType, Packet
-from tracemerge.timeline.tracks import AnyTrack
+from tracemerge.timeline.model.tracks import AnyTrack
+from tracemerge.timeline.store.event_writer import NO_STACK
+from tracemerge.timeline.wire.perfetto_schema import OVERVIEW_SEQUENCES, EventType, Packet
 
 from ..common.input import Input
 from ..common.limits import Repetition

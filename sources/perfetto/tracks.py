@@ -9,9 +9,9 @@ from attrs import evolve
 from tracemerge.timeline import Coded, Counter, Group, Process, Recorder, Thread, Track, arrays
 from tracemerge.timeline.arrays import Ints
 from tracemerge.timeline.coded import distinct
-from tracemerge.timeline.protobuf import wire
-from tracemerge.timeline.protobuf.perfetto_schema import COUNTER_UNITS, ORIGIN_FIELD
-from tracemerge.timeline.tracks import AnyTrack, UnnamedMachine
+from tracemerge.timeline.model.tracks import AnyTrack, UnnamedMachine
+from tracemerge.timeline.wire import wire
+from tracemerge.timeline.wire.perfetto_schema import COUNTER_UNITS, ORIGIN_FIELD
 
 from . import command_lines
 from .concatenation import ConcatenationSigns

@@ -21,8 +21,8 @@ from tracemerge.timeline import (
 )
 from tracemerge.timeline.arrays import Ints, Mask
 from tracemerge.timeline.coded import distinct
-from tracemerge.timeline.recording import Whereabouts
-from tracemerge.timeline.tracks import AnyTrack
+from tracemerge.timeline.model.tracks import AnyTrack
+from tracemerge.timeline.store.recording import Whereabouts
 
 from ..common.input import Input
 from ..common.rows import Rows

@@ -6,7 +6,7 @@ import numpy as np
 import pyarrow as pa
 
 from tracemerge.timeline import Coded, Group, Process, Thread, Track, arrays
-from tracemerge.timeline.tracks import AnyTrack
+from tracemerge.timeline.model.tracks import AnyTrack
 
 from ..common.lines import text
 from ..common.lines.batch import UNKNOWN

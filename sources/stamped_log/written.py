@@ -8,7 +8,7 @@ import pyarrow.compute as pc
 
 from tracemerge.timeline import Coded, arrays
 from tracemerge.timeline.arrays import Ints, Mask
-from tracemerge.timeline.clocks import DATES
+from tracemerge.timeline.model.clocks import DATES
 
 from ..common.lines import text
 from . import days, grammar

@@ -7,7 +7,7 @@ import pyarrow as pa
 
 from tracemerge.timeline import Coded, Group, Process, Recorder, Thread, Track
 from tracemerge.timeline.arrays import Ints
-from tracemerge.timeline.tracks import AnyTrack
+from tracemerge.timeline.model.tracks import AnyTrack
 
 from ..common.lines import text
 from .owners import NAMELESS

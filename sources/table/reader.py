@@ -9,7 +9,7 @@ import numpy as np
 
 from tracemerge.timeline import Coded, Counter, Device, Group, Kind, Process, Recorder, Thread, Track
 from tracemerge.timeline.arrays import Floats
-from tracemerge.timeline.tracks import AnyTrack
+from tracemerge.timeline.model.tracks import AnyTrack
 
 from ..common.input import Input
 from ..common.notation import COMMA, POINT

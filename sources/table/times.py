@@ -14,7 +14,7 @@ from attrs import evolve
 
 from tracemerge.timeline import REALTIME, Clock, Kind, Recorder, arrays
 from tracemerge.timeline.arrays import Ints, Mask
-from tracemerge.timeline.clocks import NANOSECONDS_PER_SECOND
+from tracemerge.timeline.model.clocks import NANOSECONDS_PER_SECOND
 
 from ..common import local_times
 from ..common.input import Input

@@ -10,8 +10,8 @@ import numpy as np
 
 from tracemerge.timeline import Clock, Coded, Counter, Device, Kind, Recorder, Track
 from tracemerge.timeline.arrays import Floats, Ints
-from tracemerge.timeline.derived import NO_READING_CATEGORY
-from tracemerge.timeline.tracks import AnyTrack
+from tracemerge.timeline.model.derived import NO_READING_CATEGORY
+from tracemerge.timeline.model.tracks import AnyTrack
 
 from ..gpu.queues import device_counter
 from .readings import Quantity

@@ -10,8 +10,8 @@ import numpy as np
 
 from tracemerge.timeline import MONOTONIC, Clock, Recorder, arrays
 from tracemerge.timeline.arrays import INT64_MIN, Ints
-from tracemerge.timeline.durations import format_duration
-from tracemerge.timeline.protobuf.perfetto_schema import HOST_CLOCKS, ClockId
+from tracemerge.timeline.wire.perfetto_schema import HOST_CLOCKS, ClockId
+from tracemerge.timeline.wording import format_duration
 
 from ..perfetto.clocks import Clocks
 from .queues import Queue

@@ -6,12 +6,13 @@ from collections import defaultdict
 import numpy as np
 from attrs import evolve
 
-from tracemerge.timeline import Clock, Coded, Group, Kind, Pointer, Recorder, Track, arguments, arrays
+from tracemerge.timeline import Clock, Coded, Group, Kind, Pointer, Recorder, Track, arrays
 from tracemerge.timeline.arrays import Ints, Mask
 from tracemerge.timeline.coded import groups
-from tracemerge.timeline.protobuf import wire
-from tracemerge.timeline.protobuf.perfetto_schema import ClockId
-from tracemerge.timeline.tracks import AnyTrack
+from tracemerge.timeline.model import arguments
+from tracemerge.timeline.model.tracks import AnyTrack
+from tracemerge.timeline.wire import wire
+from tracemerge.timeline.wire.perfetto_schema import ClockId
 
 from ..perfetto.events import Events, recorded_column
 from ..perfetto.trace import Trace

@@ -8,7 +8,7 @@ import numpy as np
 
 from tracemerge.timeline import Clock, Coded, Recorder, Role, arrays
 from tracemerge.timeline.arrays import Ints
-from tracemerge.timeline.tracks import AnyTrack
+from tracemerge.timeline.model.tracks import AnyTrack
 
 # Calls that the profiling layer records and never makes itself, with the name of their first handle.
 MATCHED = {

@@ -7,8 +7,9 @@ import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
-from tracemerge.timeline import arguments, arrays
+from tracemerge.timeline import arrays
 from tracemerge.timeline.arrays import Ints
+from tracemerge.timeline.model import arguments
 
 from ..perfetto.events import Events
 

@@ -9,7 +9,7 @@ from attrs import evolve
 
 from tracemerge.timeline import MONOTONIC_RAW, Coded, Recorder
 from tracemerge.timeline.arrays import Ints, Mask
-from tracemerge.timeline.clocks import NANOSECONDS_PER_SECOND
+from tracemerge.timeline.model.clocks import NANOSECONDS_PER_SECOND
 
 from ..common.input import Input
 from .chunk import BRACKET, CHUNK_ENTRIES, Break, Cause, Chunk, add_cause

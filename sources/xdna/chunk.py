@@ -10,7 +10,7 @@ from attrs import Factory, define, evolve
 
 from tracemerge.timeline import MONOTONIC_RAW, Clock, Coded, arrays
 from tracemerge.timeline.arrays import Ints, Mask
-from tracemerge.timeline.clocks import NANOSECONDS_PER_SECOND
+from tracemerge.timeline.model.clocks import NANOSECONDS_PER_SECOND
 
 from .meaning import Meaning
 

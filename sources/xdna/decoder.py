@@ -8,7 +8,8 @@ from typing import Any
 
 import numpy as np
 
-from tracemerge.timeline import Clock, Coded, Device, Kind, Recorder, arguments, arrays
+from tracemerge.timeline import Clock, Coded, Device, Kind, Recorder, arrays
+from tracemerge.timeline.model import arguments
 
 from ..common.input import Input
 from .brackets import Brackets

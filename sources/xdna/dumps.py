@@ -9,7 +9,7 @@ import numpy as np
 
 from tracemerge.timeline import Clock, InputError, Recorder
 from tracemerge.timeline.arrays import Ints
-from tracemerge.timeline.recording import Recording
+from tracemerge.timeline.store.recording import Recording
 
 from ..common.input import Input
 from . import decoder

@@ -8,7 +8,7 @@ import numpy as np
 
 from tracemerge.timeline import MONOTONIC_RAW, Clock, Recorder, arrays
 from tracemerge.timeline.arrays import Floats, Ints
-from tracemerge.timeline.clocks import NANOSECONDS_PER_SECOND
+from tracemerge.timeline.model.clocks import NANOSECONDS_PER_SECOND
 from tracemerge.timeline.wording import plural
 
 from .chunk import Chunk

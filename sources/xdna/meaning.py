@@ -5,7 +5,7 @@ from enum import IntEnum
 
 from attrs import frozen
 
-from tracemerge.timeline.arguments import Args
+from tracemerge.timeline.model.arguments import Args
 
 
 class Half(IntEnum):

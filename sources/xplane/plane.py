@@ -9,11 +9,12 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from attrs import frozen
 
-from tracemerge.timeline import Coded, arguments, arrays
+from tracemerge.timeline import Coded, arrays
 from tracemerge.timeline.arrays import Ints, Mask
 from tracemerge.timeline.errors import LimitError
-from tracemerge.timeline.protobuf import decoding, wire
-from tracemerge.timeline.protobuf.decoding import Fields, Spans
+from tracemerge.timeline.model import arguments
+from tracemerge.timeline.wire import decoding, wire
+from tracemerge.timeline.wire.decoding import Fields, Spans
 from tracemerge.timeline.wording import UNKNOWN
 
 from ..common import limits

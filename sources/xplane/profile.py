@@ -7,9 +7,9 @@ import numpy as np
 from attrs import Factory, define
 
 from tracemerge.timeline import REALTIME, Clock, Coded, Kind, Recorder, arrays
-from tracemerge.timeline.protobuf import wire
-from tracemerge.timeline.protobuf.decoding import Spans
-from tracemerge.timeline.tracks import AnyTrack
+from tracemerge.timeline.model.tracks import AnyTrack
+from tracemerge.timeline.wire import wire
+from tracemerge.timeline.wire.decoding import Spans
 from tracemerge.timeline.wording import UNKNOWN, plural
 
 from ..common.input import Input

@@ -7,8 +7,9 @@ import numpy as np
 import pyarrow as pa
 from attrs import evolve
 
-from tracemerge.timeline import Clock, Coded, Recorder, arguments, arrays
+from tracemerge.timeline import Clock, Coded, Recorder, arrays
 from tracemerge.timeline.arrays import Ints, Mask
+from tracemerge.timeline.model import arguments
 from tracemerge.timeline.wording import UNKNOWN
 
 from ..gpu import Correlation, GpuActivity, Recorded

@@ -6,12 +6,13 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from tracemerge.timeline import Coded, arguments, arrays
-from tracemerge.timeline.arguments import Type
+from tracemerge.timeline import Coded, arrays
 from tracemerge.timeline.arrays import Ints, Mask
-from tracemerge.timeline.protobuf import decoding
-from tracemerge.timeline.protobuf.decoding import Fields, Spans
-from tracemerge.timeline.protobuf.wire import FIXED64, VARINT
+from tracemerge.timeline.model import arguments
+from tracemerge.timeline.model.arguments import Type
+from tracemerge.timeline.wire import decoding
+from tracemerge.timeline.wire.decoding import Fields, Spans
+from tracemerge.timeline.wire.wire import FIXED64, VARINT
 from tracemerge.timeline.wording import UNKNOWN
 
 from ..common.input import valid_utf8

@@ -5,7 +5,7 @@ from collections import Counter
 from enum import Enum, auto
 
 from tracemerge.timeline import Device, Group, Process, Thread, Track
-from tracemerge.timeline.tracks import AnyTrack
+from tracemerge.timeline.model.tracks import AnyTrack
 
 from ..gpu import stream_track
 from .plane import Line, Plane

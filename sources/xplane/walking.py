@@ -11,8 +11,8 @@ from collections.abc import Container, Iterator
 from typing import BinaryIO, NamedTuple
 
 from tracemerge.timeline.errors import LimitError
-from tracemerge.timeline.protobuf import decoding, wire
-from tracemerge.timeline.protobuf.decoding import Spans
+from tracemerge.timeline.wire import decoding, wire
+from tracemerge.timeline.wire.decoding import Spans
 
 from ..common import limits
 

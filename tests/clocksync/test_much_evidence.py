@@ -5,7 +5,8 @@ import pytest
 
 from support.clocks import SECOND, Scene, SimulatedClock, brackets
 from tracemerge.clocksync.pairing import partners
-from tracemerge.timeline import BOOTTIME, REALTIME, Clock, Group, Role, thinning
+from tracemerge.timeline import BOOTTIME, REALTIME, Clock, Group, Role
+from tracemerge.timeline.store import thinning
 
 RUN = 30 * SECOND
 HOST = SimulatedClock(zero=5 * 10**12)

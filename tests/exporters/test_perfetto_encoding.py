@@ -18,8 +18,8 @@ from support.timelines import GPU_TRACKS, Row, timeline_of, track
 from tracemerge.exporters.perfetto import PerfettoExporter, interning, sequence
 from tracemerge.timeline import Kind, Pointer, Unsigned
 from tracemerge.timeline.merged import Carried, MergedSource
-from tracemerge.timeline.protobuf import encoding
-from tracemerge.timeline.protobuf import perfetto_schema as schema
+from tracemerge.timeline.wire import encoding
+from tracemerge.timeline.wire import perfetto_schema as schema
 
 
 def written(timeline):

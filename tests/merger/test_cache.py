@@ -14,9 +14,9 @@ from support.chrome import event, write_trace
 from support.command import COMMAND, environment, error_line, run
 from support.data import FIXTURES
 from tracemerge import Selection, Source
-from tracemerge.reading.cache import entry, folder, identity
+from tracemerge.read.cache import entry, folder, identity
 from tracemerge.sources.common import json_stream
-from tracemerge.timeline import event_writer
+from tracemerge.timeline.store import event_writer
 from tracemerge.workers import pool
 
 EPOCH = 10**18
@@ -72,7 +72,7 @@ def test_every_kind_of_source_comes_back_as_it_was_read(output_of, cache, reads,
 def test_workers_fill_the_cache_and_use_it(output_of, cache, monkeypatch):
     fresh = output_of(FIXTURES / "demo")
     monkeypatch.setattr(pool, "SECONDS_PER_WORKER", 1e-9)
-    monkeypatch.setattr("tracemerge.ordering.windows.WINDOW_BYTES", 2**40)
+    monkeypatch.setattr("tracemerge.sort.windows.WINDOW_BYTES", 2**40)
     assert output_of(FIXTURES / "demo", cache=cache, jobs=2) == fresh
     written = {path: path.stat().st_ino for path in cache.iterdir()}
     assert output_of(FIXTURES / "demo", cache=cache, jobs=2) == fresh

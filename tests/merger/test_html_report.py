@@ -3,8 +3,8 @@ from html.parser import HTMLParser
 import pytest
 
 from tracemerge.exporters.registry import is_our_output
-from tracemerge.html_report import render
-from tracemerge.report import ClockPlot, ClockReport, Report, SourceReport
+from tracemerge.report.html import render
+from tracemerge.report.model import ClockPlot, ClockReport, Report, SourceReport
 
 
 class Page(HTMLParser):

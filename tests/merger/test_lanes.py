@@ -9,9 +9,9 @@ from hypothesis import strategies as st
 
 from support.data import CORPUS, needs_corpus
 from tracemerge import Selection, Source
-from tracemerge.ordering import lanes, misfits
-from tracemerge.ordering.slices import UNFINISHED, Slices
-from tracemerge.timeline import event_writer, spill
+from tracemerge.sort import lanes, misfits
+from tracemerge.sort.slices import UNFINISHED, Slices
+from tracemerge.timeline.store import event_writer, spill
 
 
 def lanes_of(rows):

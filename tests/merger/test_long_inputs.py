@@ -7,9 +7,9 @@ import pytest
 import tracemerge
 from support.chrome import event, write_trace
 from tracemerge import Source
-from tracemerge.ordering import sorting, windows
+from tracemerge.sort import sorting, windows
 from tracemerge.sources.common import json_stream
-from tracemerge.timeline import event_writer, recording, spill
+from tracemerge.timeline.store import event_writer, recording, spill
 
 
 @pytest.fixture

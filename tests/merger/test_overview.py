@@ -17,8 +17,8 @@ from support.jobs import ALL_REDUCE, EPOCH, MS, US, Job, wall
 from support.perfetto_traces import packets_in
 from support.trace_processor import Trace
 from tracemerge.analysis.activity import Spans, flattened
-from tracemerge.timeline import spill
 from tracemerge.timeline.errors import TracemergeError
+from tracemerge.timeline.store import spill
 from tracemerge.viewer import open_trace
 
 OVERVIEW = "category = 'tracemerge.overview'"

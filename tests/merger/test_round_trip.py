@@ -12,7 +12,7 @@ from hypothesis import strategies as st
 import tracemerge
 from support.chrome import event, write_trace
 from tracemerge import Source
-from tracemerge.ordering import piles, sorting, windows
+from tracemerge.sort import piles, sorting, windows
 
 NAMES = st.text(st.characters(exclude_categories=["Cs", "Cc"]), min_size=1, max_size=6)
 VALUES = st.one_of(st.integers(-(2**63), 2**63 - 1), st.booleans(), NAMES, st.sampled_from([0.5, -1e300]))

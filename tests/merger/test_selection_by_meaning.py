@@ -109,14 +109,14 @@ def test_around_a_source(job):
 
 
 def test_too_many_separate_times_are_refused(job, monkeypatch):
-    monkeypatch.setattr("tracemerge.layout.around.MOST_SPANS", 3)
+    monkeypatch.setattr("tracemerge.select.around.MOST_SPANS", 3)
     with pytest.raises(UsageError, match="something rarer"):
         rows(job, around="launch*")
 
 
 @pytest.mark.parametrize("batch_rows", [1, 65_536])
 def test_clipped_slices_keep_their_nesting_and_say_what_they_were(merged, tmp_path, monkeypatch, batch_rows):
-    monkeypatch.setattr("tracemerge.ordering.sorting.BATCH_ROWS", batch_rows)
+    monkeypatch.setattr("tracemerge.sort.sorting.BATCH_ROWS", batch_rows)
     events = [
         event("child", 20, 60),
         event("parent", 10, 80),

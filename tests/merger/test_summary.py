@@ -12,7 +12,7 @@ from support.data import CORPUS, FIXTURES, needs_corpus
 from support.jobs import ALL_REDUCE, MS, SECOND, US, Job, wall
 from support.summaries import write_trace
 from tracemerge import Selection
-from tracemerge.timeline import spill
+from tracemerge.timeline.store import spill
 
 LATE = [2, 0, 3, 1, 1, 2, 0, 3]
 

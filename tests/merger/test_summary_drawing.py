@@ -14,7 +14,7 @@ from support.summaries import write_trace
 from tracemerge.analysis.summary import tables
 from tracemerge.analysis.summary.wait_grid import wait_grid
 from tracemerge.cli.summary_text import screen
-from tracemerge.report import Report
+from tracemerge.report.model import Report
 from tracemerge.timeline import Coded
 
 

@@ -16,8 +16,8 @@ from support.data import FIXTURES
 from support.trace_processor import Trace
 from tracemerge import Selection
 from tracemerge.exporters.perfetto import PerfettoExporter
-from tracemerge.ordering import piles, windows
-from tracemerge.timeline import event_writer
+from tracemerge.sort import piles, windows
+from tracemerge.timeline.store import event_writer
 from tracemerge.workspace import Workspace
 
 EPOCH = 10**18

@@ -14,7 +14,7 @@ import tracemerge
 from support.chrome import event, write_trace
 from support.command import run
 from support.data import FIXTURES
-from tracemerge.ordering import windows
+from tracemerge.sort import windows
 from tracemerge.sources.common import json_stream
 from tracemerge.workers import pool
 
@@ -53,7 +53,7 @@ def test_worker_processes(output_of, monkeypatch, many_windows, inputs, settings
 
 def test_the_command_forks_its_workers(output_of, tmp_path, many_windows):
     script = (
-        "import os, sys; from tracemerge import cli; from tracemerge.ordering import windows\n"
+        "import os, sys; from tracemerge import cli; from tracemerge.sort import windows\n"
         "from tracemerge.workers import pool\n"
         "pool.SECONDS_PER_WORKER, windows.WINDOW_BYTES, windows._MOST_RELOADS = 1e-9, 100_000, 1000\n"
         "os.register_at_fork(after_in_child=lambda: os.write(1, b'forked '))\n"

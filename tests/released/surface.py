@@ -21,7 +21,8 @@ import tracemerge
 from tracemerge.cli.program import commands
 from tracemerge.exporters.registry import exporters
 from tracemerge.sources.registry import readers
-from tracemerge.timeline import Recorder, events, merged
+from tracemerge.timeline import Recorder, merged
+from tracemerge.timeline.model import events
 
 MANIFEST = Path(__file__).parents[2] / "fixtures/released/merge.toml"
 COMMAND = [sys.executable, "-m", "tracemerge"]

@@ -5,7 +5,7 @@ import random
 
 import pytest
 
-from tracemerge.timeline import event_writer
+from tracemerge.timeline.store import event_writer
 
 
 @pytest.mark.parametrize("seed", range(3))

@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 
 from tracemerge.sources.chrome import chunk
 from tracemerge.sources.common import json_templates, raw_json
-from tracemerge.timeline import arguments
+from tracemerge.timeline.model import arguments
 
 
 @pytest.fixture(autouse=True, scope="module")

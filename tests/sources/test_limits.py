@@ -32,7 +32,7 @@ from tracemerge.sources.chrome import ChromeReader
 from tracemerge.sources.common import json_stream, limits
 from tracemerge.sources.perfetto import PerfettoReader
 from tracemerge.sources.table import TableReader
-from tracemerge.timeline.protobuf import wire
+from tracemerge.timeline.wire import wire
 
 SAFETY = FIXTURES / "faults" / "safety"
 VALUES, COLUMNS, COPIES = "over 2,000,000 values", "over 4,096 columns", "over 256 MiB of names and texts"

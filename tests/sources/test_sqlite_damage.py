@@ -15,8 +15,8 @@ from tracemerge.sources.common import sqlite
 from tracemerge.sources.nsys import NsysReader
 from tracemerge.sources.rocprofv3 import Rocprofv3Reader
 from tracemerge.timeline import REALTIME, InputError, Recorder
-from tracemerge.timeline.recorder import LOSS_CATEGORY
-from tracemerge.timeline.recording import Recording
+from tracemerge.timeline.store.recorder import LOSS_CATEGORY
+from tracemerge.timeline.store.recording import Recording
 
 PAGE = 4096
 # Each tenth row goes on over further pages.

@@ -13,7 +13,7 @@ from tracemerge.sources import Input
 from tracemerge.sources.common.lines import decoding
 from tracemerge.sources.telemetry import TelemetryReader
 from tracemerge.timeline import InputError, Kind
-from tracemerge.timeline.tracks import root_of
+from tracemerge.timeline.model.tracks import root_of
 
 FAULTS = FIXTURES / "faults"
 SECOND, MS = 10**9, 10**6

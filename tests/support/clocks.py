@@ -6,7 +6,7 @@ from tracemerge.clocksync.alignment import align
 from tracemerge.clocksync.joins import join_keys
 from tracemerge.clocksync.participant import Participant
 from tracemerge.timeline import Recorder
-from tracemerge.timeline.recording import Recording
+from tracemerge.timeline.store.recording import Recording
 
 SECOND = 10**9
 

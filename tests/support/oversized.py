@@ -9,7 +9,7 @@ import pyarrow as pa
 import pyarrow.parquet
 
 from support.perfetto_traces import framed, pb
-from tracemerge.timeline.protobuf import wire
+from tracemerge.timeline.wire import wire
 
 MB = 10**6
 EVENT = b'{"ph":"%b","name":%b,"pid":1,"tid":%d,"ts":1,"dur":1,"args":{%b}}'

@@ -5,8 +5,9 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from tracemerge.sources import Input
-from tracemerge.timeline import Clock, Kind, Recorder, arguments
-from tracemerge.timeline.recording import Recording
+from tracemerge.timeline import Clock, Kind, Recorder
+from tracemerge.timeline.model import arguments
+from tracemerge.timeline.store.recording import Recording
 
 
 class Event(NamedTuple):

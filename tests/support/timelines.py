@@ -6,8 +6,9 @@ from typing import NamedTuple
 import pyarrow as pa
 
 from tracemerge.exporters.registry import exporter_for
-from tracemerge.timeline import Kind, Timeline, arguments, events
+from tracemerge.timeline import Kind, Timeline
 from tracemerge.timeline.merged import MergedSource, MergedTrack, TrackKind
+from tracemerge.timeline.model import arguments, events
 
 
 class Row(NamedTuple):

@@ -2,8 +2,8 @@ import numpy as np
 from hypothesis import given
 from hypothesis import strategies as st
 
-from tracemerge.timeline import pairing
-from tracemerge.timeline.stacks import Stacked
+from tracemerge.timeline.store import pairing
+from tracemerge.timeline.store.stacks import Stacked
 
 
 @given(

@@ -5,8 +5,9 @@ import msgspec
 import numpy as np
 import pytest
 
-from tracemerge.timeline import Clock, Device, Kind, Process, Thread, plain_data
-from tracemerge.timeline.tracks import UnnamedMachine
+from tracemerge.timeline import Clock, Device, Kind, Process, Thread
+from tracemerge.timeline.model.tracks import UnnamedMachine
+from tracemerge.timeline.store import plain_data
 
 
 @pytest.mark.parametrize(

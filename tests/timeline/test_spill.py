@@ -7,7 +7,7 @@ import numpy as np
 from hypothesis import given
 from hypothesis import strategies as st
 
-from tracemerge.timeline import spill
+from tracemerge.timeline.store import spill
 
 
 @given(st.lists(st.lists(st.integers(-20, 20), max_size=9), max_size=20))

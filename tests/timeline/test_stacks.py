@@ -6,7 +6,7 @@ import numpy as np
 from hypothesis import given
 from hypothesis import strategies as st
 
-from tracemerge.timeline import pairing, stacks
+from tracemerge.timeline.store import pairing, stacks
 
 records = st.tuples(st.integers(0, 3), st.integers(0, 5), st.sampled_from([1, 1, -1, 0]))
 

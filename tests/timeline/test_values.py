@@ -8,9 +8,10 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from tracemerge.timeline import arguments, arrays, decimals
-from tracemerge.timeline.durations import parse_duration
+from tracemerge.timeline import arrays, decimals
 from tracemerge.timeline.errors import UsageError
+from tracemerge.timeline.model import arguments
+from tracemerge.timeline.wording import parse_duration
 
 JSON = st.recursive(
     st.one_of(

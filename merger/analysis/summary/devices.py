@@ -11,9 +11,9 @@ import pyarrow as pa
 from tracemerge.timeline import Coded
 from tracemerge.timeline.arrays import INT64_MAX, Mask
 from tracemerge.timeline.merged import TrackKind
-from tracemerge.timeline.work import Doing
+from tracemerge.timeline.model.work import Doing
 
-from ...layout.stage import Layout
+from ...relate.stage import Layout
 from ..activity import device_activity
 from ..collectives import Collectives
 from ..work import WorkBatch, work_batches

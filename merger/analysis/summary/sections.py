@@ -8,8 +8,7 @@ from typing import Any, NamedTuple
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from tracemerge.timeline.durations import format_duration
-from tracemerge.timeline.wording import plural
+from tracemerge.timeline.wording import format_duration, plural
 
 from .tables import Summary
 

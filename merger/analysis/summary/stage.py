@@ -9,9 +9,9 @@ import numpy as np
 from tracemerge.clocksync.mapping import Placement
 from tracemerge.timeline.wording import plural, some
 
-from ...layout.stage import Layout
-from ...reading.stage import Read
-from ...report import Report
+from ...read.stage import Read
+from ...relate.stage import Layout
+from ...report.model import Report
 from ..collectives import Collectives
 from .devices import device_table, devices_of, kernel_table
 from .stalls import Stalls

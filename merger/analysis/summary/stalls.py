@@ -7,8 +7,9 @@ from typing import Any, NamedTuple
 import numpy as np
 import pyarrow as pa
 
-from tracemerge.timeline import Coded, arguments, arrays
+from tracemerge.timeline import Coded, arrays
 from tracemerge.timeline.arrays import INT64_MAX, Ints, Mask
+from tracemerge.timeline.model import arguments
 
 from .tables import STALLS, table_of
 

@@ -9,10 +9,10 @@ from tracemerge.timeline import Kind
 from tracemerge.timeline.arrays import Ints, Mask
 from tracemerge.timeline.coded import groups
 
-from ...layout.patterns import texts
-from ...layout.placing import Located
-from ...layout.stage import Layout
-from ...layout.step_marks import step_marks, without_number
+from ...relate.placing import Located
+from ...relate.stage import Layout
+from ...relate.step_marks import step_marks, without_number
+from ...select.patterns import texts
 from ..collectives import NOBODY
 
 

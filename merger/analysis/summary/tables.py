@@ -8,7 +8,7 @@ from attrs import frozen
 
 from tracemerge.timeline.arrays import utf8
 
-from ...report import Report, json_text
+from ...report.model import Report, json_text
 
 _TEXT_COLUMNS = ("kind", "name", "host", "device", "instruction", "source", "kernel", "input", "last_input")
 

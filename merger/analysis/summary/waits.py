@@ -9,10 +9,10 @@ import pyarrow as pa
 from tracemerge.timeline import Coded, Role, arrays
 from tracemerge.timeline.arrays import Ints, Mask
 from tracemerge.timeline.coded import groups
-from tracemerge.timeline.evidence import NO_STEP
+from tracemerge.timeline.model.evidence import NO_STEP
 
-from ...layout.placing import PlacedSource
-from ...layout.stage import Layout
+from ...relate.placing import PlacedSource
+from ...relate.stage import Layout
 from ..collectives import NOBODY, Collectives
 from .steps import Steps
 from .tables import COLLECTIVES, RANKS, STEPS, table_of

@@ -2,7 +2,7 @@
 
 from tracemerge.timeline import Coded, Track
 from tracemerge.timeline.arrays import Mask
-from tracemerge.timeline.tracks import AnyTrack
+from tracemerge.timeline.model.tracks import AnyTrack
 
 from . import text
 from .batch import Lines

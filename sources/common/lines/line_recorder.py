@@ -6,10 +6,11 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from tracemerge.timeline import Clock, Coded, Kind, Recorder, arguments, arrays
+from tracemerge.timeline import Clock, Coded, Kind, Recorder, arrays
 from tracemerge.timeline.arrays import Ints
-from tracemerge.timeline.event_writer import Text
-from tracemerge.timeline.tracks import AnyTrack
+from tracemerge.timeline.model import arguments
+from tracemerge.timeline.model.tracks import AnyTrack
+from tracemerge.timeline.store.event_writer import Text
 
 from . import text
 from .batch import UNKNOWN, Lines, Timing

@@ -9,7 +9,7 @@ from attrs import evolve
 
 from tracemerge.timeline import MONOTONIC, REALTIME, Clock, Coded, Group, Process, Recorder, Thread, Track
 from tracemerge.timeline.arrays import Ints, Mask
-from tracemerge.timeline.tracks import AnyTrack
+from tracemerge.timeline.model.tracks import AnyTrack
 
 from .. import holes
 from ..input import Input

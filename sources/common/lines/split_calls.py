@@ -2,10 +2,11 @@
 
 import numpy as np
 
-from tracemerge.timeline import Coded, arrays, pairing
+from tracemerge.timeline import Coded, arrays
 from tracemerge.timeline.arrays import Ints, Mask
 from tracemerge.timeline.coded import distinct
-from tracemerge.timeline.stacks import Stacked
+from tracemerge.timeline.store import pairing
+from tracemerge.timeline.store.stacks import Stacked
 
 from . import text
 from .batch import Lines

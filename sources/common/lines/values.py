@@ -8,9 +8,10 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from tracemerge.timeline import Pointer, arguments, arrays
-from tracemerge.timeline.arguments import Type, Typed
+from tracemerge.timeline import Pointer, arrays
 from tracemerge.timeline.arrays import Ints
+from tracemerge.timeline.model import arguments
+from tracemerge.timeline.model.arguments import Type, Typed
 
 from . import text
 

@@ -7,7 +7,8 @@ import pytest
 import tracemerge
 from support.chrome import arrows, event, labelled, named, phase, write_trace
 from support.data import CORPUS, FIXTURES, needs_corpus
-from tracemerge.timeline import Device, spill
+from tracemerge.timeline import Device
+from tracemerge.timeline.store import spill
 
 REPLACED = "launch flow events, replaced by correlation ids"
 CARD = [{"id": 0, "name": "X1"}]

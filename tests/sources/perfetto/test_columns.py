@@ -12,7 +12,7 @@ from support.perfetto_traces import pb
 from tracemerge.sources.perfetto import framing
 from tracemerge.timeline import arrays
 from tracemerge.timeline.coded import distinct
-from tracemerge.timeline.protobuf import decoding, encoding, wire
+from tracemerge.timeline.wire import decoding, encoding, wire
 
 fields = st.tuples(st.integers(1, 3) | st.integers(1, 2**29 - 1), st.integers(0, 2**64 - 1) | st.binary())
 

@@ -5,7 +5,7 @@ import pytest
 import tracemerge
 from support.data import FIXTURES
 from support.perfetto_traces import framed, packets_in, packets_of, pb
-from tracemerge.timeline.protobuf import wire
+from tracemerge.timeline.wire import wire
 
 EVENT = 'ts: 1 event{INSTANT name: "a" track_uuid: 1}'
 

@@ -9,7 +9,8 @@ from support.reading import read
 from support.trace_processor import Trace
 from tracemerge import Source
 from tracemerge.sources.perfetto import PerfettoReader, framing
-from tracemerge.timeline import MONOTONIC, REALTIME, Kind, event_writer, spill
+from tracemerge.timeline import MONOTONIC, REALTIME, Kind
+from tracemerge.timeline.store import event_writer, spill
 
 THREAD = 'track{uuid: 1 thread{pid: 7 tid: 8 thread_name: "worker"}}'
 

@@ -9,7 +9,7 @@ from support.npu_results import command, commands, incomplete, losses, slices, s
 from tracemerge.sources import Input
 from tracemerge.sources.xdna import XdnaReader
 from tracemerge.timeline import InputError
-from tracemerge.timeline.evidence import Bounds
+from tracemerge.timeline.model.evidence import Bounds
 
 RUN = commands(4)
 WHOLE = [(1000, 1050), (1100, 1150), (1200, 1250), (1300, 1350)]

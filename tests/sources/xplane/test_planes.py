@@ -9,7 +9,7 @@ import tracemerge
 from support.reading import read
 from tracemerge.sources.xplane import XplaneReader, walking
 from tracemerge.timeline import InputError, Kind, Process, Thread
-from tracemerge.timeline.protobuf.wire import message_field, number_field
+from tracemerge.timeline.wire.wire import message_field, number_field
 
 EPOCH = 1_800_000_000 * 10**9
 

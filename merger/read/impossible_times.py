@@ -1,0 +1,63 @@
+"""Sets aside events whose time cannot be true. One of them would squash all the others into a pixel."""
+
+from fractions import Fraction
+
+import numpy as np
+
+from tracemerge.timeline import REALTIME, Kind
+from tracemerge.timeline.arrays import INT64_MAX, INT64_MIN
+from tracemerge.timeline.model import events
+from tracemerge.timeline.store.recording import ClockUse, Recording
+
+_DAY, _YEAR = 86_400, 31_557_600
+_FIRST_EPOCH_TIME, _LAST_EPOCH_TIME = 10**9, 4 * 10**9  # in seconds: the years 2001 and 2096
+
+
+def set_aside_impossible_times(recording: Recording) -> None:
+    suspects = {index: use for index, use in enumerate(recording.clocks) if _is_suspect(use)}
+    limits = {index: _possible_ticks(recording, index) for index in suspects}
+    if all(
+        low <= use.first and use.last <= high
+        for use, (low, high) in zip(suspects.values(), limits.values(), strict=True)
+    ):
+        return
+    old = recording.start_over()
+    for batch in old:
+        kind = events.column(batch, "kind").copy()
+        clock, begin, end = (events.column(batch, name) for name in ("clock", "begin", "end"))
+        for index, (low, high) in limits.items():
+            bad = (clock == index) & (kind != Kind.VOID) & ((begin < low) | (end > high))
+            name = batch.column("name")[int(bad.argmax())].as_py()
+            recording.findings.skip("impossible time", np.count_nonzero(bad), f"the event {name[:60]!r}")
+            kind[bad] = Kind.VOID
+        recording.add(events.replace(batch, kind=kind))
+    old.delete()
+
+
+def _is_suspect(use: ClockUse) -> bool:
+    return bool(use.events) and not use.clock.bits and (use.last - use.first) / use.clock.hz > _DAY
+
+
+def _possible_ticks(recording: Recording, clock: int) -> tuple[int, int]:
+    use, some_times = recording.clocks[clock], []
+    for batch in recording.events:
+        times = events.column(batch, "begin")[events.on_clock(batch, clock)]
+        some_times.append(times[:: max(1, len(times) // 256)].copy())
+    times = np.sort(np.concatenate(some_times))
+
+    def tick(seconds: Fraction | int) -> int:
+        return min(max(int(seconds * use.clock.hz) - use.origin, INT64_MIN), INT64_MAX)
+
+    def seconds(stored: int) -> Fraction:
+        return (use.origin + int(stored)) / use.clock.hz
+
+    stated = times[times != 0] if times.any() else times
+    typical = seconds(stated[len(stated) // 2])
+    if not _FIRST_EPOCH_TIME <= typical <= _LAST_EPOCH_TIME:
+        # Here zero is a real time. The limits only keep the timeline within 64 bits.
+        return tick(typical - 70 * _YEAR), tick(typical + 70 * _YEAR)
+    low = tick(_FIRST_EPOCH_TIME - _YEAR)
+    # Times that count from a base date are zero when the producer had none.
+    if use.clock.name == REALTIME.name and use.first == 0 and seconds(stated[0]) - seconds(0) > _DAY:
+        low = max(low, 1)
+    return low, tick(_LAST_EPOCH_TIME + _YEAR)

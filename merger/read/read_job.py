@@ -1,0 +1,94 @@
+"""Reads one source into a recording on disk."""
+
+import errno
+import os
+from concurrent.futures import BrokenExecutor
+from pathlib import Path
+from typing import TypeAlias
+
+from attrs import evolve, field, frozen
+
+from tracemerge.sources import Input
+from tracemerge.sources.common import limits
+from tracemerge.sources.registry import readers
+from tracemerge.timeline import Clock, InputError, Recorder
+from tracemerge.timeline.errors import LimitError, TracemergeError
+from tracemerge.timeline.store.batch_file import unique_path
+from tracemerge.timeline.store.recorder import OrderedMap
+from tracemerge.timeline.store.recording import Recording
+
+from .device_times import mend_device_times
+from .impossible_times import set_aside_impossible_times
+
+NO_ROOM = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
+_NOT_THE_INPUTS_FAULT = (*NO_ROOM, errno.EMFILE)
+_SECONDS_PER_SOURCE, _BYTES_PER_SECOND = 0.003, 70e6
+
+Outcome: TypeAlias = Recording | InputError
+
+
+@frozen
+class ReadJob:
+    file: Input = field(eq=False)
+    format: str
+    scratch: Path
+    infer: bool = True
+    token: bytes = field(factory=lambda: os.urandom(16), init=False)
+    """Makes it equal to its copies in other processes, and to no other job."""
+
+    @property
+    def seconds(self) -> float:
+        """About how long it takes."""
+        files = (self.file, *self.file.companions)
+        size = sum(file.path.stat().st_size * (1 if file.name == file.path.name else 12) for file in files)
+        return _SECONDS_PER_SOURCE + size / _BYTES_PER_SECOND
+
+
+def read_source(job: ReadJob, ordered_map: OrderedMap = map, threads: int = 1) -> Outcome:
+    """A bad input is returned, not raised, so that the caller can choose to keep going."""
+    file = job.file
+    try:
+        most_tracks = limits.allowance(
+            limits.FREE_TRACKS, sum(part.size for part in (file, *file.companions))
+        )
+        out = Recorder(Recording.at(unique_path(job.scratch)), ordered_map, threads, most_tracks)
+        type(readers().named(job.format))().read(file, out)
+        for part in (file, *file.companions):
+            if part.damage:
+                out.cut(part.damage if part is file else f"{part.shown}: {part.damage}")
+        recording = out.finish()
+    except InputError as error:
+        return error
+    except LimitError as error:
+        return file.error(str(error))
+    except (TracemergeError, MemoryError, BrokenExecutor):
+        raise
+    except Exception as error:
+        if isinstance(error, OSError) and error.errno in _NOT_THE_INPUTS_FAULT:
+            raise
+        failure = file.error(f"the {job.format} reader failed: {type(error).__name__}: {error}")
+        failure.__cause__ = error
+        return failure
+    if file.clock:
+        _rename_main_clock(recording, file.clock)
+    set_aside_impossible_times(recording)
+    if job.infer:
+        mend_device_times(recording)
+    if not (recording.evidence or any(use.span for use in recording.clocks)):
+        recording.findings.warn("holds no events")
+    if len(recording.events) > 1:  # the stated error needs it, and the main process should not read them all
+        recording.occupancy = recording.occupied([c for c, use in enumerate(recording.clocks) if use.events])
+    return recording
+
+
+def _rename_main_clock(recording: Recording, named: Clock) -> None:
+    """The reader knows the unit of its times. The user says only which counter they are of."""
+    timed = [use for use in recording.clocks if use.span and not use.clock.order_only]
+    if not timed or any(use.clock.name == named.name and use.clock.shared for use in timed):
+        return
+    old = max(timed, key=lambda use: use.events).clock.name
+    for use in recording.clocks:
+        if use.clock.name == old:
+            use.clock = evolve(use.clock, name=named.name, shared=True, advice="")
+        elif use.clock.follows == old:
+            use.clock = evolve(use.clock, follows=named.name)

@@ -1,0 +1,150 @@
+"""Undoes the wraps of narrow counters. Samples know how many there were; events go by their order."""
+
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple
+
+import numpy as np
+from attrs import evolve
+
+from tracemerge.clocksync import counters
+from tracemerge.clocksync.participant import Node, Participant
+from tracemerge.timeline.arrays import Ints
+from tracemerge.timeline.model import events
+from tracemerge.timeline.model.clocks import NANOSECONDS_PER_SECOND
+from tracemerge.timeline.model.evidence import Samples
+from tracemerge.timeline.store.recording import Recording
+
+
+class _Sampled(NamedTuple):
+    """A counter's samples, unwrapped, and one moment of them on their reference."""
+
+    first: int
+    last: int
+    reference: Node
+    reference_time: int
+
+
+def undo_wraps(sources: Sequence[Participant]) -> None:
+    sampled: dict[Node, _Sampled] = {}
+    for source in sources:
+        evidence = source.recording.evidence
+        for position, stated in enumerate(evidence):
+            if isinstance(stated, Samples) and len(stated.ticks):
+                evidence[position] = _unwrap_samples(source, stated, sampled)
+    for source in sources:
+        for clock, use in enumerate(source.recording.clocks):
+            if bits := _bits(source, clock):
+                if use.events:
+                    _unwrap_events(source, clock, bits, sampled.get(source.node(clock)))
+                _unwrap_evidence(source, clock, bits, sampled.get(source.node(clock)))
+
+
+def _bits(source: Participant, clock: int) -> int:
+    bits = source.recording.clocks[clock].clock.bits or 0
+    return bits if bits < 63 else 0
+
+
+def _unwrap_samples(source: Participant, samples: Samples, sampled: dict[Node, _Sampled]) -> Samples:
+    def unwrapped(clock: int, ticks: Ints, other: int, other_ticks: Ints) -> Ints:
+        bits, hz, node = _bits(source, clock), source.recording.clocks[clock].clock.hz, source.node(clock)
+        order, reference = np.argsort(other_ticks, kind="stable"), source.readings(other, other_ticks)
+        elapsed = reference.since(reference.base) * float(hz / NANOSECONDS_PER_SECOND)
+        values = np.empty_like(ticks)
+        values[order] = counters.unwrap_samples(ticks[order], bits, elapsed[order])
+        start, first = int(values[order[0]]), reference.base + int(reference.since(reference.base)[order[0]])
+        known = sampled.setdefault(node, _Sampled(start, start, source.node(other), first))
+        passed = (first - known.reference_time) * hz // NANOSECONDS_PER_SECOND
+        expected = known.first + passed * (known.reference == source.node(other))
+        values += counters.nearest(np.array([start]), bits, expected)[0] - start
+        sampled[node] = known._replace(last=max(known.last, int(values.max())))
+        return values
+
+    ticks, before, after = samples.ticks, samples.before, samples.after
+    own_bits, reference_bits = _bits(source, samples.clock), _bits(source, samples.other)
+    if own_bits and reference_bits:
+        before = counters.unwrap(before, reference_bits, int(before[0]))
+    if own_bits:
+        ticks = unwrapped(samples.clock, ticks, samples.other, before)
+    if reference_bits:
+        before = unwrapped(samples.other, before, samples.clock, ticks)
+        after = counters.nearest(after, reference_bits, before)
+    return evolve(samples, ticks=ticks, before=before, after=after)
+
+
+def _in_file_order(recording: Recording, clock: int, bits: int) -> Iterator[Ints]:
+    """For each batch, the unwrapped begins of its events on this clock."""
+    previous = None
+    for batch in recording.events:
+        begin = events.column(batch, "begin")[events.on_clock(batch, clock)]
+        if len(begin):
+            begin = counters.unwrap(begin, bits, int(begin[0]) if previous is None else previous)
+            previous = int(begin[-1])
+        yield begin
+
+
+def _unwrap_events(source: Participant, clock: int, bits: int, sampled: _Sampled | None) -> None:
+    recording, period = source.recording, 1 << bits
+    extremes = [
+        (int(begin.min()), int(begin.max()), int(np.diff(begin).min(initial=0)))
+        for begin in _in_file_order(recording, clock, bits)
+        if len(begin)
+    ]
+    first, last = min(low for low, _, _ in extremes), max(high for _, high, _ in extremes)
+    is_sure = min(step for _, _, step in extremes) > -period // 4
+    # Within one period, each reading has only one meaning, whatever the order of the rows.
+    by_reading = sampled is not None and not is_sure and sampled.last - sampled.first < period
+    periods = 0
+    if sampled and not by_reading:
+        periods, fits_once = _periods_to_add(first, last, sampled, period)
+        is_sure &= fits_once
+    use = recording.clocks[clock]
+    if not (is_sure or by_reading):
+        use.error_ns = None
+        recording.findings.warn(
+            f"clock {use.clock.name!r} wraps, and it is not certain in which period its events lie; keep the"
+            " rows in time order, and take samples just before the first and after the last"
+        )
+    begins = _in_file_order(evolve(recording), clock, bits)
+    old = recording.start_over()
+    for batch, unwrapped in zip(old, begins, strict=True):
+        live = events.on_clock(batch, clock)
+        begin, end = (events.column(batch, name).copy() for name in ("begin", "end"))
+        if sampled and by_reading:
+            unwrapped = counters.nearest(begin[live], bits, (sampled.first + sampled.last) // 2)
+        lengths = end[live] - begin[live]
+        begin[live] = unwrapped + periods * period
+        end[live] = begin[live] + np.where(lengths < 0, lengths % period, lengths)
+        recording.add(events.replace(batch, begin=begin, end=end))
+    old.delete()
+
+
+def _periods_to_add(first: int, last: int, sampled: _Sampled, period: int) -> tuple[int, bool]:
+    """How many put the events among the samples, and whether no other number does as well."""
+    gaps = (sampled.first - first, sampled.last - last)
+    by_start, by_end = ((gap + period // 2) // period for gap in gaps)
+    inside = range(-(-gaps[0] // period), gaps[1] // period + 1)
+    # Events that reach beyond the samples could as well reach beyond them at the other end.
+    if len(inside) == 1 or (by_start == by_end and by_start in inside):
+        return (by_start if by_start in inside else inside[0]), True
+    nearer_start = abs(gaps[0] - by_start * period) <= abs(gaps[1] - by_end * period)
+    return (by_start if nearer_start else by_end), False
+
+
+def _unwrap_evidence(source: Participant, clock: int, bits: int, sampled: _Sampled | None) -> None:
+    recording, use = source.recording, source.recording.clocks[clock]
+    start = use.first if use.events else sampled.first if sampled else 0
+
+    def unwrapped(index: int, ticks: Ints) -> Ints:
+        return counters.unwrap(ticks, bits, start) if index == clock else ticks
+
+    for position, stated in enumerate(recording.evidence):
+        if not isinstance(stated, Samples):
+            ticks = unwrapped(stated.clock, stated.ticks)
+            other_ticks = unwrapped(stated.other, stated.other_ticks)
+            recording.evidence[position] = evolve(stated, ticks=ticks, other_ticks=other_ticks)
+    old, recording.keyed = recording.keyed, recording.keyed.successor()
+    for keyed in old:
+        if keyed.clock == clock:
+            begin = unwrapped(clock, keyed.begin)
+            keyed = evolve(keyed, begin=begin, end=begin + (keyed.end - keyed.begin) % (1 << bits))
+        recording.keyed.append(keyed)

@@ -1,0 +1,107 @@
+"""The summary's part of the page: who was late, and where the time went."""
+
+from collections.abc import Iterator
+from xml.etree.ElementTree import Element
+
+from tracemerge.timeline.wording import format_duration, plural
+
+from ...analysis.summary.sections import Row, Section, headline, sections, shown_devices
+from ...analysis.summary.tables import Summary
+from ...analysis.summary.wait_grid import WaitGrid
+from .markup import Content, tag
+
+_MOST_ROWS = 20
+_LONGEST_NAME = 110
+_WIDTH, _TOP, _LETTER_WIDTH, _LONGEST_LABEL = 1000.0, 20.0, 7.5, 32
+_WIDEST_CELL, _LABEL_WIDTH = 120.0, 48.0
+_PARTS = {"compute": "compute_ns", "communication": "communication_ns", "copies": "copy_ns"}
+
+
+def draw(summary: Summary, grid: WaitGrid | None) -> Iterator[Element]:
+    if text := headline(summary):
+        yield tag("p", text, class_="headline")
+    yield from (tag("p", note, class_="faint") for note in summary.notes)
+    if grid:
+        yield from _waiting(grid)
+    for section in sections(summary, _MOST_ROWS):
+        yield tag("h2", section.title, tag("span", f" {section.remark}", class_="remark"))
+        table = _table(section)
+        if section.table == "devices":
+            _add_bars(table, shown_devices(summary, _MOST_ROWS))
+        yield table
+
+
+def _table(section: Section) -> Element:
+    def style(key: str) -> str:
+        return "name" if key in section.texts else "number"
+
+    header = tag("tr", *(tag("th", key, class_=style(key)) for key in section.rows[0]))
+    rows = (tag("tr", *(_cell(text, style(key)) for key, text in row.items())) for row in section.rows)
+    return tag("table", tag("thead", header), tag("tbody", *rows), class_="figures")
+
+
+def _cell(text: str, style: str) -> Element:
+    if len(text) > _LONGEST_NAME:
+        return tag("td", f"{text[:_LONGEST_NAME]}…", class_=style, title=text)
+    return tag("td", text, class_=style)
+
+
+def _add_bars(table: Element, devices: list[Row]) -> None:
+    """All bars have one scale, so a device that was at work for longer has a longer one."""
+    header, *rows = table.iter("tr")
+    header.append(tag("th", *_legend(*((part, part) for part in (*_PARTS, "idle"))), class_="span legend"))
+    longest = max(device["span_ns"] for device in devices) or 1
+    for row, device in zip(rows, devices, strict=True):
+        bars, left = [], 0.0
+        for part, key in (_PARTS | {"idle": "idle_ns"}).items():
+            width, words = (
+                100 * device[key] / longest,
+                tag("title", f"{part}: {format_duration(device[key])}"),
+            )
+            bars.append(tag("rect", words, x=f"{left:.2f}%", width=f"{width:.2f}%", height=20, class_=part))
+            left += width
+        row.append(tag("td", tag("svg", *bars), class_="span parts"))
+
+
+def _waiting(grid: WaitGrid) -> Iterator[Element]:
+    title = f"Waiting, by rank and {grid.unit}"
+    remark = (
+        f" without the {plural(grid.omitted_ranks, 'rank')} least waited for" if grid.omitted_ranks else ""
+    )
+    yield tag("h2", title, tag("span", remark, class_="remark"))
+    most_caused, most_waited = int(grid.caused.max()), int(grid.waited.max())
+    meanings = (
+        ("caused", f"made the others wait, up to {format_duration(most_caused)} in all"),
+        ("waited", f"waited, up to {format_duration(most_waited)}"),
+    )
+    yield tag("p", *_legend(*meanings), class_="legend faint")
+    left = 16 + _LETTER_WIDTH * min(max(map(len, grid.ranks)), _LONGEST_LABEL)
+    width = min((_WIDTH - left) / len(grid.columns), _WIDEST_CELL)
+    height = 20.0 if len(grid.ranks) <= 16 else 13.0
+    drawn = []
+    for column in range(0, len(grid.columns), int(_LABEL_WIDTH // width) + 1):
+        number = str(grid.columns[column][0])
+        drawn.append(tag("text", number, x=left + (column + 0.5) * width, y=13, text_anchor="middle"))
+    for row, rank in enumerate(grid.ranks):
+        top = _TOP + row * height
+        drawn.append(
+            tag("text", rank[:_LONGEST_LABEL], x=left - 8, y=top + height / 2 + 4, text_anchor="end")
+        )
+        for column, (first, last) in enumerate(grid.columns):
+            waited, caused = int(grid.waited[row, column]), int(grid.caused[row, column])
+            where = f"{grid.unit} {first}" if first == last else f"{grid.unit}s {first} to {last}"
+            words = f"waited {format_duration(waited)}, made the others wait {format_duration(caused)}"
+            # One late rank holds up all the others, so the two have scales of their own.
+            strengths = {"waited": waited / (most_waited or 1), "caused": caused / (most_caused or 1)}
+            style = max(strengths, key=strengths.__getitem__)
+            box = {"x": left + column * width, "y": top, "width": width - 1, "height": height - 1}
+            tip, opacity = tag("title", f"{rank}, {where}: {words}"), 0.05 + 0.95 * strengths[style]
+            drawn.append(tag("rect", tip, class_=style, opacity=f"{opacity:.2f}", **box))
+    view = f"0 0 {_WIDTH:.0f} {_TOP + len(grid.ranks) * height:.0f}"
+    yield tag("svg", *drawn, viewBox=view, role="img", aria_label=title)
+
+
+def _legend(*entries: tuple[str, str]) -> Iterator[Content]:
+    for style, meaning in entries:
+        yield tag("span", "█", class_=style)
+        yield meaning

@@ -1,0 +1,119 @@
+"""The reporting stage: gathers what the other stages found."""
+
+from collections import defaultdict
+
+from tracemerge.clocksync.alignment import Alignment
+from tracemerge.timeline import Kind
+from tracemerge.timeline.merged import TrackKind
+from tracemerge.timeline.store.recording import Findings
+from tracemerge.timeline.wording import format_duration, plural
+
+from ..inputs.claims import Claim
+from ..inputs.plan import Plan
+from ..read.stage import Read
+from ..relate.arrows import Arrows
+from ..relate.placing import PlacedSource
+from ..relate.stage import Layout
+from ..select.fitting import LeftOut, Tier
+from ..sort.stage import Streamed
+from .clock_reports import report_clocks
+from .gaps import gaps_between
+from .model import Report, SourceReport
+
+_TIERS = {
+    Tier.FRAME: "Python frames",
+    Tier.HOST: "host slices",
+    Tier.DEVICE: "device slices",
+    Tier.LOSS: "marks of loss",
+}
+
+
+def make_report(
+    plan: Plan, read: Read, alignment: Alignment, layout: Layout, arrows: Arrows, streamed: Streamed
+) -> Report:
+    gaps, devices, sources = gaps_between(layout.sources), defaultdict(list), []
+    for track in layout.tracks:
+        for index in track.sources if track.kind is TrackKind.DEVICE else ():
+            devices[index].append(track.name)
+    for index, (claim, source) in enumerate(zip(read.claims, layout.sources, strict=True)):
+        later = [
+            *read.joins.warnings.get(index, ()),
+            *read.devices.warnings.get(index, ()),
+            *alignment.warnings.get(index, ()),
+            *gaps.get(index, ()),
+        ]
+        findings = source.recording.findings + Findings(warnings=later)
+        report = _report_source(claim, source, findings + streamed.carried.get(index, Findings()))
+        report.devices, report.filtered = devices[index], streamed.filtered.get(index, 0)
+        reversed_arrows = streamed.reversed_arrows.get(index, 0)
+        report.arrows = arrows.drawn[index] - reversed_arrows
+        report.effects_before_cause = backward = arrows.backward[index] + reversed_arrows
+        if backward:
+            effects = plural(backward, "effect precedes its cause", "effects precede their cause")
+            report.warnings.append(f"{effects} after alignment, and got no arrow; the clocks may be off")
+        sources.append(report)
+    unreadable = [*plan.unreadable, *read.unreadable]
+    return Report(
+        timeline=alignment.timeline.name,
+        shift_ns=alignment.shift,
+        start_ns=alignment.start,
+        end_ns=alignment.end,
+        sources=sources,
+        ignored=list(plan.ignored),
+        ignored_reasons=dict(plan.ignored),
+        unreadable=unreadable,
+        left_out_to_fit=dict(map(_fitted, layout.filter.fit.left_out if layout.filter.fit else ())),
+        warnings=[*plan.warnings, *other_faults(plan, read), *(f"left out {error}" for error in unreadable)],
+        clocks=report_clocks(alignment, alignment.sources[: len(read.sources)]),
+    )
+
+
+def other_faults(plan: Plan, read: Read) -> list[str]:
+    """What is wrong with inputs that are no sources: archives, sample files and missing traces."""
+    return [*plan.damage, *(f"{s.label}: {w}" for s in read.syncs for w in _warnings(s.recording.findings))]
+
+
+def _fitted(left_out: LeftOut) -> tuple[str, int]:
+    what = _TIERS[left_out.tier]
+    if left_out.longest is None:
+        return f"all {what}", left_out.slices
+    length = f"up to {format_duration(left_out.longest)}" if left_out.longest else "no length"
+    return f"{what} of {length}", left_out.slices
+
+
+def _report_source(claim: Claim, source: PlacedSource, findings: Findings) -> SourceReport:
+    recording, (start, end) = source.recording, source.span or (None, None)
+    error = source.error
+    return SourceReport(
+        path=claim.file.shown,
+        label=claim.label,
+        format=claim.format,
+        host=source.participant.host,
+        rank=recording.rank,
+        events=recording.kinds.total() - recording.kinds[Kind.VOID] + recording.carried_records,
+        placement=source.placement.value,
+        error_ns=error.largest if error else None,
+        typical_error_ns=error.typical if error else None,
+        large_errors=error.large if error else [],
+        moved_ns=source.moved,
+        start_ns=start,
+        end_ns=end,
+        clocks=list(dict.fromkeys(mapping.use.clock.name for mapping in source.used_mappings)),
+        skipped=findings.skipped.total(),
+        # Sorted, since the order in which they were met depends on how far ahead the reader worked.
+        skipped_by_reason=dict(sorted(findings.skipped.items())),
+        lost=findings.lost,
+        damaged=findings.damaged,
+        tallies=dict(findings.tallies),
+        warnings=_warnings(findings),
+        notes=findings.notes,
+    )
+
+
+def _warnings(findings: Findings) -> list[str]:
+    warnings = list(findings.warnings)
+    for reason, count in sorted(findings.skipped.items()):
+        place = findings.first_skipped.get(reason)
+        where = "" if not place else f" (first: {place})" if count > 1 else f" ({place})"
+        warnings.append(f"skipped {count:,}: {reason}{where}")
+    return warnings

@@ -1,0 +1,1 @@
+"""Applies a `Selection`: decides which events are kept."""

@@ -1,0 +1,1 @@
+"""Recordings on disk, and the recorder that readers write them with."""

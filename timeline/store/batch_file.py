@@ -1,0 +1,137 @@
+"""Batches parked on disk, so that memory does not grow with the input."""
+
+import os
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from itertools import groupby
+from pathlib import Path
+from typing import Any, BinaryIO, TypeAlias
+
+import numpy as np
+import pyarrow as pa
+from attrs import Factory, define, field
+from numpy.typing import NDArray
+
+from .. import arrays
+from ..arrays import Ints
+
+Columns: TypeAlias = tuple[NDArray[Any], ...]
+
+
+@define(slots=False)
+class BatchFile:
+    """A file of batches that can be read in any order, from any process.
+
+    Each batch is an Arrow stream of its own, since each has its own dictionaries. The file is open only
+    during a call, so a thousand of these need no more descriptors than one.
+    """
+
+    name: str = field(converter=str)
+    """Its path. Each source has several of these, and a `Path` is slow to make and to send."""
+    offsets: list[int] = Factory(lambda: [0])
+    first_rows: list[int] = Factory(lambda: [0])
+    borrowed: int = 0
+    lender: Callable[[int], pa.Buffer] | None = None
+    """Gives the bytes of the first so many batches."""
+
+    @classmethod
+    def unique(cls, folder: Path) -> "BatchFile":
+        """Under a name that no other process uses."""
+        return cls(unique_path(folder))
+
+    @property
+    def rows(self) -> int:
+        return self.first_rows[-1]
+
+    def __len__(self) -> int:
+        return len(self.offsets) - 1
+
+    def rows_of(self, index: int) -> int:
+        return self.first_rows[index + 1] - self.first_rows[index]
+
+    def size_of(self, index: int) -> int:
+        return self.offsets[index + 1] - self.offsets[index]
+
+    def borrow(self, offsets: list[int], first_rows: list[int], lender: Callable[[int], pa.Buffer]) -> None:
+        """Makes an empty file begin with batches that stay elsewhere."""
+        self.offsets, self.first_rows = offsets, first_rows
+        self.borrowed, self.lender = len(self), lender
+
+    def append(self, batch: pa.RecordBatch) -> None:
+        with self._appending() as file, pa.ipc.new_stream(file, batch.schema) as writer:
+            writer.write_batch(batch)
+        self.first_rows.append(self.rows + batch.num_rows)
+
+    def append_bytes(self, data: bytes) -> None:
+        """In place of a batch, for `read_bytes`."""
+        with self._appending() as file:
+            file.write(data)
+        self.first_rows.append(self.rows)
+
+    @contextmanager
+    def _appending(self) -> Iterator[BinaryIO]:
+        with open(self.name, "ab" if len(self) > self.borrowed else "wb") as file:  # noqa: PTH123
+            yield file
+            self.offsets.append(self.offsets[self.borrowed] + file.tell())
+
+    def read(self, index: int) -> pa.RecordBatch:
+        return pa.ipc.open_stream(self.read_bytes(index)).read_next_batch()
+
+    def read_bytes(self, index: int) -> pa.Buffer:
+        if self.lender and index < self.borrowed:
+            return self.lender(index)
+        return read_part(self.name, self.offsets[index] - self.offsets[self.borrowed], self.size_of(index))
+
+    def append_columns(self, columns: Sequence[NDArray[Any]]) -> None:
+        """For plain numbers, which need no schema."""
+        self.append(pa.record_batch(list(map(arrays.to_arrow, columns)), list(map(str, range(len(columns))))))
+
+    def read_columns(self, *indices: int) -> Columns:
+        """What `append_columns` stored as these batches, end to end."""
+        return joined([tuple(map(_to_numpy, self.read(index).columns)) for index in indices])
+
+    def __iter__(self) -> Iterator[pa.RecordBatch]:
+        return map(self.read, range(len(self)))
+
+    def column_blocks(self, rows: int = 1) -> Iterator[Columns]:
+        """`read_columns` of consecutive batches that together have about so many rows."""
+        for _, indices in groupby(range(len(self)), lambda index: self.first_rows[index] // rows):
+            yield self.read_columns(*indices)
+
+    def holding(self, rows: Ints) -> Iterator[tuple[int, Ints, Ints]]:
+        """Each batch that has some of these rows: its index, which of them it has, and where they are."""
+        order = arrays.stable_order(rows)
+        bounds = np.searchsorted(rows[order], self.first_rows)
+        for index in np.flatnonzero(np.diff(bounds)).tolist():
+            at = order[bounds[index] : bounds[index + 1]]
+            yield index, at, rows[at] - self.first_rows[index]
+
+    def numbered(self) -> Iterator[tuple[int, pa.RecordBatch]]:
+        """Each batch after the number of its first row."""
+        return zip(self.first_rows[:-1], self, strict=True)
+
+    def successor(self) -> "BatchFile":
+        """An empty file beside this one, for a rewritten copy."""
+        return BatchFile(f"{self.name}+")
+
+    def delete(self) -> None:
+        Path(self.name).unlink(missing_ok=True)
+
+
+def read_part(path: str | Path, start: int, size: int) -> pa.Buffer:
+    # Arrow's own reads are aligned. glibc may never reuse such a block for the next one of the same size.
+    with open(path, "rb") as file:  # noqa: PTH123
+        file.seek(start)
+        return pa.py_buffer(file.read(size))
+
+
+def unique_path(folder: Path) -> Path:
+    return folder / os.urandom(8).hex()
+
+
+def joined(parts: Sequence[Columns]) -> Columns:
+    return parts[0] if len(parts) == 1 else tuple(map(np.concatenate, zip(*parts, strict=True)))
+
+
+def _to_numpy(column: pa.Array) -> NDArray[Any]:
+    return arrays.to_mask(column) if column.type == pa.bool_() else arrays.to_numpy(column)

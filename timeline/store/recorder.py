@@ -1,0 +1,293 @@
+"""What a reader writes to."""
+
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from typing import Any, SupportsInt, TypeAlias, TypeVar
+
+import numpy as np
+import pyarrow as pa
+from attrs import evolve
+
+from .. import arrays
+from ..arrays import Ints
+from ..coded import Coded
+from ..model.arguments import Args
+from ..model.clocks import Clock
+from ..model.evidence import Bounds, Hints, Keyed, Operations, Role, Samples, Stated
+from ..model.tracks import AnyTrack, Group, Key, Track
+from ..model.work import WorkKind
+from ..threads import in_order
+from . import thinning
+from .declarations import Ticks
+from .event_writer import EventWriter
+from .recording import Recording, Whereabouts
+from .spill import Spill
+
+Job = TypeVar("Job")
+Result = TypeVar("Result")
+OrderedMap: TypeAlias = Callable[[Callable[[Any], Any], Iterable[Any]], Iterator[Any]]
+
+LOSS_CATEGORY = "tracemerge.loss"
+
+
+class Recorder(EventWriter):
+    """Takes a source's events, its evidence about clocks, and what was skipped or lost.
+
+    Times are integer ticks of the clock that is named with them, and may come in any order.
+    """
+
+    def __init__(
+        self,
+        recording: Recording,
+        ordered_map: OrderedMap = map,
+        threads: int = 1,
+        most_tracks: int = arrays.INT64_MAX,
+    ) -> None:
+        super().__init__(recording, most_tracks)
+        self._ordered_map, self._threads = ordered_map, threads
+        self._cuts: list[str] = []
+        self._new_readings = self._spills = 0
+
+    # Who wrote the source
+
+    def identify(self, *, host: str | None = None, rank: int | None = None, boot: int | None = None) -> None:
+        """Say what the file knows of its origin. `boot` is realtime minus boottime, in nanoseconds."""
+        recording = self._recording
+        recording.host = host or recording.host
+        recording.rank = recording.rank if rank is None else rank
+        recording.boot = recording.boot if boot is None else boot
+
+    def earlier_output(self, stated: Mapping[str, str], origins: Mapping[AnyTrack, str]) -> None:
+        """Say that tracemerge wrote the file, and pass on what it states of itself and of its tracks."""
+        self._recording.stated = dict(stated)
+        self._recording.origins |= {self._declared.track(track): text for track, text in origins.items()}
+
+    def locate(self, whereabouts: Whereabouts) -> None:
+        """Say that this source shares a host with another of its kind only if the evidence allows it."""
+        self._recording.whereabouts = whereabouts
+
+    # Tracks
+
+    def declare(self, track: AnyTrack) -> int:
+        """Name or describe a track, before or after its events. Returns its number in `recorded()`."""
+        return self._declared.describe(track)
+
+    def move(self, track: AnyTrack, to: AnyTrack) -> None:
+        """Put all events of a stand-in track on another, once the file has said where they belong."""
+        self._declared.move(track, to)
+
+    def focus(self, event: int) -> None:
+        """Ask that a viewer start zoomed to this source, with the groups above this event expanded."""
+        self._recording.focus = event
+
+    # What events mean to a selection
+
+    def steps(self, events: Ints, numbers: Ints) -> None:
+        """These slices on host threads are the training steps with these numbers."""
+        self._recording.steps.update(zip(events.tolist(), numbers.tolist(), strict=True))
+
+    def frames(self, category: str) -> None:
+        """This category holds Python's stack frames, which are the first to go from a trace that must fit."""
+        self._recording.frame_categories.add(category)
+
+    # Clocks
+
+    def rebind(self, clock: Clock, to: Clock, origin: int = 0) -> None:
+        """Say, at any point, that tick 0 of a stand-in clock is tick `origin` of another."""
+        use = self._recording.clocks[self._declared.clock(clock)]
+        use.clock = to
+        use.origin += origin
+
+    def prefer(self, clock: Clock) -> None:
+        """Ask that this clock be the timeline's. The first source that asks gets its way.
+
+        A clock that nothing ties to a host gives way to one that is tied.
+        """
+        self._recording.primary_clock = self._declared.clock(clock)
+
+    def estimated(self, clock: Clock, error_ns: int | None) -> None:
+        """Say that times on this clock were worked out, not measured, and how far off they may be."""
+        use = self._recording.clocks[self._declared.clock(clock)]
+        use.estimated = True
+        use.error_ns = None if error_ns is None or use.error_ns is None else max(error_ns, use.error_ns)
+
+    def samples(self, clock: Clock, ticks: Ticks, reference: Clock, before: Ticks, after: Ticks) -> None:
+        """Readings of `clock`, each taken between two readings of `reference`."""
+        own, other = self._declared.clock(clock), self._declared.clock(reference)
+        (ticks, before, after), _ = self._usable((own, ticks), (other, before), (other, after))
+        self._state(Samples(own, ticks, other, before, after))
+
+    def bounds(self, clock: Clock, ticks: Ticks, later_clock: Clock, later_ticks: Ticks) -> None:
+        """Each tick of `clock` was no later than its tick of `later_clock`."""
+        own, other = self._declared.clock(clock), self._declared.clock(later_clock)
+        (ticks, later_ticks), _ = self._usable((own, ticks), (other, later_ticks))
+        self._state(Bounds(own, ticks, other, later_ticks))
+
+    def hints(self, clock: Clock, ticks: Ticks, other_clock: Clock, other_ticks: Ticks) -> None:
+        """Each pair of ticks was about the same moment. Hints choose within bounds, and state no error."""
+        own, other = self._declared.clock(clock), self._declared.clock(other_clock)
+        (ticks, other_ticks), _ = self._usable((own, ticks), (other, other_ticks))
+        self._state(Hints(own, ticks, other, other_ticks))
+
+    def keyed(
+        self,
+        role: Role,
+        series: str,
+        keys: Sequence[Key] | Ints | None,
+        clock: Clock,
+        begin: Ticks,
+        end: Ticks | None = None,
+        *,
+        events: Sequence[int] | Ints | None = None,
+        tracks: AnyTrack | Coded[AnyTrack] | None = None,
+        run: str = "",
+        from_start: bool = False,
+        operations: Operations | None = None,
+        kernel: str = "",
+    ) -> None:
+        """Spans that another source may know by the same series and key. `Keyed` explains each part."""
+        index = self._declared.clock(clock)
+        (begins, ends), fits = self._usable((index, begin), (index, begin if end is None else end))
+        if len(begins):
+            own_keys = None if keys is None else np.asarray(keys)[fits]
+            ids = None if events is None else np.asarray(events, np.int64)[fits]
+            rows = None if tracks is None else self._track_column(tracks, len(fits))[fits]
+            keyed = Keyed(
+                role, series, index, begins, ends, own_keys, ids, rows, run, from_start, kernel=kernel
+            )
+            details = (operations or Operations())._asdict().items()
+            columns: dict[str, Any] = {k: v[fits] if isinstance(v, np.ndarray) else v for k, v in details}
+            self._recording.keyed.append(evolve(keyed, **columns))
+
+    def device_waits(self, events: Ints) -> None:
+        """These calls returned only when their process's device had finished all that was launched before."""
+        self._recording.device_waits.append_columns([events])
+
+    def device_work(self, events: Ints, kinds: Coded[WorkKind]) -> None:
+        """These slices keep their device busy. If a source never says so, all slices on its devices do."""
+        known = self._recording.work_kinds
+        codes = np.array([known.setdefault(kind, len(known)) for kind in kinds.values], np.int32)
+        self._recording.work.append_columns([events.astype(np.int64), codes[kinds.indices]])
+
+    def _state(self, stated: Stated) -> None:
+        evidence = self._recording.evidence
+        evidence.append(stated)
+        self._new_readings += len(stated.ticks) + thinning.PART_READINGS
+        if self._new_readings > 2 * thinning.KEPT_READINGS:
+            wrapping = {index for index, use in enumerate(self._recording.clocks) if use.clock.bits}
+            given = sum(len(part.ticks) for part in evidence)
+            evidence[:], self._new_readings = thinning.thinned(evidence, wrapping), 0
+            self.tally(
+                "clock readings among denser ones, not needed",
+                given - sum(len(part.ticks) for part in evidence),
+            )
+
+    def _usable(self, *columns: tuple[int, Ticks]) -> tuple[list[Ints], arrays.Mask]:
+        values, fits = zip(*(self._declared.stored(clock, ticks) for clock, ticks in columns), strict=True)
+        usable = np.logical_and.reduce(fits)
+        self.skip("clock reading out of range", np.count_nonzero(~usable))
+        return [column[usable] for column in values], usable
+
+    # What the user must hear
+
+    def skip(self, reason: str, count: SupportsInt = 1, place: str | None = None) -> None:
+        """Count records that could not be used. `place` is like `"line 12"`. This fails `--strict`."""
+        self._recording.findings.skip(reason, count, place)
+
+    def tally(self, what: str, count: SupportsInt = 1) -> None:
+        """Count records that need no event and lose nothing, such as repeats or another program's lines."""
+        if int(count):
+            self._recording.findings.tallies[what] += int(count)
+
+    def warn(self, message: str) -> None:
+        self._recording.findings.warn(message)
+
+    def note(self, message: str) -> None:
+        """Something worth knowing that is nobody's fault."""
+        if message not in self._recording.findings.notes:
+            self._recording.findings.notes.append(message)
+
+    def damage(self, message: str) -> None:
+        """Warn that the file is broken, and say where. This fails `--strict`."""
+        self._recording.findings.damaged = True
+        self.warn(message)
+
+    def cut(self, message: str) -> None:
+        """Like `damage`, for a file that stops early. The cut is marked after the last event."""
+        self.damage(message)
+        self._cuts.append(message)
+
+    def lose(self, count: int | None) -> None:
+        """Count events that the producer lost; None for an unknown number."""
+        findings = self._recording.findings
+        findings.lost = None if count is None or findings.lost is None else findings.lost + count
+
+    def loss(
+        self,
+        clock: Clock,
+        track: AnyTrack,
+        name: str,
+        begin: int,
+        end: int | None,
+        count: int | None,
+        *,
+        args: Args | None = None,
+        until: Clock | None = None,
+    ) -> int:
+        """Like `lose`, and draw where it happened: as a span, or with no `end` as an instant.
+
+        In place of `end`, `until` names a later clock. The span then reaches to its first event.
+        """
+        self.lose(count)
+        args = {"events lost": "unknown" if count is None else count, **(args or {})}
+        if end is not None:
+            return self.slice(clock, track, name, begin, end, category=LOSS_CATEGORY, args=args)
+        event = self.instant(clock, track, name, begin, category=LOSS_CATEGORY, args=args)
+        if until is not None:
+            self._recording.bridges[event] = self._declared.clock(until)
+        return event
+
+    # Bytes that we do not model
+
+    def carry(self, format: str, payloads: Sequence[bytes] = ()) -> None:
+        """Keep records, in order, for an exporter of the same format; see `CarryingReader`.
+
+        This also gives the format of the `carried` bytes of this source's events and tracks.
+        """
+        self._recording.carried_format = format
+        if payloads:
+            self._recording.carried.append(pa.record_batch([arrays.binaries(payloads)], ["payload"]))
+
+    def cover(self, clock: Clock, first: int, last: int, records: int = 0) -> None:
+        """Say that carried records reach from one tick to another, so that the timeline includes them."""
+        index = self._declared.clock(clock)
+        (ticks,), _ = self._usable((index, [first, last]))
+        self._recording.clocks[index].covered.extend(ticks.tolist())
+        self._recording.carried_records += records
+
+    # Work
+
+    def map(self, function: Callable[[Job], Result], jobs: Iterable[Job]) -> Iterator[Result]:
+        """Like the built-in, but on other cores when some are idle. Both sides must be picklable."""
+        return self._ordered_map(function, jobs)
+
+    def map_on_threads(self, function: Callable[[Job], Result], jobs: Iterable[Job]) -> Iterator[Result]:
+        """Like `map`, for work on NumPy and Arrow columns. The function must leave the recorder alone."""
+        return in_order(function, jobs, self._threads, ahead=min(self._threads, 4))
+
+    def spill(self) -> Spill:
+        """A place for rows that are needed only at the end of the file."""
+        self._spills += 1
+        return Spill(f"{self._recording.events.name}.spill{self._spills}")
+
+    def finish(self) -> Recording:
+        """For the reading stage, after the reader has returned."""
+        self.flush()
+        used = [(use.events, index) for index, use in enumerate(self._recording.clocks) if use.events]
+        if self._cuts and used:
+            main = self._recording.clocks[max(used)[1]]
+            marks = Track(Group(), "Damage")
+            args = {"cause": self._cuts[0]}
+            last = main.origin + main.last
+            self.instant(main.clock, marks, "input cut short", last, category=LOSS_CATEGORY, args=args)
+            self.flush()
+        return self._recording
