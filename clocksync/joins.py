@@ -143,9 +143,8 @@ def _join(follower: Spans, leads: Iterable[Spans], warnings: list[str]) -> Itera
 
 def _other_kernel(lead: Spans, rows: Ints, kernel: str) -> str:
     """The name of one of these events that cannot be this kernel. Empty if there is none."""
-    stored, ids = lead.source.recording.events, lead.keyed.events
-    held = stored.holding(ids[rows]) if ids is not None else ()
-    names = (name for batch, _, at in held for name in stored.read(batch)["name"].take(at).to_pylist())
+    ids = lead.keyed.events
+    names = [] if ids is None else lead.source.recording.take(ids[rows], ["name"])["name"].to_pylist()
     return next((name for name in names if not may_be_one_kernel(name, kernel)), "")
 
 

@@ -7,6 +7,7 @@ from .model.arguments import Pointer, Unsigned
 from .model.clocks import BOOTTIME, MONOTONIC, MONOTONIC_RAW, REALTIME, Clock
 from .model.events import Kind
 from .model.evidence import Role
+from .model.roles import SliceRole
 from .model.tracks import AnyTrack, Counter, Device, Group, Process, Thread, Track
 from .store.recorder import Recorder
 
@@ -28,6 +29,7 @@ __all__ = [
     "Recorder",
     "Relocation",
     "Role",
+    "SliceRole",
     "Thread",
     "Timeline",
     "Track",

@@ -1,17 +1,18 @@
 """The slices that keep a device busy, or with which a host's thread takes part in a collective."""
 
-from collections.abc import Container, Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from typing import NamedTuple
 
 import numpy as np
 
-from tracemerge.timeline import Coded, Kind
+from tracemerge.timeline import Coded, Kind, arrays
 from tracemerge.timeline.arrays import Ints, Mask
 from tracemerge.timeline.model import events
+from tracemerge.timeline.model.facts import Fact
+from tracemerge.timeline.model.roles import WORK, SliceRole, has_role
 from tracemerge.timeline.model.tracks import Device, root_of
 from tracemerge.timeline.model.work import Doing, WorkKind
 from tracemerge.timeline.store.recorder import LOSS_CATEGORY
-from tracemerge.timeline.store.recording import LINKS_AT_ONCE
 
 from ..relate.placing import Located, PlacedSource
 from ..relate.stage import Layout
@@ -45,7 +46,7 @@ def work_batches(layout: Layout, sources: Sequence[int] | None = None) -> Iterat
     chosen = {i: layout.sources[i] for i in (range(len(layout.sources)) if sources is None else sources)}
     for index, source in chosen.items():
         needed = {batch.position for batch in layout.filter.needed(source)}
-        for batch in source.outlines if len(source.recording.work) else ():
+        for batch in source.outlines if not source.recording.stated_roles.isdisjoint(WORK) else ():
             if batch.position not in needed:
                 is_unstated[roots[batch.tracks]] = False
         for work in stated_work(index, source, roots, positions=needed):
@@ -55,7 +56,10 @@ def work_batches(layout: Layout, sources: Sequence[int] | None = None) -> Iterat
             if is_kept.any():
                 yield work.take(is_kept)
     for index, source in chosen.items():
-        if not len(source.recording.work) and is_unstated[roots[_device_tracks(source)]].any():
+        if (
+            source.recording.stated_roles.isdisjoint(WORK)
+            and is_unstated[roots[_device_tracks(source)]].any()
+        ):
             yield from _all_slices(layout, index, roots, is_unstated)
 
 
@@ -64,19 +68,21 @@ def stated_work(
     source: PlacedSource,
     roots: Ints,
     only: Doing | None = None,
-    positions: Container[int] | None = None,
+    positions: Collection[int] | None = None,
 ) -> Iterator[WorkBatch]:
     """What the reader of one source called work, in all batches or in those at the positions."""
     recording = source.recording
-    is_wanted = np.array([only in (None, kind.doing) for kind in recording.work_kinds], bool)
-    for ids, codes in recording.work.column_blocks(LINKS_AT_ONCE):
-        ids, codes = ids[is_wanted[codes]], codes[is_wanted[codes]]
-        for position, at, rows in recording.events.holding(ids):
-            if positions is None or position in positions:
-                located = source.located(position)
-                kinds = Coded(list(recording.work_kinds), codes[at])
-                work = WorkBatch(index, located, rows, roots[located.track[rows]], kinds)
-                yield work.take(located.kind[rows] == Kind.SLICE)
+    ids, numbers = recording.stated_facts(Fact.OPERATION)
+    kinds = [WorkKind(Doing.COMMUNICATING, name) for name in recording.operations]
+    kinds += [WorkKind(Doing.COMPUTING), WorkKind(Doing.COPYING)]
+    for position in range(len(recording.events)) if positions is None else sorted(positions):
+        located = source.located(position)
+        role = events.column(located.batch, "role")
+        rows = np.flatnonzero(has_role(role, WORK[1:2] if only else WORK) & (located.kind == Kind.SLICE))
+        codes = len(kinds) - 2 + (role[rows] == SliceRole.COPY)
+        at, found = arrays.find(ids, located.first + rows)
+        codes[found] = numbers[at[found]]
+        yield WorkBatch(index, located, rows, roots[located.track[rows]], Coded(kinds, codes))
 
 
 def _device_tracks(source: PlacedSource) -> Ints:

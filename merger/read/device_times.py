@@ -15,6 +15,7 @@ from tracemerge.timeline.arrays import Ints
 from tracemerge.timeline.coded import Coded, groups
 from tracemerge.timeline.model import events
 from tracemerge.timeline.model.clocks import NANOSECONDS_PER_SECOND
+from tracemerge.timeline.model.roles import WORK, SliceRole, has_role
 from tracemerge.timeline.model.tracks import root_of
 from tracemerge.timeline.store.recording import LINKS_AT_ONCE, Recording
 from tracemerge.timeline.wording import format_duration
@@ -114,12 +115,11 @@ def _moves_of_tracks(
 
 def _work(recording: Recording, timer: _Timer, tracks: list[int]) -> Ints:
     """The track, begin and end of the slices that keep the device busy. An annotation also covers gaps."""
-    stated = (ids for ids, _ in recording.work.column_blocks(LINKS_AT_ONCE))
-    every = map(np.arange, recording.events.first_rows[:-1], recording.events.first_rows[1:])
     parts = [np.empty((3, 0), np.int64)]
-    for ids in stated if len(recording.work) else every:
-        found = _look_up(recording, ids)
+    for _, batch in recording.batches():
+        found = _Events(*(events.column(batch, name) for name in _Events._fields))
         is_own = (found.kind == Kind.SLICE) & (found.clock == timer.clock) & np.isin(found.track, tracks)
+        is_own &= has_role(events.column(batch, "role"), WORK) | recording.stated_roles.isdisjoint(WORK)
         parts.append(np.stack([found.track, found.begin - timer.origin, found.end - timer.origin])[:, is_own])
     return np.concatenate(parts, axis=1)
 
@@ -163,19 +163,16 @@ def _waits(recording: Recording, roots: Coded[object]) -> _Events:
     """In time order. None where several devices or processes leave open whose work was waited for."""
     used = {roots.values[roots.indices[track]] for track, _ in recording.shown}
     is_clear = all(sum(isinstance(root, kind) for root in used) == 1 for kind in (Device, Process))
-    ids = [column for (column,) in recording.device_waits.column_blocks()] if is_clear else []
+    roles = recording.roles.between(0, recording.events.rows)
+    ids = [np.flatnonzero(roles == SliceRole.SYNC)] if is_clear else []
     waits = _look_up(recording, np.concatenate([np.empty(0, np.int64), *ids]))
     rows = np.flatnonzero(waits.kind == Kind.SLICE)
     return _Events(*np.array(waits)[:, rows[np.argsort(waits.begin[rows])]])
 
 
 def _look_up(recording: Recording, ids: Ints) -> _Events:
-    columns = np.zeros((len(_Events._fields), len(ids)), np.int64)
-    columns[0] = Kind.VOID
-    for position, at, rows in recording.events.holding(ids):
-        batch = recording.events.read(position)
-        columns[:, at] = [events.column(batch, name)[rows] for name in _Events._fields]
-    return _Events(*columns)
+    batch = recording.take(ids)
+    return _Events(*(events.column(batch, name).astype(np.int64) for name in _Events._fields))
 
 
 def _moved(moves: _Moves, tracks: Ints, clock: Ints | int, ticks: Ints) -> Ints:

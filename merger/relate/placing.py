@@ -75,7 +75,7 @@ class PlacedSource:
     def located(self, position: int) -> Located:
         """The recording's batch at this position."""
         recording = self.recording
-        batch = recording.events.read(position)
+        batch = recording.batch(position)
         kind, clock, track, begin, end = (
             events.column(batch, name) for name in ("kind", "clock", "track", "begin", "end")
         )

@@ -85,9 +85,9 @@ class Fit:
         return kept
 
     def _worths(self, located: Located, label: str) -> Ints:
-        recording, categories = self._recordings[label], texts(located, "category")
+        categories = texts(located, "category")
         tier = np.where(self._on_device[located.track], Tier.DEVICE, Tier.HOST).astype(np.int64)
-        tier[categories.among(recording.frame_categories)] = Tier.FRAME
+        tier[located.batch["role"].to_numpy() == 10] = Tier.FRAME
         tier[categories.among([LOSS_CATEGORY])] = Tier.LOSS
         duration = np.minimum(located.end - located.begin, _LONGEST)
         duration[located.kind == Kind.UNFINISHED] = _LONGEST

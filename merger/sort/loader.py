@@ -50,6 +50,7 @@ class Loader:
             tie=self.arrows.ties(track, begin),
             arrows_out=leaving,
             arrows_in=entering,
+            facts=arrays.lists(np.zeros(count + 1, np.int32), arrays.to_arrow(np.empty(0, np.int64))),
         )
         # They are being copied anyway, so the merge need not copy them again to sort them.
         return batch if len(rows) == count else events.take(batch, rows[arrays.stable_order(begin[rows])])

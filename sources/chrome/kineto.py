@@ -6,7 +6,7 @@ import numpy as np
 import pyarrow as pa
 from attrs import evolve
 
-from tracemerge.timeline import Clock, Coded, Counter, Device, Recorder, Track
+from tracemerge.timeline import Clock, Coded, Counter, Device, Recorder, SliceRole, Track
 from tracemerge.timeline.arrays import Ints, Mask
 
 from ..gpu import Correlation, GpuActivity, Recorded
@@ -43,7 +43,6 @@ class Kineto:
         self._ranks = {"": 0}
         """A number for each rank that a tool has joined into this file, by its mark."""
         self._recognised = False
-        out.frames("python_function")
 
     def read(self, chunk: Chunk, rows: Ints, recorded: Recorded, args: pa.ListArray) -> None:
         """Take note of slices and instants that were just recorded."""
@@ -53,6 +52,7 @@ class Kineto:
         ranks = np.array([self._ranks.setdefault(mark, len(self._ranks)) for mark in marks])
         rank, is_work = ranks[chunk.thread.indices[rows]], on_device(chunk)[rows]
         category = chunk.category.take(rows)
+        self._out.role(recorded.ids[category.among(("python_function",))], SliceRole.FRAME)
         is_call = category.where(lambda name: name.endswith(_LAUNCH_CATEGORY_ENDINGS))
         if "[memory]" in chunk.name.values:
             self._count_memory(chunk, rows[chunk.name.among(("[memory]",))[rows]])

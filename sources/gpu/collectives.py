@@ -4,7 +4,6 @@ import re
 import zlib
 from collections import defaultdict
 from collections.abc import Sequence
-from functools import lru_cache
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -12,19 +11,12 @@ import numpy as np
 from tracemerge.timeline import AnyTrack, Clock, Coded, Recorder, Role
 from tracemerge.timeline.arrays import Ints, Mask
 from tracemerge.timeline.model import arguments
+from tracemerge.timeline.model.communication import CommunicationNames
 from tracemerge.timeline.model.evidence import Direction, Operations, RankGroup
 
 from .recorded import Recorded
 from .steps import Steps
-from .work import communication
 
-_LIBRARY_KERNEL = re.compile(
-    r"(?:void )?(?:[nr]ccl(?:Symk?)?(?:Dev|Generic)?Kernel_?|rccl_main_kernel|mscclKernel_?)([A-Za-z]*)"
-)
-# The all-reduces that vLLM, SGLang, AITER, TensorRT-LLM and PyTorch do without NCCL.
-_OWN_ALL_REDUCE = re.compile(
-    r"cross_device_reduce_[12]stage|(?:one|two)_?shot_?all_?reduce|multimem_all_reduce", re.IGNORECASE
-)
 _GLOO = "gloo:"
 # In these nobody can finish before everybody has started.
 _SYNCHRONISING = ("allreduce", "allgather", "reducescatter", "barrier")
@@ -64,7 +56,7 @@ class Collectives:
         """For kernels that must not be paired. Returns which of them communicate."""
         chosen = kernels.name.where(_kind_by_name)
         words = kernels.name.take(chosen).used().map(lambda name: _word(name, {}))
-        self._out.device_work(kernels.ids[chosen], words.map(communication))
+        self._out.communication(kernels.ids[chosen], words)
         return chosen
 
     def add_kernels(self, kernels: Recorded, correlation: Ints) -> Mask:
@@ -94,7 +86,7 @@ class Collectives:
             self._series[series].append(
                 _Operation(event, track, begin, end, correlation, number, kind, synchronises)
             )
-        self._out.device_work(found.ids, Coded.from_list(words).map(communication))
+        self._out.communication(found.ids, Coded.from_list(words))
 
     def finish(self, steps: Steps, group_sizes: Sequence[int], world_size: int) -> None:
         """`group_sizes` are those of all the groups that this rank is in, if the file lists them."""
@@ -122,13 +114,7 @@ class Collectives:
             )
 
 
-@lru_cache(maxsize=4096)
-def _kind_by_name(name: str) -> str | None:
-    if name.startswith(_GLOO):
-        return name.removeprefix(_GLOO)
-    if kernel := _LIBRARY_KERNEL.match(name):
-        return kernel[1] or "Generic"
-    return "AllReduce" if _OWN_ALL_REDUCE.search(name) else None
+_kind_by_name = CommunicationNames().operation
 
 
 def _word(name: str, args: dict[str, Any]) -> str:

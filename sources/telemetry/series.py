@@ -84,7 +84,7 @@ class Series:
         end = max(first, last) + self._clock.resolution
         self._out.slice(self._clock, track, self._program, first, end, category="telemetry")
         # That slice only says when the card was watched, so none of this source's is work.
-        self._out.device_work(np.empty(0, np.int64), Coded.from_list([]))
+        self._out.device_work(np.empty(0, np.int64))
 
     def _counter(self, quantity: Quantity) -> Counter:
         name = quantity.name + self._suffix

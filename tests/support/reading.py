@@ -5,7 +5,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from tracemerge.sources import Input
-from tracemerge.timeline import Clock, Kind, Recorder
+from tracemerge.timeline import Clock, Kind, Recorder, SliceRole
 from tracemerge.timeline.model import arguments
 from tracemerge.timeline.store.recording import Recording
 
@@ -20,6 +20,7 @@ class Event(NamedTuple):
     category: str
     value: float
     args: dict
+    role: SliceRole
 
 
 class Read(NamedTuple):
@@ -27,6 +28,7 @@ class Read(NamedTuple):
     links: list[tuple[Event, Event]]
     recording: Recording
     keyed: list
+    waits: list[tuple[Event, Event]]
 
     @property
     def findings(self):
@@ -43,14 +45,17 @@ def read(reader, path, *companions, clock=None, **options):
         out = Recorder(Recording.at(scratch / "source"))
         reader.read(Input(Path(path), options=options, clock=clock, companions=others, scratch=scratch), out)
         recording = out.finish()
-        events = [event for batch in recording.events for event in _events(recording, batch)]
-        links = [
-            (events[cause], events[effect])
-            for causes, effects in recording.links.column_blocks()
-            for cause, effect in zip(causes, effects, strict=True)
-        ]
+        events = [event for _, batch in recording.batches() for event in _events(recording, batch)]
+        links, waits = (
+            [
+                (events[cause], events[effect])
+                for ends in file.column_blocks()
+                for cause, effect in zip(*ends, strict=True)
+            ]
+            for file in (recording.links, recording.waits)
+        )
         keyed = list(recording.keyed)
-    return Read([event for event in events if event.kind != Kind.VOID], links, recording, keyed)
+    return Read([event for event in events if event.kind != Kind.VOID], links, recording, keyed, waits)
 
 
 def _events(recording, batch):
@@ -60,5 +65,13 @@ def _events(recording, batch):
         use, track = recording.clocks[row["clock"]], recording.tracks[row["track"]]
         times = row["begin"] + use.origin, row["end"] + use.origin
         yield Event(
-            Kind(row["kind"]), row["name"], *times, track, use.clock, row["category"], row["value"], args
+            Kind(row["kind"]),
+            row["name"],
+            *times,
+            track,
+            use.clock,
+            row["category"],
+            row["value"],
+            args,
+            SliceRole(row["role"]),
         )

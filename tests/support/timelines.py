@@ -27,6 +27,8 @@ class Row(NamedTuple):
     tie: int = 0
     arrows_out: tuple = ()
     arrows_in: tuple = ()
+    role: int = 0
+    facts: tuple = ()
 
 
 def track(kind, parent, name, host="a", **more):

@@ -44,17 +44,21 @@ _COMMON = [
 ]
 
 # As read: times are ticks of `clock`, and `clock` and `track` index the source's own lists.
-RECORDED = pa.schema([*_COMMON, ("clock", pa.int32())])
+STORED = pa.schema([*_COMMON, ("clock", pa.int32())])
+# A reader may state a role long after the event, so roles have a file of their own.
+RECORDED = STORED.append(pa.field("role", pa.uint8()))
 
 # As exported: times are nanoseconds of the timeline, and `track` indexes the timeline's tracks.
 PLACED = pa.schema(
     [
         *_COMMON,
+        ("role", pa.uint8()),  # a `SliceRole`
         ("source", pa.int32()),
         ("lane", pa.int32()),  # slices of one track and lane nest
         ("tie", pa.uint8()),  # among events that begin together, a cause has a lower one than its effect
         ("arrows_out", pa.list_(pa.int64())),
         ("arrows_in", pa.list_(pa.int64())),
+        ("facts", pa.list_(pa.int64())),  # see `facts.py`
     ]
 )
 

@@ -14,6 +14,7 @@ from ..model import arguments, events
 from ..model.arguments import Args
 from ..model.clocks import Clock
 from ..model.events import Kind
+from ..model.roles import SliceRole
 from ..model.tracks import AnyTrack
 from . import pairing
 from .declarations import Declarations, Ticks
@@ -24,7 +25,7 @@ BATCH_ROWS, BATCH_BYTES = 32_768, 16 * 2**20
 NO_STACK = -1
 
 Text: TypeAlias = str | Coded[str] | pa.Array
-_Row: TypeAlias = tuple[int, int, int, str, int, int, float, str, Args | None, bytes, int]
+_Row: TypeAlias = tuple[int, int, int, str, int, int, float, str, Args | None, bytes, int, int]
 
 
 class EventWriter:
@@ -50,10 +51,11 @@ class EventWriter:
         *,
         category: str = "",
         args: Args | None = None,
+        role: SliceRole = SliceRole.UNSTATED,
     ) -> int:
         """A span of time, in ticks. With no `end` it is shown as unfinished."""
         kind = Kind.UNFINISHED if end is None else Kind.SLICE
-        return self.event(kind, clock, track, name, begin, end, category=category, args=args)
+        return self.event(kind, clock, track, name, begin, end, category=category, args=args, role=role)
 
     def instant(
         self,
@@ -64,8 +66,9 @@ class EventWriter:
         *,
         category: str = "",
         args: Args | None = None,
+        role: SliceRole = SliceRole.UNSTATED,
     ) -> int:
-        return self.event(Kind.INSTANT, clock, track, name, time, category=category, args=args)
+        return self.event(Kind.INSTANT, clock, track, name, time, category=category, args=args, role=role)
 
     def counter(self, clock: Clock, track: AnyTrack, time: int, value: float) -> int:
         """A value of a `Counter` track. It holds until the next one."""
@@ -85,6 +88,7 @@ class EventWriter:
         args: Args | None = None,
         carried: bytes = b"",
         stack: int = NO_STACK,
+        role: SliceRole = SliceRole.UNSTATED,
     ) -> int:
         """Any one event. This is the way to record a `Kind.BEGIN` or a `Kind.END`.
 
@@ -94,7 +98,7 @@ class EventWriter:
         """
         end = time if end is None else end
         on, row = self._declared.clock(clock), self._declared.track(track)
-        self._rows.append((kind, on, row, name, time, end, value, category, args, carried, stack))
+        self._rows.append((kind, on, row, name, time, end, value, category, args, carried, stack, role))
         self._count += 1
         if len(self._rows) >= BATCH_ROWS:
             self._flush_rows()
@@ -114,6 +118,7 @@ class EventWriter:
         args: Mapping[str, Any] | pa.ListArray | None = None,
         carried: pa.BinaryArray | None = None,
         stack: Ints | None = None,
+        role: SliceRole | Ints | None = None,
     ) -> Ints:
         """Many events at once; returns their ids.
 
@@ -143,7 +148,16 @@ class EventWriter:
         }
         self._count += count
         self._store(columns, fits & end_fits, np.full(count, NO_STACK) if stack is None else stack)
+        if role is not None:
+            self.role(ids, role)
         return ids
+
+    def role(self, events: Ints, role: SliceRole | Ints) -> None:
+        """Say what events are, if that was not known when they were recorded. The last word counts."""
+        if len(events):
+            self._flush_rows()
+            self._recording.roles.write(events, role)
+            self._recording.stated_roles.update(np.flatnonzero(np.bincount(np.atleast_1d(role))).tolist())
 
     def link(self, cause: int | Ints, effect: int | Ints) -> None:
         """An arrow from one event to another, or one for each pair of ids."""
@@ -162,7 +176,7 @@ class EventWriter:
         self.flush()
         file = self._recording.events
         return (
-            (file.first_rows[position], file.read(position))
+            (file.first_rows[position], self._recording.batch(position))
             for position, by_clock in enumerate(self._recording.extents)
             if not by_clock
             or any(own.first_begin <= last and own.last_end >= first for own in by_clock.values())
@@ -190,7 +204,7 @@ class EventWriter:
     def _flush_rows(self) -> None:
         if not self._rows:
             return
-        kind, clock, track, name, begin, end, value, category, args, carried, stack = zip(
+        kind, clock, track, name, begin, end, value, category, args, carried, stack, role = zip(
             *self._rows, strict=True
         )
         count, self._rows = len(kind), []
@@ -215,6 +229,8 @@ class EventWriter:
             "carried": arrays.binaries(carried),
         }
         self._store(columns, fits, np.array(stack))
+        if any(role):
+            self.role(np.arange(self._count - count, self._count), np.array(role, np.uint8))
 
     def _store(self, columns: dict[str, Any], fits: arrays.Mask, stack: Ints) -> None:
         kind, begin = columns["kind"], columns["begin"]
@@ -228,7 +244,7 @@ class EventWriter:
             self._recording.findings.skip(reason, np.count_nonzero(bad & live))
             kind[bad] = Kind.VOID
         columns["depth"] = np.zeros(len(kind), np.uint16)
-        batch = events.build(events.RECORDED, columns)
+        batch = events.build(events.STORED, columns)
         self._note_stacked(batch, stack)
         self._pending.append(batch)
         self._pending_bytes += batch.get_total_buffer_size()

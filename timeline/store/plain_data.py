@@ -12,7 +12,7 @@ import msgspec
 import numpy as np
 
 _MODULES = (
-    *(f"model.{name}" for name in ("clocks", "events", "evidence", "tracks", "work")),
+    *(f"model.{name}" for name in ("clocks", "events", "evidence", "tracks")),
     *(f"store.{name}" for name in ("keyed_file", "occupancy", "recording")),
 )
 _COLLECTIONS = {kind.__name__: kind for kind in (list, tuple, set, frozenset)}

@@ -12,9 +12,12 @@ from ..arrays import Ints
 from ..coded import Coded
 from ..model.arguments import Args
 from ..model.clocks import Clock
+from ..model.communication import CommunicationNames, operation_name
+from ..model.events import Kind
 from ..model.evidence import Bounds, Hints, Keyed, Operations, Role, Samples, Stated
+from ..model.facts import Fact
+from ..model.roles import SliceRole
 from ..model.tracks import AnyTrack, Group, Key, Track
-from ..model.work import WorkKind
 from ..threads import in_order
 from . import thinning
 from .declarations import Ticks
@@ -41,8 +44,11 @@ class Recorder(EventWriter):
         ordered_map: OrderedMap = map,
         threads: int = 1,
         most_tracks: int = arrays.INT64_MAX,
+        communication_names: CommunicationNames | None = None,
     ) -> None:
         super().__init__(recording, most_tracks)
+        self.communication_names = communication_names or CommunicationNames()
+        self._frame_categories: set[str] = set()
         self._ordered_map, self._threads = ordered_map, threads
         self._cuts: list[str] = []
         self._new_readings = self._spills = 0
@@ -79,7 +85,29 @@ class Recorder(EventWriter):
         """Ask that a viewer start zoomed to this source, with the groups above this event expanded."""
         self._recording.focus = event
 
-    # What events mean to a selection
+    # What events mean
+
+    def device_work(self, events: Ints, role: SliceRole | Ints = SliceRole.COMPUTE) -> None:
+        """These slices keep their device busy. If a source never says so, all slices on its devices do."""
+        self._recording.stated_roles.add(SliceRole.COMPUTE.value)
+        self.role(events, role)
+
+    def communication(self, events: Ints, operations: Coded[str]) -> None:
+        """These slices communicate between ranks. An operation is the producer's word, like `AllReduce`."""
+        known, names = self._recording.operations, operations.used().map(operation_name)
+        numbers = np.array([known.setdefault(name, len(known)) for name in names.values], np.int64)
+        self.role(events, SliceRole.COMMUNICATION)
+        self.facts(events, Fact.OPERATION.of(numbers[names.indices]))
+
+    def waits(self, causes: Ints, effects: Ints) -> None:
+        """Each effect, which is device work or a `SYNC` call, waited for its cause. No arrow is drawn."""
+        if len(causes):
+            self._recording.waits.append_columns([causes.astype(np.int64), effects.astype(np.int64)])
+
+    def facts(self, events: Ints, facts: Ints) -> None:
+        """One `Fact` for each of these events. The readers of our own outputs pass on what those hold."""
+        if len(events):
+            self._recording.facts.append_columns([events.astype(np.int64), facts])
 
     def steps(self, events: Ints, numbers: Ints) -> None:
         """These slices on host threads are the training steps with these numbers."""
@@ -87,7 +115,7 @@ class Recorder(EventWriter):
 
     def frames(self, category: str) -> None:
         """This category holds Python's stack frames, which are the first to go from a trace that must fit."""
-        self._recording.frame_categories.add(category)
+        self._frame_categories.add(category)
 
     # Clocks
 
@@ -157,16 +185,6 @@ class Recorder(EventWriter):
             details = (operations or Operations())._asdict().items()
             columns: dict[str, Any] = {k: v[fits] if isinstance(v, np.ndarray) else v for k, v in details}
             self._recording.keyed.append(evolve(keyed, **columns))
-
-    def device_waits(self, events: Ints) -> None:
-        """These calls returned only when their process's device had finished all that was launched before."""
-        self._recording.device_waits.append_columns([events])
-
-    def device_work(self, events: Ints, kinds: Coded[WorkKind]) -> None:
-        """These slices keep their device busy. If a source never says so, all slices on its devices do."""
-        known = self._recording.work_kinds
-        codes = np.array([known.setdefault(kind, len(known)) for kind in kinds.values], np.int32)
-        self._recording.work.append_columns([events.astype(np.int64), codes[kinds.indices]])
 
     def _state(self, stated: Stated) -> None:
         evidence = self._recording.evidence
@@ -239,10 +257,11 @@ class Recorder(EventWriter):
         """
         self.lose(count)
         args = {"events lost": "unknown" if count is None else count, **(args or {})}
-        if end is not None:
-            return self.slice(clock, track, name, begin, end, category=LOSS_CATEGORY, args=args)
-        event = self.instant(clock, track, name, begin, category=LOSS_CATEGORY, args=args)
-        if until is not None:
+        kind = Kind.INSTANT if end is None else Kind.SLICE
+        event = self.event(
+            kind, clock, track, name, begin, end, category=LOSS_CATEGORY, args=args, role=SliceRole.LOSS
+        )
+        if end is None and until is not None:
             self._recording.bridges[event] = self._declared.clock(until)
         return event
 
@@ -288,6 +307,17 @@ class Recorder(EventWriter):
             marks = Track(Group(), "Damage")
             args = {"cause": self._cuts[0]}
             last = main.origin + main.last
-            self.instant(main.clock, marks, "input cut short", last, category=LOSS_CATEGORY, args=args)
+            self.instant(
+                main.clock,
+                marks,
+                "input cut short",
+                last,
+                category=LOSS_CATEGORY,
+                args=args,
+                role=SliceRole.LOSS,
+            )
             self.flush()
+        for first, batch in self.recorded() if self._frame_categories else ():
+            is_frame = Coded.from_arrow(batch["category"]).among(self._frame_categories)
+            self.role(first + np.flatnonzero(is_frame), SliceRole.FRAME)
         return self._recording

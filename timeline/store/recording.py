@@ -1,26 +1,33 @@
 """Everything that reading one source produced."""
 
 from collections import Counter
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from functools import cache
 from pathlib import Path
-from typing import NamedTuple, SupportsInt
+from typing import NamedTuple, SupportsInt, TypeAlias
 
 import numpy as np
 import pyarrow as pa
-from attrs import Factory, define
+from attrs import Factory, define, evolve
 
+from .. import arrays
 from ..arrays import INT64_MAX, INT64_MIN, Ints
-from ..model import events
+from ..model import arguments, events
 from ..model.clocks import Clock
 from ..model.events import Kind
 from ..model.evidence import Stated
+from ..model.facts import Fact, unpacked
 from ..model.tracks import AnyTrack, Device
-from ..model.work import WorkKind
 from .batch_file import BatchFile
+from .event_column import EventColumn
 from .keyed_file import KeyedFile
 from .occupancy import Occupancy, occupancies
 
+Correction: TypeAlias = Callable[[int, pa.RecordBatch], pa.RecordBatch]
+"""Maps a batch, given its position in the recording, to the same rows with other kinds, clocks or times."""
+
 LINKS_AT_ONCE = 2**18
+PLAIN_COLUMNS = ("kind", "role", "clock", "track", "begin", "end")
 _SAMPLED_BEGINS = 16
 _MOST_CATEGORIES = 64
 
@@ -123,11 +130,17 @@ class Recording:
     events: BatchFile
     links: BatchFile
     carried: BatchFile
-    device_waits: BatchFile
-    work: BatchFile
-    """The ids of the slices that keep a device busy, each with its number in `work_kinds`."""
+    waits: BatchFile
+    """Like `links`, but never drawn."""
+    facts: BatchFile
+    """Event ids, each with a `Fact`."""
     keyed: KeyedFile
-    work_kinds: dict[WorkKind, int] = Factory(dict)
+    roles: EventColumn
+    stated_roles: set[int] = Factory(set)
+    """Every `SliceRole` that the reader gave to some event."""
+    operations: dict[str, int] = Factory(dict)
+    """The numbers that `Fact.OPERATION` uses."""
+    corrections: tuple[Correction, ...] = ()
     clocks: list[ClockUse] = Factory(list)
     tracks: list[AnyTrack] = Factory(list)
     shown: set[tuple[int, int]] = Factory(set)
@@ -147,8 +160,6 @@ class Recording:
     """How far the times of a device whose launches contradicted them may still be off, in nanoseconds."""
     steps: dict[int, int] = Factory(dict)
     """The slices that are training steps: their numbers, by event id."""
-    frame_categories: set[str] = Factory(set)
-    """The categories of an interpreter's stack frames."""
     findings: Findings = Factory(Findings)
     host: str | None = None
     rank: int | None = None
@@ -169,16 +180,70 @@ class Recording:
 
     @classmethod
     def at(cls, stem: Path) -> "Recording":
-        suffixes = (".events", ".links", ".carried", ".waits", ".work", ".keyed")
-        rows, links, carried, waits, work, keyed = (BatchFile(f"{stem}{suffix}") for suffix in suffixes)
-        return cls(rows, links, carried, waits, work, KeyedFile(keyed))
+        suffixes = (".events", ".links", ".carried", ".waits", ".facts", ".keyed")
+        rows, links, carried, waits, facts, keyed = (BatchFile(f"{stem}{suffix}") for suffix in suffixes)
+        return cls(
+            rows, links, carried, waits, facts, KeyedFile(keyed), EventColumn(f"{stem}.roles", "uint8")
+        )
 
     @property
     def files(self) -> list[BatchFile]:
-        return [self.events, self.links, self.carried, self.device_waits, self.work, self.keyed.file]
+        return [self.events, self.links, self.carried, self.waits, self.facts, self.keyed.file]
+
+    def batch(self, position: int) -> pa.RecordBatch:
+        """Of schema `events.RECORDED`, with every correction applied."""
+        batch = self.events.read(position)
+        roles = arrays.to_arrow(self.roles.between(self.events.first_rows[position], len(batch)))
+        batch = pa.RecordBatch.from_arrays([*batch.columns, roles], schema=events.RECORDED)
+        for correct in self.corrections:
+            batch = correct(position, batch)
+        return batch
+
+    def batches(self) -> Iterator[tuple[int, pa.RecordBatch]]:
+        """Each batch after the id of its first event."""
+        return ((self.events.first_rows[at], self.batch(at)) for at in range(len(self.events)))
+
+    def take(self, ids: Ints, columns: Sequence[str] = PLAIN_COLUMNS) -> pa.RecordBatch:
+        """The events with these ids, in this order. An id that no event has gives a `Kind.VOID`."""
+        parts, order, count = [_void_event().select(columns)], np.zeros(len(ids), np.int64), 1
+        for position, at, rows in self.events.holding(ids):
+            # The copy lets go of the texts that these rows do not use.
+            parts.append(events.concatenate([events.take(self.batch(position).select(columns), rows)]))
+            order[at], count = np.arange(count, count + len(at)), count + len(at)
+        return events.take(events.concatenate(parts), order)
+
+    def stated_facts(self, fact: Fact) -> tuple[Ints, Ints]:
+        """The events that have this fact, by rising id, and its value for each."""
+        found = [np.empty((2, 0), np.int64)]
+        for ids, facts in self.facts.column_blocks(LINKS_AT_ONCE):
+            tags, values = unpacked(facts)
+            found.append(np.stack([ids, values])[:, tags == fact])
+        ids, values = np.concatenate(found, axis=1)
+        order = np.argsort(ids, kind="stable")
+        return ids[order], values[order]
+
+    def corrected(self, correction: Correction) -> "Recording":
+        """The same files, seen through one more correction. It must pickle, since workers apply it."""
+        clocks = [evolve(use, events=0, first=INT64_MAX, last=INT64_MIN) for use in self.clocks]
+        corrections = (*self.corrections, correction)
+        new = evolve(
+            self,
+            corrections=corrections,
+            clocks=clocks,
+            shown=set(),
+            kinds=Counter(),
+            extents=[],
+            categories=[],
+        )
+        for _, batch in new.batches():
+            new._count(batch)
+        return new
 
     def add(self, batch: pa.RecordBatch) -> None:
         self.events.append(batch)
+        self._count(batch)
+
+    def _count(self, batch: pa.RecordBatch) -> None:
         self.occupancy = {}
         kind = events.column(batch, "kind")
         counts = np.bincount(np.where(events.is_no_reading(batch), np.uint8(Kind.VOID), kind))
@@ -205,7 +270,7 @@ class Recording:
     def occupied(self, clocks: Sequence[int]) -> dict[int, Occupancy]:
         """For clocks that have events. Reads them all, unless it is known already."""
         spans = {c: (self.clocks[c].first, self.clocks[c].last) for c in clocks if c not in self.occupancy}
-        known = self.occupancy | occupancies(self.events, spans)
+        known = self.occupancy | occupancies((batch for _, batch in self.batches()), spans)
         return {clock: known[clock] for clock in clocks}
 
     def start_over(self) -> BatchFile:
@@ -226,3 +291,15 @@ class Recording:
         for causes, effects in old.column_blocks(LINKS_AT_ONCE):
             self.add_links(new_id(causes), new_id(effects))
         old.delete()
+
+
+@cache
+def _void_event() -> pa.RecordBatch:
+    zero, no_text = np.zeros(1, np.int32), arrays.coded(np.zeros(1, np.int32), arrays.strings([""]))
+    columns = dict.fromkeys(events.RECORDED.names, zero) | {"name": no_text, "category": no_text}
+    others = {
+        "kind": zero + Kind.VOID,
+        "args": arguments.no_arguments(1),
+        "carried": arrays.empty_binaries(1),
+    }
+    return events.build(events.RECORDED, columns | others)

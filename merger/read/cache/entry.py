@@ -11,6 +11,7 @@ from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any, BinaryIO
 
+import numpy as np
 import pyarrow as pa
 from attrs import Attribute, evolve, fields, frozen
 from isal.isal_zlib import crc32
@@ -18,6 +19,7 @@ from isal.isal_zlib import crc32
 from tracemerge.timeline.errors import TracemergeError
 from tracemerge.timeline.store import plain_data
 from tracemerge.timeline.store.batch_file import BatchFile, read_part, unique_path
+from tracemerge.timeline.store.event_column import EventColumn
 from tracemerge.timeline.store.keyed_file import KeyedFile
 from tracemerge.timeline.store.recording import Recording
 
@@ -35,12 +37,24 @@ def write_entry(file: BinaryIO, name: str, recording: Recording, states: Sequenc
             checksums.append(crc32(data))
         indexes.append((start, batches.offsets, batches.first_rows, checksums))
     in_memory = {each.name: getattr(recording, each.name) for each in _in_memory(recording)}
-    description = plain_data.encode([list(map(tuple, states)), indexes, recording.keyed.headings, in_memory])
+    description = plain_data.encode(
+        [
+            list(map(tuple, states)),
+            indexes,
+            recording.keyed.headings,
+            in_memory,
+            recording.roles.between(0, recording.events.rows),
+        ]
+    )
     file.write(description + _SEAL.pack(len(description), _digest(name, description)))
 
 
 def _in_memory(recording: Recording) -> list["Attribute[Any]"]:
-    return [f for f in fields(Recording) if not isinstance(getattr(recording, f.name), BatchFile | KeyedFile)]
+    return [
+        f
+        for f in fields(Recording)
+        if not isinstance(getattr(recording, f.name), BatchFile | KeyedFile | EventColumn)
+    ]
 
 
 def _digest(name: str, description: bytes) -> bytes:
@@ -63,9 +77,10 @@ def open_entry(
         description = file.read(size)
     if digest != _digest(path.name, description):
         return None
-    states, indexes, headings, in_memory = plain_data.decode(description)
+    states, indexes, headings, in_memory, roles = plain_data.decode(description)
     recording = evolve(Recording.at(unique_path(scratch)), **in_memory)
     recording.keyed.headings = headings
+    recording.roles.write(np.arange(len(roles)), roles)
     for number, (start, offsets, first_rows, checksums) in enumerate(indexes):
         places = [start + offset for offset in offsets]
         recording.files[number].borrow(

@@ -1,0 +1,42 @@
+"""What is known of a few events only, such as a step's number.
+
+An output keeps these beside each event's role, so that it gives the same figures as its inputs. A fact is one
+integer: its value, and its tag in the lowest bits.
+"""
+
+from enum import IntEnum
+
+import numpy as np
+
+from ..arrays import Ints
+
+_TAG_BITS = 4
+
+
+class Fact(IntEnum):
+    """Saved outputs hold these numbers, so they never change."""
+
+    WAIT_CAUSE = 0
+    WAIT_EFFECT = 1
+    """The two ends of a wait. The value is a number that only they share."""
+    STEP = 2
+    """The slice is the step with this number."""
+    SOURCE = 3
+    """On a track that several sources share, the position of the event's source among them."""
+    OPERATION = 4
+    """Of communication: the position of its name, such as `all_reduce`, in a list of them."""
+
+    # These describe a member of a collective. `Members` in the merger explains them.
+    COLLECTIVE = 5
+    MEMBERS = 6
+    LAST_RANK = 7
+    WAIT_NS = 8
+    CAUSED_NS = 9
+
+    def of(self, values: Ints) -> Ints:
+        return values.astype(np.int64) << _TAG_BITS | int(self)
+
+
+def unpacked(facts: Ints) -> tuple[Ints, Ints]:
+    """The tag and the value of each."""
+    return facts & (1 << _TAG_BITS) - 1, facts >> _TAG_BITS
