@@ -2,8 +2,7 @@
 
     report = tracemerge.merge(["ranks/", tracemerge.Source("npu.bin", offset="3.2ms")], "out.pftrace")
 
-The names in `__all__` are the public API. Plugins also use `tracemerge.timeline`, `tracemerge.sources`,
-`tracemerge.sources.gpu` and `tracemerge.exporters`, each as far as its own `__all__`.
+The names in `__all__` are the public API. docs/plugins.md shows what plugins may use besides.
 """
 
 from importlib import import_module

@@ -1,14 +1,17 @@
-"""The vocabulary that readers, clock alignment and exporters share. Plugins import from here."""
+"""The vocabulary that readers, clock alignment and exporters share. Plugins use the names in `__all__`."""
 
 from .coded import Coded
-from .errors import InputError
-from .merged import Relocation, Timeline
-from .model.arguments import Pointer, Unsigned
+from .errors import InputError as InputError
+from .merged import Relocation as Relocation
+from .merged import Timeline as Timeline
+from .model.arguments import Pointer as Pointer
+from .model.arguments import Unsigned as Unsigned
 from .model.clocks import BOOTTIME, MONOTONIC, MONOTONIC_RAW, REALTIME, Clock
 from .model.events import Kind
 from .model.evidence import Role
 from .model.roles import SliceRole
-from .model.tracks import AnyTrack, Counter, Device, Group, Process, Thread, Track
+from .model.tracks import AnyTrack as AnyTrack
+from .model.tracks import Counter, Device, Group, Process, Thread, Track
 from .store.recorder import Recorder
 
 __all__ = [
@@ -16,22 +19,16 @@ __all__ = [
     "MONOTONIC",
     "MONOTONIC_RAW",
     "REALTIME",
-    "AnyTrack",
     "Clock",
     "Coded",
     "Counter",
     "Device",
     "Group",
-    "InputError",
     "Kind",
-    "Pointer",
     "Process",
     "Recorder",
-    "Relocation",
     "Role",
     "SliceRole",
     "Thread",
-    "Timeline",
     "Track",
-    "Unsigned",
 ]

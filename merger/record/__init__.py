@@ -1,5 +1,5 @@
 """Runs a program and leaves a folder that merges. What is exported here is for writing a `--with` tool."""
 
-from .tool import Poller, Run, Setup, Tool
+from .tool import Poller, Run, Setup
 
-__all__ = ["Poller", "Run", "Setup", "Tool"]
+__all__ = ["Poller", "Run", "Setup"]

@@ -6,7 +6,18 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from tracemerge.timeline import Clock, Coded, Counter, Device, Kind, Pointer, Recorder, Track, arrays
+from tracemerge.timeline import (
+    Clock,
+    Coded,
+    Counter,
+    Device,
+    Kind,
+    Pointer,
+    Recorder,
+    SliceRole,
+    Track,
+    arrays,
+)
 from tracemerge.timeline.arrays import Ints, Mask
 from tracemerge.timeline.model.derived import NO_READING_CATEGORY
 from tracemerge.timeline.model.tracks import AnyTrack
@@ -56,7 +67,16 @@ class Drawing:
         }
         names = Coded.from_integers(waves.kernel).map(lambda key: kernels.get(key, "wave"))
         tracks = Coded.from_integers(waves.slot).map(self._slot)
-        events = self._put(tracks, names, waves.begin, waves.end, kind=waves.kind, category="wave", args=args)
+        events = self._put(
+            tracks,
+            names,
+            waves.begin,
+            waves.end,
+            kind=waves.kind,
+            category="wave",
+            args=args,
+            role=SliceRole.WAVE,
+        )
         times, counts = waves.resident()
         resident = Counter(self._group, "Resident waves", unit="waves", order=-2)
         self._put(resident, "", times, value=counts.astype(float))
@@ -89,7 +109,15 @@ class Drawing:
     def _states(self, slot: Ints, begin: Ints, end: Ints, state: Ints, length: Ints) -> None:
         tracks = Coded.from_integers(slot).map(lambda code: self._slot(code, " states"))
         names = Coded.from_integers(state).map(lambda number: name_in(STATES, number))
-        self._put(tracks, names, begin, end, category="state", args={"duration_cycles": length})
+        self._put(
+            tracks,
+            names,
+            begin,
+            end,
+            category="state",
+            args={"duration_cycles": length},
+            role=SliceRole.STATE,
+        )
 
     def _instructions(self, columns: Ints) -> None:
         slot, begin, end, category, stall, duration, idle, key = columns
@@ -116,7 +144,13 @@ class Drawing:
             "address": of_line([line and Pointer(line.address) for line in lines.values]),
         }
         self._put(
-            Coded.from_integers(slot).map(self._slot), names, begin, end, category="instruction", args=args
+            Coded.from_integers(slot).map(self._slot),
+            names,
+            begin,
+            end,
+            category="instruction",
+            args=args,
+            role=SliceRole.INSTRUCTION,
         )
 
     def _other_simd(self) -> None:
@@ -124,7 +158,13 @@ class Drawing:
         tracks = Coded.from_integers(cu).map(lambda number: Track(self._cu(number), "Other SIMD", order=1))
         names = Coded.from_integers(category).map(lambda number: name_in(CATEGORIES, number))
         self._put(
-            tracks, names, time, time + duration, category="other SIMD", args={"duration_cycles": duration}
+            tracks,
+            names,
+            time,
+            time + duration,
+            category="other SIMD",
+            args={"duration_cycles": duration},
+            role=SliceRole.STATE,
         )
 
     def _shader_data(self) -> None:

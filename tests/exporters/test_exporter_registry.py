@@ -6,7 +6,7 @@ import pytest
 
 from support.data import FIXTURES
 from support.timelines import Row, export, timeline_of
-from tracemerge.exporters import Exporter
+from tracemerge.exporters.exporter import Exporter
 from tracemerge.exporters.registry import exporter_for, exporters, is_our_output
 from tracemerge.timeline.errors import UsageError
 

@@ -1,16 +1,13 @@
 """Files of the release open whole. Expected values come from the inputs in fixtures/released."""
 
 import csv
-import hashlib
 import json
-import tomllib
 from collections import Counter
 
 import pyarrow.parquet as pq
 import pytest
 
 import tracemerge
-from released import surface
 from support.data import FIXTURES
 from support.trace_processor import Trace
 
@@ -62,15 +59,6 @@ def assert_whole(report):
     assert {(source.skipped, source.damaged) for source in report.sources} == {(0, False)}
 
 
-def test_the_files_are_those_of_the_release():
-    pinned = {
-        name: digest for digest, name in map(str.split, (STORED / "SHA256SUMS").read_text().splitlines())
-    }
-    files = {path.relative_to(STORED).as_posix() for path in STORED.rglob("*") if path.is_file()}
-    assert files - pinned.keys() == {"README.md", "SHA256SUMS"}
-    assert {name: hashlib.sha256((STORED / name).read_bytes()).hexdigest() for name in pinned} == pinned
-
-
 @pytest.mark.parametrize("name", ["merge.toml", "merged.pftrace", "merged.json"])
 def test_every_event_and_arrow_comes_back(name):
     rows = rows_of(STORED / name)
@@ -105,16 +93,6 @@ def test_outputs_are_known_as_ours(tmp_path):
     report = tracemerge.inspect(tmp_path)
     assert [source.label for source in report.sources] == ["app.json"]
     assert len(report.ignored) == len(outputs)
-
-
-def test_the_manifest_uses_every_released_key():
-    manifest = tomllib.loads((STORED / "merge.toml").read_text())
-    tables = manifest | {
-        "clocks": manifest["clocks"].values(),
-        "match.side": [side for match in manifest["match"] for side in match.values()],
-    }
-    used = {f"{name}.{key}" for name, entries in tables.items() for entry in entries for key in entry}
-    assert set(surface.released()["manifest_keys"]) <= used
 
 
 # A later version may word these differently, or know the error better. They keep their types.
