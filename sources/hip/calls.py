@@ -17,6 +17,7 @@ from ..common.lines.batch import Lines, Timing
 from ..common.lines.failures import Failures
 from ..common.lines.kernels import KernelNames
 from ..common.lines.line_recorder import LineRecorder
+from ..gpu.call_roles import call_roles
 from .grammar import CALL_HEAD, DURATION, KERNEL_NAME
 from .signatures import signature
 from .threads import Threads
@@ -90,7 +91,9 @@ class Calls:
         parsed = ArgumentLists(_plain(_at(rest, np.where(entered, rows, -1))), name, signature).column
         tracks = self._threads.tracks(calls.column("thread"))
         category = Coded(("hip", "hip.failed"), failed.astype(np.int32))
-        self._recorder.draw(calls, tracks, name, category, args, parsed=parsed, kind=kind, end=end)
+        self._recorder.draw(
+            calls, tracks, name, category, args, parsed=parsed, kind=kind, end=end, role=call_roles(name)
+        )
         for thread in np.unique(calls.column("thread")[failed]).tolist():
             here = failed & (calls.column("thread") == thread)
             self._failures.mark(lines[ends], here, name, status, self._threads.home(thread))

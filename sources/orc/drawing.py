@@ -8,7 +8,7 @@ from collections.abc import Sequence
 import numpy as np
 import pyarrow as pa
 
-from tracemerge.timeline import Coded, Kind, Pointer, Recorder
+from tracemerge.timeline import Coded, Kind, Pointer, Recorder, SliceRole
 from tracemerge.timeline.arrays import Ints, Mask
 from tracemerge.timeline.coded import groups
 
@@ -101,7 +101,8 @@ class Drawing:
         }
         tracks = places.map(lambda at: self._connections.known[at[0]].tracks[at[1]][at[2]])
         category = Coded(("orc", "orc.call"), is_call.astype(np.int8))
-        return recorder.draw(events, tracks, names, category, args, kind=kind, end=events.column("end"))
+        end, role = events.column("end"), np.where(is_message, SliceRole.MESSAGE, SliceRole.LOG)
+        return recorder.draw(events, tracks, names, category, args, kind=kind, end=end, role=role)
 
     def _names(self, events: Lines) -> tuple[Coded[str], Coded[str], Coded[int]]:
         """Each event's name, symbol and tag."""

@@ -1,6 +1,6 @@
 """Marks the program's start and end. A slice between them would stretch every cut of the timeline."""
 
-from tracemerge.timeline import Group, Process, Recorder, Track
+from tracemerge.timeline import Group, Process, Recorder, SliceRole, Track
 
 from ..common.input import Input
 from ..common.lines import text
@@ -20,10 +20,19 @@ def read_life(file: Input, out: Recorder) -> None:
         for is_running, number, time in zip(*(each[said.found].tolist() for each in columns), strict=True):
             if is_running:
                 args = {"command": program_of(file.options.get("command", "")), "pid": number}
-                out.instant(log.clock, _TRACK, "started", time, category="program", args=args)
+                out.instant(
+                    log.clock, _TRACK, "started", time, category="program", args=args, role=SliceRole.LOG
+                )
                 # This gives the rank to what other sources saw of the process.
                 out.declare(Process(number))
             else:
-                out.instant(log.clock, _TRACK, f"ended with status {number}", time, category="program")
+                out.instant(
+                    log.clock,
+                    _TRACK,
+                    f"ended with status {number}",
+                    time,
+                    category="program",
+                    role=SliceRole.LOG,
+                )
     if is_running:
         out.warn("the recording has no end: it still runs, or tracemerge was killed")

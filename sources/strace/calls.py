@@ -15,6 +15,7 @@ from ..common.lines.batch import Lines, Timing
 from ..common.lines.line_recorder import LineRecorder
 from ..common.lines.shapes import Shapes
 from ..common.lines.values import TypedTexts
+from ..gpu.call_roles import call_roles
 from ..gpu.cuda_results import driver_status
 from . import grammar, secrets
 from .tasks import Tasks, is_telling
@@ -107,7 +108,9 @@ class Calls:
         category = Coded((self._tool, f"{self._tool}.failed"), error.where(_is_failure).astype(np.int8))
         tracks = self._tasks.tracks(calls.column("thread"))
         returned = values.as_argument("returned", np.where(parts.returned[final], codes, -1))
-        self._recorder.draw(calls, tracks, name, category, args, parsed=returned, kind=kind, end=end)
+        self._recorder.draw(
+            calls, tracks, name, category, args, parsed=returned, kind=kind, end=end, role=call_roles(name)
+        )
         telling = np.flatnonzero(name.where(is_telling))
         tids, names = calls.column("thread")[telling].tolist(), name.take(telling).to_list()
         listings, results = text.pick(arguments, telling).to_pylist(), values.values(codes[telling])

@@ -8,7 +8,7 @@ from collections.abc import Mapping
 
 import numpy as np
 
-from tracemerge.timeline import Clock, Coded, Counter, Device, Kind, Recorder, Track
+from tracemerge.timeline import Clock, Coded, Counter, Device, Kind, Recorder, SliceRole, Track
 from tracemerge.timeline.arrays import Floats, Ints
 from tracemerge.timeline.model.derived import NO_READING_CATEGORY
 from tracemerge.timeline.model.tracks import AnyTrack
@@ -82,7 +82,9 @@ class Series:
     def _draw_coverage(self, first: int, last: int) -> None:
         track = Track(self._device, f"Telemetry{self._suffix}", order=_LAST, description=_COVERAGE)
         end = max(first, last) + self._clock.resolution
-        self._out.slice(self._clock, track, self._program, first, end, category="telemetry")
+        self._out.slice(
+            self._clock, track, self._program, first, end, category="telemetry", role=SliceRole.STATE
+        )
         # That slice only says when the card was watched, so none of this source's is work.
         self._out.device_work(np.empty(0, np.int64))
 

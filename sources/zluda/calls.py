@@ -3,7 +3,7 @@
 import numpy as np
 from attrs import evolve
 
-from tracemerge.timeline import Coded, Kind
+from tracemerge.timeline import Coded, Kind, SliceRole
 
 from ..common.input import Input
 from ..common.lines import text, values
@@ -14,6 +14,7 @@ from ..common.lines.kernels import KernelNames
 from ..common.lines.line_recorder import LineRecorder
 from ..common.lines.log import Dialect, Writer
 from ..gpu import cuda_results
+from ..gpu.call_roles import call_roles
 from ..gpu.cuda_results import Outcome
 from ..hip.neighbours import at_the_line_before
 from . import functions
@@ -92,6 +93,7 @@ class Calls:
             parsed=arguments.column,
             kind=np.full(len(lines), Kind.SLICE if self._recorder.clock.order_only else Kind.INSTANT),
             end=lines.time[records.last],
+            role=np.where(is_note, SliceRole.LOG, call_roles(records.name)),
         )
         self._failures.mark(lines, outcome.among({Outcome.FAILURE}), records.name, status, self._writer.home)
 

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from tracemerge.timeline import Coded, Counter, Device, Track
+from tracemerge.timeline import Coded, Counter, Device, SliceRole, Track
 from tracemerge.timeline.arrays import Ints, Mask
 
 from ..common.input import Input
@@ -83,6 +83,7 @@ class Devices:
             work.map(lambda work: f"cuda.enqueue.{work.kind}"),
             self._kernel_names.arguments(work.map(_kernel)),
             parsed=text.pick(args.column, rows),
+            role=SliceRole.ANNOTATION,
         )
         events = np.flatnonzero(work.where(lambda work: work.kind in ("record", "wait")))
         for event, done in zip(ids[events].tolist(), work.take(events).to_list(), strict=True):

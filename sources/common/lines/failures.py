@@ -1,6 +1,6 @@
 """Failed calls, marked a second time on a track of their own so that they stand out."""
 
-from tracemerge.timeline import Coded, Track
+from tracemerge.timeline import Coded, SliceRole, Track
 from tracemerge.timeline.arrays import Mask
 from tracemerge.timeline.model.tracks import AnyTrack
 
@@ -20,7 +20,7 @@ class Failures:
         lines = lines[failed]
         titles = text.joined(*(text.expanded(part.take(failed)) for part in (name, cause)), separator=": ")
         track = Track(home, f"{self._api} failures", order=-1)
-        self._recorder.draw(lines, track, titles, f"{self._api.lower()}.failure")
+        self._recorder.draw(lines, track, titles, f"{self._api.lower()}.failure", role=SliceRole.DUPLICATE)
         first = int(lines.number.min()), titles[int(lines.number.argmin())].as_py()
         self._first = min(self._first, first) if self._count else first
         self._count += len(lines)

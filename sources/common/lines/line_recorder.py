@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from tracemerge.timeline import Clock, Coded, Kind, Recorder, arrays
+from tracemerge.timeline import Clock, Coded, Kind, Recorder, SliceRole, arrays
 from tracemerge.timeline.arrays import Ints
 from tracemerge.timeline.model import arguments
 from tracemerge.timeline.model.tracks import AnyTrack
@@ -35,6 +35,7 @@ class LineRecorder:
         parsed: pa.ListArray | None = None,
         kind: Ints | None = None,
         end: Ints | None = None,
+        role: SliceRole | Ints = SliceRole.LOG,
     ) -> Ints:
         """One event for each line, an instant unless `kind` says otherwise. `parsed` are more arguments.
 
@@ -53,7 +54,7 @@ class LineRecorder:
         if parsed is not None:
             column = arguments.extend(parsed, np.arange(len(lines)), column)
         return self.out.columns(
-            self.clock, track, name, lines.time, end, kind=kind, category=category, args=column
+            self.clock, track, name, lines.time, end, kind=kind, category=category, args=column, role=role
         )
 
 
