@@ -2,6 +2,7 @@
 
 import numpy as np
 
+from tracemerge.timeline import arrays
 from tracemerge.timeline.arrays import Floats, Ints, Mask
 
 from .band import EPSILON, Slopes
@@ -43,7 +44,7 @@ def _reach(upper: Points, rows: Ints, x: Floats, allowed: Slopes) -> Floats:
 
 
 def _running_argmin(values: Floats) -> Ints:
-    return np.maximum.accumulate(np.where(values <= np.minimum.accumulate(values), np.arange(len(values)), 0))
+    return arrays.latest(values <= np.minimum.accumulate(values))
 
 
 def _worst_conflict(upper: Points, lower: Points, allowed: Slopes) -> Ints:

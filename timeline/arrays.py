@@ -86,6 +86,26 @@ def run_starts(*columns: NDArray[Any]) -> Mask:
     return starts
 
 
+def latest(chosen: Mask) -> Ints:
+    """For each row, the nearest chosen row at or before it, or -1."""
+    return np.maximum.accumulate(np.where(chosen, np.arange(len(chosen)), -1))
+
+
+def latest_before(chosen: Mask) -> Ints:
+    """Like `latest`, but a row does not count for itself."""
+    return np.append(-1, latest(chosen))[:-1]
+
+
+def rows_since(starts: Mask) -> Ints:
+    """Each row's position in its run, from 0, where `starts` marks the first row of each run."""
+    return np.arange(len(starts)) - latest(starts)
+
+
+def forward_filled(values: Ints, known: Mask, before: int) -> Ints:
+    """Each unknown value replaced by the last known one, which at first is `before`."""
+    return values if known.all() else np.append(values, before)[latest(known)]
+
+
 def stable_order(times: Ints) -> Ints:
     """Like a stable `argsort`, of any integers."""
     if not (falls := np.count_nonzero(times[1:] < times[:-1])):

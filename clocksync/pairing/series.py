@@ -88,7 +88,6 @@ def load_series(parked: Parked) -> Iterator[Series]:
         rows = rows[arrays.stable_order(keyed.begin[rows])]
         begin, end = (source.times(keyed.clock, ticks[rows]) for ticks in (keyed.begin, keyed.end))
         steps = np.full(len(rows), NO_STEP) if keyed.steps is None else keyed.steps[rows]
-        positions = np.arange(len(rows))
         track = homes.values[homes.indices[rows[0]]]
         yield Series(
             side=Side(source, keyed.clock),
@@ -102,7 +101,7 @@ def load_series(parked: Parked) -> Iterator[Series]:
             kinds=np.zeros(len(rows), np.int64) if keyed.kinds is None else keyed.kinds[rows],
             synchronises=np.ones(len(rows), bool) if keyed.synchronises is None else keyed.synchronises[rows],
             steps=steps,
-            places=positions - np.maximum.accumulate(np.where(arrays.run_starts(steps), positions, 0)),
+            places=arrays.rows_since(arrays.run_starts(steps)),
             keys=None if keyed.keys is None else keyed.keys[rows],
             events=None if keyed.events is None else keyed.events[rows],
         )

@@ -48,9 +48,9 @@ def calls(stream: BinaryIO, out: Recorder) -> Iterator[Calls]:
 
 def _calls_in(lines: pa.StringArray, is_call: Mask, out: Recorder) -> Calls:
     rows, is_blank = np.flatnonzero(is_call), text.lengths(lines) == 0
-    latest_call = text.latest(is_call)
+    latest_call = arrays.latest(is_call)
     is_value = text.matches(lines, _IS_VALUE) & (latest_call >= 0)
-    after_gap = np.flatnonzero(is_value & (text.latest(is_blank) > latest_call))
+    after_gap = np.flatnonzero(is_value & (arrays.latest(is_blank) > latest_call))
     is_value[after_gap] = text.matches(text.pick(lines, after_gap), r"^[^=]+ = ")
     before = text.pick(lines, (rows - 1).clip(0))
     has_head = text.matches(before, _IS_HEAD)
@@ -68,7 +68,7 @@ def _calls_in(lines: pa.StringArray, is_call: Mask, out: Recorder) -> Calls:
 
 def _arguments(lines: pa.StringArray, owners: Ints, count: int) -> pa.ListArray:
     indents = text.lengths(lines) - text.lengths(pc.ascii_ltrim_whitespace(lines))
-    firsts = np.flatnonzero(indents <= indents[text.latest(arrays.run_starts(owners))])
+    firsts = np.flatnonzero(indents <= indents[arrays.latest(arrays.run_starts(owners))])
     blocks = pc.binary_join(arrays.lists(np.append(firsts, len(lines)), lines), arrays.strings(["\n"])[0])
     return argument_column(blocks, owners[firsts], count, _argument)
 

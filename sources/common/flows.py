@@ -8,7 +8,7 @@ import pyarrow as pa
 from numpy.typing import ArrayLike
 
 from tracemerge.timeline import Coded, Kind, Recorder, arrays
-from tracemerge.timeline.arrays import INT64_MAX, INT64_MIN, Ints, Mask
+from tracemerge.timeline.arrays import INT64_MAX, INT64_MIN, Ints
 from tracemerge.timeline.model import events
 
 START, STEP, FINISH = range(3)
@@ -82,7 +82,7 @@ class FlowEvents:
         role, event = points.role[order], points.event[order]
         # Each point follows the latest start or step, so one start can feed several finishes.
         positions = np.arange(len(flow))
-        previous = latest_before(role != FINISH)
+        previous = arrays.latest_before(role != FINISH)
         follows = (role != START) & (previous >= 0) & (flow[previous] == flow)
         # A finish stamped before its only start is still that flow's; the layout reports such arrows.
         sizes = np.bincount(flow)[flow]
@@ -122,11 +122,6 @@ class FlowEvents:
             if len(late := unbound[to_next[unbound] & (best[0, unbound] > last)]):
                 search(late, last, int(best[0, late].max()))
         return event
-
-
-def latest_before(chosen: Mask) -> Ints:
-    """For each row, the last chosen one above it, or -1."""
-    return np.concatenate([[-1], np.maximum.accumulate(np.where(chosen, np.arange(len(chosen)), -1))])[:-1]
 
 
 def _extents(batch: pa.RecordBatch) -> tuple[Ints, Ints, Ints]:

@@ -114,7 +114,7 @@ def _kernel_rows(lines: Lines, name: Coded[str], entry: Mask, is_kernel: Mask, p
     launch = entry & name.where(lambda name: "Launch" in name and "Graph" not in name)
     thread = lines.column("thread")
     order = np.argsort(thread, kind="stable")
-    before = text.latest(launch[order])
+    before = arrays.latest(launch[order])
     named = is_kernel[order] & (before >= 0)
     names, launches = order[named], order[before[named]]
     within = (thread[names] == thread[launches]) & ((partner[launches] < 0) | (partner[launches] > names))

@@ -9,7 +9,6 @@ from attrs import Factory, define, evolve
 from tracemerge.timeline import Group, Recorder, Track, arrays
 from tracemerge.timeline.arrays import Ints
 
-from ..common.lines import text
 from ..common.lines.batch import UNKNOWN, Lines
 from .messages import OPCODES, Remark, Side, What
 
@@ -68,7 +67,7 @@ class Connections:
         step, connection = messages.column("step"), messages.column("connection")
         for row in np.flatnonzero(describes).tolist():
             self._describe(self.known[int(connection[row])], messages.text[row].as_py(), int(step[row]))
-        listed = text.carried_forward(step, describes, int(step[0]) - 1)
+        listed = arrays.forward_filled(step, describes, int(step[0]) - 1)
         return messages.having(listed=listed)[~describes]
 
     @property
@@ -85,7 +84,7 @@ class Connections:
     def _with_failed_sends(self, messages: Lines) -> Lines:
         """Both sides print the same text, so it is taken to be about the latest send."""
         side, seqno = messages.column("side").copy(), messages.column("seqno").copy()
-        latest = text.latest(messages.column("sends") > 0)
+        latest = arrays.latest(messages.column("sends") > 0)
         rows, names, self.unsent = np.flatnonzero(messages.column("what") == What.SEND_FAILED), [], {}
         for row in rows.tolist():
             if send := self._send(messages, int(latest[row])):

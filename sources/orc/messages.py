@@ -87,7 +87,7 @@ class Messages:
     def _setup_lines(self, lines: Lines, message: text.Captures, other: text.Captures) -> Mask:
         """The block that lists the executor's symbols. It ends with the controller's next message."""
         opens, closes = other.has("block"), message.found & ~message.has("executor")
-        inside = text.carried_forward(opens.astype(np.int64), opens | closes, self._in_setup_block) > 0
+        inside = arrays.forward_filled(opens.astype(np.int64), opens | closes, self._in_setup_block) > 0
         self._in_setup_block = bool(inside[-1])
         return inside & text.matches(lines.shapes, IN_SETUP_BLOCK)
 

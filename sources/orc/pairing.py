@@ -12,7 +12,6 @@ import numpy as np
 from tracemerge.timeline import arrays
 from tracemerge.timeline.arrays import Ints, Mask
 
-from ..common.lines import text
 from ..common.lines.batch import Lines
 from .messages import What
 
@@ -76,6 +75,6 @@ def pair(messages: Lines) -> Calls:
 def _numbered(key: Ints, role: Ints, is_ended: Mask) -> Ints:
     """The call of each CallWrapper. It joins the one before, if that waits for its other side."""
     may_join = ~arrays.run_starts(key) & arrays.run_starts(role) & ~np.roll(is_ended, 1)
-    joins = (np.arange(len(key)) - text.latest(~may_join)) % 2 == 1
+    joins = (arrays.rows_since(~may_join)) % 2 == 1
     call: Ints = np.cumsum(~joins) - 1
     return call

@@ -11,7 +11,6 @@ from tracemerge.timeline.arrays import Ints, Mask
 from tracemerge.timeline.model.events import column
 from tracemerge.timeline.wire.perfetto_schema import FIRST_OVERVIEW_FLOW, Event, Legacy
 
-from ..common.flows import latest_before
 from .events import Events, recorded_rows
 
 
@@ -96,9 +95,9 @@ class Flows:
 def _chain(new_flow: Mask, role: Ints) -> tuple[Ints, Ints]:
     """The two points of each arrow, from points sorted by flow and time."""
     new_chain = new_flow | np.roll(role == _Role.TERMINATE, 1)
-    chain_start = np.maximum.accumulate(np.where(new_chain, np.arange(len(role)), 0))
+    chain_start = arrays.latest(new_chain)
     opens = (role == _Role.OUT) | (role == _Role.STEP)
-    is_open = latest_before(opens) >= chain_start
+    is_open = arrays.latest_before(opens) >= chain_start
     leads_on = np.where(is_open, (role == _Role.STEP) | (role == _Role.IN_AND_OUT), opens)
     later = np.flatnonzero(is_open & (role != _Role.OUT))
-    return latest_before(leads_on)[later], later
+    return arrays.latest_before(leads_on)[later], later

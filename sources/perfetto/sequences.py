@@ -121,7 +121,7 @@ class Sequences:
             )
             states.append(self._changed(state, packets, row, int(damage[row])))
             self._latest[sequence] = states[-1]
-        latest_change = np.maximum.accumulate(np.where(changes[order], np.arange(len(order)), 0))
+        latest_change = arrays.latest(changes[order]).clip(0)
         codes = np.empty(len(order), np.int64)
         codes[order] = (np.cumsum(changes) - 1)[order[latest_change]]
         usable = ~packets.broken & (~packets.needs_state | np.array([state.valid for state in states])[codes])

@@ -7,9 +7,9 @@ from typing import NamedTuple
 
 import numpy as np
 
+from tracemerge.timeline import arrays
 from tracemerge.timeline.arrays import Ints, Mask
 
-from ..common.lines import text
 from .headers import Grade
 
 # In seconds.
@@ -111,8 +111,8 @@ class Belief:
 
     def _are_in_turn(self, seconds: Ints, is_sure: Mask, slack: int) -> Mask:
         """Those between the sure lines on either side, or right beside the only one."""
-        before = text.carried_forward(seconds, is_sure, self._latest_sure)
-        after = text.carried_forward(seconds[::-1], is_sure[::-1], _NEVER)[::-1]
+        before = arrays.forward_filled(seconds, is_sure, self._latest_sure)
+        after = arrays.forward_filled(seconds[::-1], is_sure[::-1], _NEVER)[::-1]
         self._latest_sure = int(before[-1])
         low = np.where(before == -_NEVER, after - _OUT_OF_ORDER, before - 1)
         high = np.where(after == _NEVER, before + _OUT_OF_ORDER, after + 1)

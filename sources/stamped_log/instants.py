@@ -36,4 +36,4 @@ def draw_instants(
 
 def spread_out(lines: Lines) -> Lines:
     """A viewer stacks instants of one time, so lines that share one are put a nanosecond apart."""
-    return evolve(lines, time=lines.time + np.arange(len(lines)) - text.latest(arrays.run_starts(lines.time)))
+    return evolve(lines, time=lines.time + arrays.rows_since(arrays.run_starts(lines.time)))

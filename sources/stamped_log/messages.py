@@ -64,7 +64,7 @@ class Messages:
         elif len(lines):
             tags, headers = self._parts_of(lines)
             grades = headers.grade[-_MOST_LINES:]
-            last = int(text.latest(grades >= max(grades.max(), Grade.PLAIN))[-1])
+            last = int(arrays.latest(grades >= max(grades.max(), Grade.PLAIN))[-1])
             lines, self._held = lines.split(len(lines) - len(grades) + (last if last >= 0 else len(grades)))
             if len(lines):
                 self._read(lines, tags.first(len(lines)), headers.first(len(lines)))
@@ -100,7 +100,7 @@ class Messages:
         is_at_start = not self._latest
         time, clock = self._latest or (int(timed.time[0]), int(timed.clock[0]))
         lines = lines.timed(times, is_timed, Timing.MEASURED, time)
-        lines = lines.having(clock=text.carried_forward(clocks, is_timed, clock))
+        lines = lines.having(clock=arrays.forward_filled(clocks, is_timed, clock))
         self._latest = int(lines.time[-1]), int(lines.column("clock")[-1])
         for own in groups(timed.clock) if len(timed.rows) else ():
             self._on_timed(lines[timed.rows[own]], self._times.clocks[timed.clock[own[0]]], timed.unit[own])
@@ -183,9 +183,9 @@ def _banner_length(begins: Mask, is_timed: Mask, is_traceback: Mask) -> int:
 def _beginnings(is_first: Mask, writers: Coded[Tagged]) -> Mask:
     """The lines that begin an event. Only the first line of a message need have its writer's tags."""
     is_tagged = writers.where(any)
-    writer = writers.indices[np.maximum(text.latest(is_tagged | is_first), 0)]
+    writer = writers.indices[np.maximum(arrays.latest(is_tagged | is_first), 0)]
     begins = is_first | arrays.run_starts(writer)
-    since: Ints = np.arange(len(begins)) - text.latest(begins)
+    since: Ints = arrays.rows_since(begins)
     return np.asarray(since % _MOST_LINES == 0)
 
 

@@ -6,13 +6,13 @@ from typing import NamedTuple
 import numpy as np
 from attrs import evolve
 
-from tracemerge.timeline import Recorder
+from tracemerge.timeline import Recorder, arrays
 from tracemerge.timeline.arrays import Ints, Mask
 from tracemerge.timeline.wording import some
 
 from ..common import options
 from ..common.input import Input
-from ..common.lines import stamps, text
+from ..common.lines import stamps
 from ..common.lines.batch import UNKNOWN
 from ..common.lines.order import Order
 from .belief import Belief
@@ -96,8 +96,8 @@ class Times:
     def _tie_the_clocks(self, timed: Timed) -> None:
         is_zoned: Mask = timed.clock > 0
         if is_zoned.any() and not is_zoned.all():
-            before = text.carried_forward(timed.time, is_zoned, UNKNOWN)[~is_zoned]
-            after = text.carried_forward((timed.time + timed.unit)[::-1], is_zoned[::-1], UNKNOWN)[::-1][
+            before = arrays.forward_filled(timed.time, is_zoned, UNKNOWN)[~is_zoned]
+            after = arrays.forward_filled((timed.time + timed.unit)[::-1], is_zoned[::-1], UNKNOWN)[::-1][
                 ~is_zoned
             ]
             self._order.add(timed.time[~is_zoned], timed.unit[~is_zoned], before, after)

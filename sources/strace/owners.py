@@ -79,7 +79,7 @@ class Owners:
             if exits[row]:
                 self._alive.discard(task)
                 self._gone.add(task)
-        thread[unnamed] = thread[text.latest(visited & unnamed)][unnamed]
+        thread[unnamed] = thread[arrays.latest(visited & unnamed)][unnamed]
 
 
 def _ids_from(lines: Lines, call: str) -> Ints:

@@ -25,11 +25,8 @@ _SPREAD = 0x1E3779B97F4A7C15
 def keys_of(handles: Ints, times: Ints) -> Ints:
     """Handles are addresses, so another run of the program has other keys."""
     order = np.lexsort((times, handles))
-    positions = np.arange(len(order))
     counts = np.empty(len(order), np.int64)
-    counts[order] = positions - np.maximum.accumulate(
-        np.where(arrays.run_starts(handles[order]), positions, 0)
-    )
+    counts[order] = arrays.rows_since(arrays.run_starts(handles[order]))
     return handles + counts * _SPREAD
 
 

@@ -109,7 +109,7 @@ class _Sieve:
         # While time rises, no entry can equal another.
         if (chunk.time[1:] <= chunk.time[:-1]).any():
             first, codes = distinct(prints)
-            known |= first[codes] < np.maximum.accumulate(np.where(seams, np.arange(len(seams)), 0))
+            known |= first[codes] < arrays.latest(seams)
         earliest, latest = int(chunk.time.min()), int(chunk.time.max())
         if past := [old for begin, end, old in self._history if begin <= latest and end >= earliest]:
             candidates = arrays.to_arrow(np.concatenate(past))

@@ -87,7 +87,7 @@ def _mended(lines: Lines) -> Lines:
 def _follow(lines: Lines, ours: Mask, indented: Mask) -> Mask:
     """The indented lines that come straight after one of ours, or after another such line."""
     chained = indented & ~ours & (np.diff(lines.number, prepend=-1) == 1)
-    chain_start = text.latest(~chained)
+    chain_start = arrays.latest(~chained)
     follows: Mask = chained & (chain_start >= 0) & ours[chain_start]
     return follows
 
@@ -97,7 +97,7 @@ def _nesting(depth: Ints, is_call: Mask) -> tuple[Ints, Ints]:
     parent, last = np.full(len(depth), -1), rows.copy()
     levels = np.unique(depth).tolist()
     for level in levels[1:]:
-        above = text.latest(depth < level)
+        above = arrays.latest(depth < level)
         here = (depth == level) & (above >= 0) & is_call[above]
         parent[here] = above[here]
     for level in reversed(levels[1:]):

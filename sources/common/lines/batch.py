@@ -102,7 +102,7 @@ class Lines:
     def timed(self, time: Ints, known: Mask, timing: Timing, before: int) -> "Lines":
         """The same lines with these times. One whose time is not known takes that of the line before."""
         timings = np.where(known, timing, Timing.BOUNDED)
-        return evolve(self, time=text.carried_forward(time, known, before), timing=timings)
+        return evolve(self, time=arrays.forward_filled(time, known, before), timing=timings)
 
     def place(self, chosen: Mask) -> str | None:
         """Where the first chosen line is, for the report."""

@@ -38,7 +38,7 @@ def pair(lines: Lines, name: Coded[str], begins: Mask, ends: Mask, *, last: bool
         is_open = begins[rows] & (partner[rows] < 0)
         newest_first, keys = rows[is_open][::-1], keys[is_open][::-1]
         order = np.argsort(keys, kind="stable")
-        age = np.arange(len(order)) - text.latest(arrays.run_starts(keys[order]))
+        age = arrays.rows_since(arrays.run_starts(keys[order]))
         kept = newest_first[np.sort(order[age < _OPEN_PER_KEY])][:_OPEN_IN_ALL]
         waiting[kept[np.cumsum(text.lengths(lines.text)[kept]) <= _OPEN_BYTES]] = True
     return partner, waiting

@@ -180,13 +180,3 @@ def titles(messages: pa.StringArray) -> tuple[pa.StringArray, pa.StringArray]:
 def changes(texts: pa.StringArray) -> Mask:
     """The rows that differ from the one before."""
     return np.append(True, arrays.to_mask(pc.not_equal(texts[1:], texts[:-1])))[: len(texts)]
-
-
-def latest(chosen: Mask) -> Ints:
-    """For each row, the nearest chosen one at or before it, or -1."""
-    return np.maximum.accumulate(np.where(chosen, np.arange(len(chosen)), -1))
-
-
-def carried_forward(values: Ints, known: Mask, before: int) -> Ints:
-    """Each unknown value replaced by the last known one, which at first is `before`."""
-    return values if known.all() else np.append(values, before)[latest(known)]
