@@ -10,6 +10,7 @@ from tracemerge.timeline import Clock, Coded, Device, Group, Recorder, Track, ar
 from tracemerge.timeline.arrays import Ints
 from tracemerge.timeline.coded import groups
 from tracemerge.timeline.model import arguments
+from tracemerge.timeline.model.arguments import only
 
 from ..common.lines import text
 from ..gpu.queues import queue_track
@@ -49,8 +50,8 @@ class Drawing:
         self.count += len(times)
         has_result = calls.result.where(lambda result: result is not None)
         more = {
-            "return": text.only(calls.result, has_result),
-            "frame": text.numbers_only(calls.frame, calls.frame != UNKNOWN),
+            "return": only(calls.result, has_result),
+            "frame": only(calls.frame, calls.frame != UNKNOWN),
         }
         args = arguments.extend(calls.args, np.arange(len(times)), arguments.from_columns(more, len(times)))
         rows = np.flatnonzero(times != UNKNOWN)

@@ -4,7 +4,6 @@ from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
-import pyarrow as pa
 
 from tracemerge.timeline import (
     Clock,
@@ -18,7 +17,8 @@ from tracemerge.timeline import (
     Track,
     arrays,
 )
-from tracemerge.timeline.arrays import Ints, Mask
+from tracemerge.timeline.arrays import Ints
+from tracemerge.timeline.model.arguments import only
 from tracemerge.timeline.model.derived import NO_READING_CATEGORY
 from tracemerge.timeline.model.tracks import AnyTrack
 
@@ -54,14 +54,14 @@ class Drawing:
             "cu": cu,
             "simd": simd,
             "slot": slot,
-            "workgroup": _only(waves.workgroup, waves.workgroup >= 0),
-            "begin_cycle": _only(waves.begin, waves.kind != Kind.INSTANT),
-            "duration_cycles": _only(waves.end - waves.begin, waves.kind == Kind.SLICE),
+            "workgroup": only(waves.workgroup, waves.workgroup >= 0),
+            "begin_cycle": only(waves.begin, waves.kind != Kind.INSTANT),
+            "duration_cycles": only(waves.end - waves.begin, waves.kind == Kind.SLICE),
             "incomplete": Coded(
                 ["its start is not in the trace"], np.where(waves.kind == Kind.INSTANT, 0, -1)
             ),
             **{
-                name: _only(total, waves.totals[0] > 0)
+                name: only(total, waves.totals[0] > 0)
                 for name, total in zip(TOTALS, waves.totals, strict=True)
             },
         }
@@ -130,9 +130,9 @@ class Drawing:
             np.where(known, lines.indices, len(lines.values) + categories.indices),
         )
 
-        def of_line(values: Sequence[Any]) -> Coded[Any]:
+        def of_line(values: Sequence[Any]) -> Any:
             stated = np.array([value not in (None, "") for value in values])
-            return Coded(values, np.where(stated[lines.indices], lines.indices, -1))
+            return only(Coded(values, lines.indices), stated[lines.indices])
 
         args = {
             "category": categories,
@@ -233,9 +233,3 @@ def _ends(series: Ints, times: Ints, values: Ints) -> tuple[Ints, Ints]:
     period = max(1, int(np.median(steps))) if len(steps) else 1
     last = order[is_last & (values[order] != 0)]
     return series[last], times[last] + period
-
-
-def _only(values: Ints, stated: Mask) -> pa.Array:
-    """The values, with nulls where they are not stated."""
-    buffers = [arrays.to_arrow(stated).buffers()[1], arrays.to_arrow(values, np.int64).buffers()[1]]
-    return pa.Array.from_buffers(pa.int64(), len(values), buffers)

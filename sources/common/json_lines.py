@@ -10,7 +10,8 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from attrs import frozen
 
-from tracemerge.timeline import Coded, arrays
+from tracemerge.timeline import arrays
+from tracemerge.timeline.model.arguments import only
 
 from . import limits, raw_json
 from .input import Input
@@ -69,7 +70,7 @@ class JsonRows(Rows):
 
     def argument(self, name: str) -> Any:
         cells = raw_json.distinct(self._column(name))
-        return Coded(cells.values, np.where(cells.where(lambda value: value is None), -1, cells.indices))
+        return only(cells, cells.where(lambda value: value is not None))
 
     def arguments(self, without: Container[str | None]) -> pa.ListArray:
         offsets, keys, key_codes, raws = self.members

@@ -138,8 +138,7 @@ class TextRows(Rows):
 
     def argument(self, name: str) -> Any:
         """Digits in groups stay text, since they may as well be a list or an address."""
-        column = self._column(name)
-        column = pc.dictionary_encode(pc.if_else(pc.equal(column, ""), None, column))
+        column = pc.dictionary_encode(arguments.non_empty(self._column(name)))
         words = numerals = column.dictionary
         if self._mark(name) == notation.COMMA:
             numerals = pc.replace_substring(pc.replace_substring(words, ".", "?"), ",", ".")

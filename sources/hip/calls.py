@@ -10,6 +10,7 @@ from attrs import evolve
 
 from tracemerge.timeline import Coded, Kind, arrays
 from tracemerge.timeline.arrays import Ints, Mask
+from tracemerge.timeline.model.arguments import non_empty, only
 
 from ..common.lines import split_calls, text
 from ..common.lines.argument_lists import ArgumentLists
@@ -83,9 +84,9 @@ class Calls:
         is_lookup_miss = name.among({"hipGetProcAddress"}) & status.among({"hipErrorNotFound"})
         failed = status.where(_is_failure) & ~is_lookup_miss
         args = {
-            "returned": text.only(status, returned),
-            "outputs": text.texts_only(after.before("start")),
-            "incomplete": text.only(Coded(_INCOMPLETE, entered.astype(np.int32)), ~entered | ~returned),
+            "returned": only(status, returned),
+            "outputs": non_empty(after.before("start")),
+            "incomplete": only(Coded(_INCOMPLETE, entered.astype(np.int32)), ~entered | ~returned),
             **self._kernel_names.arguments(written_kernels(_at(lines.text, kernel))),
         }
         parsed = ArgumentLists(_plain(_at(rest, np.where(entered, rows, -1))), name, signature).column

@@ -8,6 +8,7 @@ from attrs import evolve
 
 from tracemerge.timeline import MONOTONIC, Clock, Coded
 from tracemerge.timeline.arrays import Ints, Mask
+from tracemerge.timeline.model.arguments import non_empty
 
 from ..common.lines import text
 from ..common.lines.batch import Lines
@@ -84,7 +85,7 @@ class RuntimeLog:
         places = Coded.from_arrow(place).map(_file_and_line)
         tracks = self._threads.tracks(lines.column("thread"), messages=True)
         category = Coded(("hip.log", "hip.log.error"), (level == 1).astype(np.int32))
-        args = {"message": whole, "level": level, "source": text.non_empty(places)}
+        args = {"message": whole, "level": level, "source": non_empty(places)}
         self.recorder.draw(lines, tracks, names, category, args)
 
 

@@ -6,13 +6,12 @@ Those that may yet get a Result or an arrow are held, with their event's `id`, a
 from collections.abc import Sequence
 
 import numpy as np
-import pyarrow as pa
 
 from tracemerge.timeline import Coded, Kind, Pointer, Recorder, SliceRole
 from tracemerge.timeline.arrays import Ints, Mask
 from tracemerge.timeline.coded import groups
+from tracemerge.timeline.model.arguments import non_empty, only
 
-from ..common.lines import text
 from ..common.lines.batch import UNKNOWN, Lines
 from ..common.lines.line_recorder import LineRecorder
 from . import pairing
@@ -92,11 +91,11 @@ class Drawing:
         places = Coded.from_columns(events.column("connection"), events.column("side"), row)
         names, symbols, tags = self._names(events)
         args = {
-            "seqno": text.numbers_only(seqno, seqno >= 0),
-            "tag": text.only(tags, is_call),
-            "symbol": text.non_empty(symbols),
-            "bytes": text.numbers_only(events.column("size"), is_message, pa.uint64()),
-            "result_bytes": text.numbers_only(events.column("result_size"), kind == Kind.SLICE, pa.uint64()),
+            "seqno": only(seqno, seqno >= 0),
+            "tag": only(tags, is_call),
+            "symbol": non_empty(symbols),
+            "bytes": only(events.column("size").astype(np.uint64), is_message),
+            "result_bytes": only(events.column("result_size").astype(np.uint64), kind == Kind.SLICE),
             "remark": Coded(REMARKS, events.column("remark")),
         }
         tracks = places.map(lambda at: self._connections.known[at[0]].tracks[at[1]][at[2]])

@@ -9,6 +9,7 @@ import pyarrow.compute as pc
 from tracemerge.timeline import Clock, Coded, Recorder, arrays
 from tracemerge.timeline.arrays import Ints, Mask
 from tracemerge.timeline.coded import groups
+from tracemerge.timeline.model.arguments import non_empty
 
 from ..common.input import Input
 from ..common.lines import text
@@ -193,4 +194,4 @@ def _continuations(texts: pa.StringArray, begins: Mask) -> pa.StringArray:
     """For each event, its further lines as one text, or null."""
     further = np.diff(np.flatnonzero(begins), append=len(begins)) - 1
     lists = arrays.lists(arrays.offsets_of(further), text.pick(texts, ~begins))
-    return text.texts_only(pc.binary_join(lists, arrays.strings(["\n"])[0]))
+    return non_empty(pc.binary_join(lists, arrays.strings(["\n"])[0]))

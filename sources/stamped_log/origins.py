@@ -6,6 +6,7 @@ import numpy as np
 import pyarrow as pa
 
 from tracemerge.timeline import Coded, Group, Process, Thread, Track, arrays
+from tracemerge.timeline.model.arguments import non_empty, only
 from tracemerge.timeline.model.tracks import AnyTrack
 
 from ..common.lines import text
@@ -67,11 +68,11 @@ def origins_of(writers: Coded[Tagged], fields: Coded[Fields], track_name: str) -
     ranks = np.array([int(each.rank or each.mpi or UNKNOWN) for each in writers.values])[writers.indices]
     threads = np.array([each.thread for each in fields.values], np.int64)[fields.indices]
     args = {
-        "level": text.non_empty(fields.map(lambda each: each.level)),
-        "rank": text.numbers_only(ranks, ranks != UNKNOWN),
-        "thread": text.numbers_only(threads, threads != UNKNOWN),
-        "source": text.non_empty(fields.map(lambda each: each.source)),
-        "logger": text.non_empty(fields.map(lambda each: each.logger)),
+        "level": non_empty(fields.map(lambda each: each.level)),
+        "rank": only(ranks, ranks != UNKNOWN),
+        "thread": only(threads, threads != UNKNOWN),
+        "source": non_empty(fields.map(lambda each: each.source)),
+        "logger": non_empty(fields.map(lambda each: each.logger)),
     }
     workers = Coded.from_list([each.worker for each in fields.values]).take(fields.indices)
     tracks = Coded.from_columns(writers, workers, threads).map(lambda parts: _track(track_name, *parts))

@@ -9,6 +9,7 @@ import pyarrow.compute as pc
 
 from tracemerge.timeline import Coded, Kind, arrays
 from tracemerge.timeline.arrays import Ints, Mask
+from tracemerge.timeline.model.arguments import non_empty, only
 
 from ..common.lines import split_calls, text
 from ..common.lines.batch import Lines, Timing
@@ -97,12 +98,12 @@ class Calls:
         shown = secrets.without_command_lines(arguments, name)
         shown = secrets.without_buffers(shown, name) if self._hides_buffers else shown
         args: dict[str, Any] = {
-            "arguments": text.texts_only(shown),
-            "error": text.non_empty(error),
-            "detail": text.texts_only(result.after("rest")),
-            "library": text.texts_only(text.pick(parts.library, first)),
-            "duration_ns": text.numbers_only(parts.duration[final], (parts.duration[final] >= 0) & (end < 0)),
-            "resumed_line": text.numbers_only(lines.number[final], split),
+            "arguments": non_empty(shown),
+            "error": non_empty(error),
+            "detail": non_empty(result.after("rest")),
+            "library": non_empty(text.pick(parts.library, first)),
+            "duration_ns": only(parts.duration[final], (parts.duration[final] >= 0) & (end < 0)),
+            "resumed_line": only(lines.number[final], split),
             "incomplete": Coded(["its start is not in the log"], np.where(parts.resumed[first], 0, -1)),
         }
         category = Coded((self._tool, f"{self._tool}.failed"), error.where(_is_failure).astype(np.int8))
@@ -146,7 +147,7 @@ class Calls:
         tid, is_exit = lines.column("thread"), text.starts_with(lines.text, "+")
         inside = text.Captures(lines.shapes, r"^... (?P<what>.*?)(?: ---| \+\+\+)?$").text("what")
         signal = text.Captures(inside, r"^SIG\w+(?P<gap> |$)")
-        detail = text.only(Coded.from_arrow(signal.after("gap")), signal.found)
+        detail = only(Coded.from_arrow(signal.after("gap")), signal.found)
         categories = [f"{self._tool}.{what}" for what in ("event", "signal", "exit")]
         category = Coded(categories, signal.found + 2 * is_exit)
         tracks, name = self._tasks.tracks(tid), signal.before("gap")

@@ -11,6 +11,7 @@ import pyarrow.compute as pc
 
 from tracemerge.timeline import Coded, arrays, decimals
 from tracemerge.timeline.arrays import Ints, Mask
+from tracemerge.timeline.model.arguments import non_empty
 
 from ..common import dates
 from ..common.rows import Rows
@@ -65,8 +66,7 @@ def days_in(rows: Rows, column: str) -> Iterator[str]:
 def read(rows: Rows, column: str, days: Days) -> Moments:
     if pa.types.is_timestamp(kind := rows.type_of(column)):
         return _whole(*rows.integers(column), has_zone=kind.tz is not None)
-    texts = rows.written(column)
-    filled = pc.if_else(pc.cast(pc.binary_length(texts), pa.bool_()), texts, None)
+    filled = non_empty(rows.written(column))
     # Arrow is quick, but takes only ISO 8601, and either all cells or none.
     for zone in ("UTC", None):
         with suppress(pa.ArrowInvalid):

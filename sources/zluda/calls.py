@@ -4,6 +4,7 @@ import numpy as np
 from attrs import evolve
 
 from tracemerge.timeline import Coded, Kind, SliceRole
+from tracemerge.timeline.model.arguments import non_empty, only
 
 from ..common.input import Input
 from ..common.lines import text, values
@@ -79,9 +80,9 @@ class Calls:
         categories = [_category(*case) for case in cases.values]
         args = {
             **work,
-            "returned": text.only(status.map(values.value), status.where(bool)),
-            "called_by": text.only(records.name.take(records.parent), records.parent >= 0),
-            "dark_table": text.non_empty(records.name.map(functions.dark_table)),
+            "returned": only(status.map(values.value), status.where(bool)),
+            "called_by": only(records.name.take(records.parent), records.parent >= 0),
+            "dark_table": non_empty(records.name.map(functions.dark_table)),
             "message": message,
         }
         self._recorder.draw(

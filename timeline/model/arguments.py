@@ -16,7 +16,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from .. import arrays
-from ..arrays import INT64_MAX, INT64_MIN, Ints, to_arrow, to_numpy
+from ..arrays import INT64_MAX, INT64_MIN, Ints, Mask, to_arrow, to_numpy
 from ..coded import Coded
 from ..errors import LimitError
 
@@ -185,6 +185,21 @@ def from_columns(columns: Mapping[str, Any], count: int) -> pa.ListArray:
         return arrays.lists(offsets, arrays.coded(flat, pa.concat_arrays(tables)))
     items = arrays.coded(indices[present], pa.concat_arrays(tables))
     return arrays.lists(arrays.offsets_of(present.sum(axis=1)), items)
+
+
+def only(column: Any, where: Mask) -> Any:
+    """A column for `from_columns`, of any kind that it takes, whose key is left off the other rows."""
+    if isinstance(column, Coded):
+        return Coded(column.values, np.where(where, column.indices, -1))
+    column = to_arrow(column) if isinstance(column, np.ndarray) else column
+    return pc.if_else(to_arrow(where), column, pa.nulls(1, column.type)[0])
+
+
+def non_empty(texts: Coded[Any] | pa.StringArray) -> Any:
+    """Like `only`, for the rows that have a text."""
+    if isinstance(texts, Coded):
+        return only(texts, texts.where(bool))
+    return only(texts, np.diff(arrays.binary_parts(texts)[0]) > 0)
 
 
 def _distinct(column: Any) -> tuple[Ints, tuple[Ints, Ints, pa.Array]]:

@@ -14,6 +14,7 @@ import pyarrow.compute as pc
 
 from tracemerge.timeline import Coded, arrays
 from tracemerge.timeline.arrays import Ints
+from tracemerge.timeline.model.arguments import non_empty
 
 from . import text, values
 from .shapes import Shapes
@@ -100,7 +101,7 @@ def _items(texts: pa.StringArray) -> tuple[Ints, pa.StringArray]:
     cut = Coded.from_arrow(text.pick(texts, nested)).map(_cut)
     texts = pc.replace_substring(texts, ", ", _CUT)
     texts = arrays.substituted(texts, nested, text.expanded(cut))
-    return arrays.list_parts(pc.split_pattern(text.texts_only(texts), _CUT, max_splits=_MAX_ITEMS))
+    return arrays.list_parts(pc.split_pattern(non_empty(texts), _CUT, max_splits=_MAX_ITEMS))
 
 
 def _cut(whole: str) -> str:

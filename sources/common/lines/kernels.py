@@ -1,9 +1,9 @@
 """The arguments that name a kernel."""
 
 from tracemerge.timeline import Coded
+from tracemerge.timeline.model.arguments import non_empty, only
 
 from ..demangle import Demangler
-from . import text
 
 
 class KernelNames:
@@ -17,6 +17,6 @@ class KernelNames:
         """An empty name gets neither."""
         is_mangled = written.where(lambda name: name.startswith("_Z"))
         return {
-            "kernel_name": text.non_empty(self.readable(written)),
-            "mangled_name": text.only(written, is_mangled),
+            "kernel_name": non_empty(self.readable(written)),
+            "mangled_name": only(written, is_mangled),
         }

@@ -9,10 +9,10 @@ import pyarrow as pa
 from tracemerge.timeline import Clock, Coded, Kind, Recorder, SliceRole, arrays
 from tracemerge.timeline.arrays import Ints
 from tracemerge.timeline.model import arguments
+from tracemerge.timeline.model.arguments import only
 from tracemerge.timeline.model.tracks import AnyTrack
 from tracemerge.timeline.store.event_writer import Text
 
-from . import text
 from .batch import UNKNOWN, Lines, Timing
 
 _TIMINGS = [timing.name.lower() for timing in Timing]
@@ -69,8 +69,8 @@ def _whereabouts(lines: Lines) -> dict[str, Any]:
     # Line numbers do not repeat, so nobody need look for repeats.
     columns: dict[str, Any] = {"line": arrays.coded(np.arange(len(lines)), arrays.to_arrow(lines.number))}
     if (unmeasured := lines.timing != Timing.MEASURED).any():
-        columns["timing"] = text.only(Coded(_TIMINGS, lines.timing), unmeasured)
+        columns["timing"] = only(Coded(_TIMINGS, lines.timing), unmeasured)
     for key in ("not_before_ns", "not_after_ns", "seen_ns"):
         if key in lines.more:
-            columns[key] = text.numbers_only(lines.more[key], lines.more[key] != UNKNOWN)
+            columns[key] = only(lines.more[key], lines.more[key] != UNKNOWN)
     return columns

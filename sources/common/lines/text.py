@@ -1,20 +1,16 @@
 """Patterns and slices over a column of text. Positions count bytes."""
 
-from typing import TypeVar
-
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
 from tracemerge.timeline import Coded, arrays
 from tracemerge.timeline.arrays import Ints, Mask
+from tracemerge.timeline.model.arguments import non_empty
 
 from .shapes import Shapes
 
-T = TypeVar("T")
-
 _TITLE_LENGTH = 120
-_SIGNED = pa.int64()
 
 
 class Captures:
@@ -147,34 +143,11 @@ def without(texts: pa.StringArray, pattern: str) -> pa.StringArray:
     return pc.replace_substring_regex(texts.view(pa.binary()), pattern, "").view(pa.string())
 
 
-def only(column: Coded[T], where: Mask) -> Coded[T]:
-    """An argument column that leaves its key off the other rows."""
-    return Coded(column.values, np.where(where, column.indices, -1))
-
-
-def numbers_only(values: Ints, where: Mask, bits_as: pa.DataType = _SIGNED) -> pa.Array:
-    """Like `only`, for 64-bit integers."""
-    buffers = [arrays.to_arrow(where).buffers()[1], arrays.to_arrow(values, np.int64).buffers()[1]]
-    return pa.Array.from_buffers(bits_as, len(values), buffers)
-
-
-def non_empty(column: Coded[str]) -> Coded[str]:
-    """Like `only`, for the rows that are not empty."""
-    return only(column, column.where(bool))
-
-
-def texts_only(texts: pa.StringArray) -> pa.StringArray:
-    """Like `non_empty`, for plain text."""
-    offsets, data = arrays.binary_parts(texts)
-    buffers = [arrays.to_arrow(np.diff(offsets) > 0).buffers()[1], pa.py_buffer(offsets), pa.py_buffer(data)]
-    return pa.Array.from_buffers(pa.string(), len(texts), buffers)
-
-
 def titles(messages: pa.StringArray) -> tuple[pa.StringArray, pa.StringArray]:
     """Free text as the names of events, and as an argument for those that are too long to be one."""
     messages = pc.ascii_trim_whitespace(messages)
     names = pc.utf8_slice_codeunits(messages, 0, _TITLE_LENGTH)
-    return names, texts_only(blanked(messages, lengths(messages) == lengths(names)))
+    return names, non_empty(blanked(messages, lengths(messages) == lengths(names)))
 
 
 def changes(texts: pa.StringArray) -> Mask:
