@@ -15,7 +15,8 @@ from tracemerge.timeline.arrays import Ints
 from tracemerge.timeline.coded import Coded, groups
 from tracemerge.timeline.model import events
 from tracemerge.timeline.model.clocks import NANOSECONDS_PER_SECOND
-from tracemerge.timeline.model.roles import WORK, SliceRole, has_role
+from tracemerge.timeline.model.facts import Fact
+from tracemerge.timeline.model.roles import WORK, has_role
 from tracemerge.timeline.model.tracks import root_of
 from tracemerge.timeline.store.recording import LINKS_AT_ONCE, Recording
 from tracemerge.timeline.wording import format_duration
@@ -163,9 +164,8 @@ def _waits(recording: Recording, roots: Coded[object]) -> _Events:
     """In time order. None where several devices or processes leave open whose work was waited for."""
     used = {roots.values[roots.indices[track]] for track, _ in recording.shown}
     is_clear = all(sum(isinstance(root, kind) for root in used) == 1 for kind in (Device, Process))
-    roles = recording.roles.between(0, recording.events.rows)
-    ids = [np.flatnonzero(roles == SliceRole.SYNC)] if is_clear else []
-    waits = _look_up(recording, np.concatenate([np.empty(0, np.int64), *ids]))
+    ids, _ = recording.stated_facts(Fact.WAITS_FOR_DEVICE)
+    waits = _look_up(recording, ids if is_clear else ids[:0])
     rows = np.flatnonzero(waits.kind == Kind.SLICE)
     return _Events(*np.array(waits)[:, rows[np.argsort(waits.begin[rows])]])
 

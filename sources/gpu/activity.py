@@ -6,7 +6,7 @@ from collections.abc import Sequence
 import numpy as np
 from attrs import evolve
 
-from tracemerge.timeline import Clock, Recorder, Role, SliceRole
+from tracemerge.timeline import Clock, Recorder, Role
 from tracemerge.timeline.arrays import Ints, Mask
 from tracemerge.timeline.model.evidence import Operations, RankGroup
 
@@ -48,7 +48,7 @@ class GpuActivity:
             ids = _ids(correlation)[rows]
             self._steps.add_launches(ids[ids != _NO_CORRELATION], launches.begin[ids != _NO_CORRELATION])
         if len(rows := np.flatnonzero(calls.name.where(_DEVICE_WAIT.match))):
-            self._out.role(calls.ids[rows], SliceRole.SYNC)
+            self._out.device_waits(calls.ids[rows])
 
     def work(self, work: Recorded, correlation: Correlation) -> None:
         """Copies and whatever else a device did that is no kernel."""

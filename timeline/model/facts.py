@@ -33,6 +33,9 @@ class Fact(IntEnum):
     WAIT_NS = 8
     CAUSED_NS = 9
 
+    WAITS_FOR_DEVICE = 10
+    """The call returns only when a whole device is idle, so it bounds that device's times. No value."""
+
     def of(self, values: Ints) -> Ints:
         return values.astype(np.int64) << _TAG_BITS | int(self)
 

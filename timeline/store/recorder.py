@@ -104,6 +104,11 @@ class Recorder(EventWriter):
         if len(causes):
             self._recording.waits.append_columns([causes.astype(np.int64), effects.astype(np.int64)])
 
+    def device_waits(self, events: Ints) -> None:
+        """These calls return only when all work that was launched on the device before them has ended."""
+        self.role(events, SliceRole.SYNC)
+        self.facts(events, Fact.WAITS_FOR_DEVICE.of(np.zeros_like(events)))
+
     def facts(self, events: Ints, facts: Ints) -> None:
         """One `Fact` for each of these events. The readers of our own outputs pass on what those hold."""
         if len(events):
