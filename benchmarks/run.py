@@ -160,7 +160,7 @@ class Bench:
             f"1/{combine.megabytes / ours.megabytes:.1f}",
             verdict,
         )
-        verdict = self._verdict("1/20", given / size >= 20)
+        verdict = self._verdict("1/16", given / size >= 16)
         yield (
             "8 ranks, output without the overview against the JSON",
             f"{size:.1f} MB",

@@ -6,7 +6,6 @@ from typing import BinaryIO
 import numpy as np
 import pyarrow as pa
 from isal import isal_zlib
-from zlib_ng import zlib_ng
 
 from tracemerge.timeline import arrays
 from tracemerge.timeline.threads import in_order
@@ -15,9 +14,6 @@ from tracemerge.timeline.wire.perfetto_schema import TRACE_PACKET, Packet
 
 # Perfetto asks for packets under 512 KB. This leaves room for data that deflate makes larger.
 CHUNK_BYTES = 440_000
-# A thorough search takes six times as long. It saves a fifth of repetitive packets, and little of the rest.
-_THOROUGH_LEVEL = 5
-_REPETITIVE = 4.5  # times smaller after the quick pass
 
 
 def write(batches: Iterable[pa.BinaryArray], file: BinaryIO, threads: int) -> None:
@@ -47,17 +43,10 @@ def chunks(batches: Iterable[pa.BinaryArray]) -> Iterator[bytes]:
 
 def compress(chunk: bytes) -> bytes:
     """A framed packet that holds the chunk, or the chunk itself where that packet would be too large."""
-    packed = _quickly(chunk)
-    is_short = len(chunk) < 0.7 * CHUNK_BYTES  # a window's last, and all of a small one
-    if is_short or len(chunk) > _REPETITIVE * len(packed):
-        packed = zlib_ng.compress(chunk, _THOROUGH_LEVEL)
-    if len(packed) > 500_000:
-        return chunk
-    return wire.message_field(TRACE_PACKET, wire.message_field(Packet.COMPRESSED_PACKETS, packed))
-
-
-def _quickly(chunk: bytes) -> bytes:
     # Unless a stream opens with a short block, ISA-L's output now and then differs between threads.
     stream, data = isal_zlib.compressobj(1), memoryview(chunk)
     opening = stream.compress(data[:16]) + stream.flush(isal_zlib.Z_SYNC_FLUSH)
-    return b"".join([opening, stream.compress(data[16:]), stream.flush()])
+    packed = b"".join([opening, stream.compress(data[16:]), stream.flush()])
+    if len(packed) > 500_000:
+        return chunk
+    return wire.message_field(TRACE_PACKET, wire.message_field(Packet.COMPRESSED_PACKETS, packed))

@@ -10,9 +10,15 @@ from tracemerge.timeline.arrays import Ints, utf8
 from tracemerge.timeline.coded import Coded
 from tracemerge.timeline.merged import Timeline, TrackKind
 from tracemerge.timeline.wire import wire
-from tracemerge.timeline.wire.perfetto_schema import COUNTER_UNITS, FORMAT, ORIGIN_FIELD
+from tracemerge.timeline.wire.perfetto_schema import (
+    COUNTER_UNITS,
+    FORMAT,
+    KIND_FIELD,
+    LANE_OF_FIELD,
+    ORIGIN_FIELD,
+)
 
-from ..process_ids import process_ids
+from ..process_ids import description_of, process_ids
 from .machines import Machines
 from .packets import packet
 
@@ -39,7 +45,7 @@ class Descriptors:
         own = [index for index in own if not self._tracks[index].is_left_out]
         if ordering := self._ordering(own):
             yield packet(track_descriptor=pb.TrackDescriptor(uuid=0, **ordering))
-        yield from (self._track(index, index + 1) for index in own)
+        yield from (self._track(index) for index in own)
         for (index, _), uuid in self._lanes.items():
             if self._machines.of_track[index] == machine:
                 yield self._lane(index, uuid)
@@ -77,26 +83,32 @@ class Descriptors:
     def _lane(self, index: int, uuid: int) -> bytes:
         # The UI draws siblings of one name as one track, unless they are threads, processes or parents.
         if index not in self._ids and index not in self._parents:
-            return self._track(index, uuid)
-        name = utf8(f"{self._tracks[index].name} (overlapping)".lstrip())
-        return self._packet(index, pb.TrackDescriptor(uuid=uuid, parent_uuid=index + 1, name=name))
+            described = self._described(index, uuid)
+        else:
+            name = utf8(f"{self._tracks[index].name} (overlapping)".lstrip())
+            described = pb.TrackDescriptor(uuid=uuid, parent_uuid=index + 1, name=name)
+        described.MergeFromString(wire.number_field(LANE_OF_FIELD, index + 1))
+        return packet(track_descriptor=described)
 
-    def _track(self, index: int, uuid: int) -> bytes:
+    def _track(self, index: int) -> bytes:
+        track, described = self._tracks[index], self._described(index, index + 1)
+        if track.origin:
+            described.MergeFromString(wire.message_field(ORIGIN_FIELD, track.origin.to_json().encode()))
+        if track.kind in (TrackKind.DEVICE, TrackKind.GROUP):
+            described.MergeFromString(wire.message_field(KIND_FIELD, track.kind.value.encode()))
+        return packet(track_descriptor=described)
+
+    def _described(self, index: int, uuid: int) -> Any:
         track = self._tracks[index]
         described = pb.TrackDescriptor(uuid=uuid, **self._identity(index))
         if index in self._parents:
             described.child_ordering = pb.TrackDescriptor.EXPLICIT
-        if description := self._description(index):
+        if description := description_of(track, self._ids.get(index)):
             described.description = utf8(description)
         if track.carried_format == FORMAT:
             # Both may hold part of the process, thread or counter. Perfetto would read only the later part.
             described.MergeFromString(track.carried)
-        return self._packet(index, described)
-
-    def _packet(self, index: int, described: Any) -> bytes:
-        if origin := self._tracks[index].origin:
-            described.MergeFromString(wire.message_field(ORIGIN_FIELD, origin.to_json().encode()))
-        return packet(track_descriptor=described)
+        return described
 
     def _identity(self, index: int) -> dict[str, Any]:
         """The fields that say what a track is and where it belongs. One that is None is not written."""
@@ -120,12 +132,6 @@ class Descriptors:
             # Processes that only kernel events show have rank 0, and come after these.
             "sibling_order_rank": track.order - self._roots if self._has_process_order else None,
         }
-
-    def _description(self, index: int) -> str:
-        track = self._tracks[index]
-        if track.number is None or self._ids.get(index) == track.number:
-            return track.description
-        return f"{track.description}\nRecorded as {track.kind.value} {track.number}.".lstrip()
 
 
 def _unit(unit: str) -> dict[str, Any]:

@@ -68,10 +68,9 @@ class EventSequence:
         if len((ends := self._open_slices.until(last)).time):
             if not self._is_started:
                 yield self._restart(int(ends.time[0]))
-            clock = np.zeros(len(ends.time), np.uint8)
-            yield partial(
-                self._timed, track_events.of_ends(ends.uuid), clock, self._clocks.advance(clock, ends.time)
-            )
+            clock = role = np.zeros(len(ends.time), np.uint8)
+            timestamps = encoding.numbers(Packet.TIMESTAMP, self._clocks.advance(clock, ends.time))
+            yield partial(self._framed_events, track_events.of_ends(ends.uuid), clock, role, timestamps)
 
     def _packets_of(self, packets: Iterable[bytes]) -> Packets:
         return partial(arrays.binaries, [framed(own, self._machine) for own in packets])
@@ -99,7 +98,14 @@ class EventSequence:
 
         def assemble() -> pa.BinaryArray:
             rows_first = encoding.chain(encoding.join(*fields), track_events.of_ends(ends.uuid))
-            return self._timed(rows_first[order], clock, elapsed)
+            role = np.append(column(batch, "role"), np.zeros(len(ends.time), np.uint8)).take(order)
+            rest = encoding.numbers(Packet.TIMESTAMP, elapsed)
+            offsets, facts = arrays.list_parts(batch["facts"])
+            if len(facts):
+                bounds = np.pad(offsets, (0, len(ends.time)), "edge")
+                stated = encoding.numbers(schema.FACT_FIELD, arrays.to_numpy(facts)).grouped(bounds)
+                rest = encoding.join(rest, stated[order])
+            return self._framed_events(rows_first[order], clock, role, rest)
 
         yield assemble
 
@@ -113,22 +119,23 @@ class EventSequence:
         self._interning.attach(interned_data)
         return own.spread(is_ours)
 
-    def _timed(self, events: Column, clock: Ints, elapsed: Ints) -> pa.BinaryArray:
-        """A packet for each `TrackEvent`."""
-        deltas = encoding.numbers(Packet.TIMESTAMP, elapsed)
-        # All that precedes an event's fields depends on two sizes and a clock, and those take few values.
-        keys = events.sizes().astype(np.int64) << 12 | deltas.sizes() << 8 | clock
-        firsts, codes = distinct(keys)
-        keys = keys[firsts]
-        event_size, delta_size, clock = keys >> 12, keys >> 8 & 0xF, keys & 0xFF
+    def _framed_events(self, events: Column, clock: Ints, role: Ints, rest: Column) -> pa.BinaryArray:
+        """A packet for each `TrackEvent`. `rest` holds the packet's further fields."""
+        # All that precedes an event's fields depends on these few numbers, and they take few values.
+        event_size, rest_size = events.sizes(), rest.sizes()
+        firsts, codes = distinct(
+            event_size, rest_size.astype(np.int64) << 11 | role.astype(np.int16) << 3 | clock
+        )
+        event_size, rest_size, role = event_size[firsts], rest_size[firsts], role[firsts]
         opening = encoding.join(
-            encoding.numbers(Packet.TIMESTAMP_CLOCK_ID, clock + clocks.DELTA_CLOCK_IDS.start),
+            encoding.numbers(Packet.TIMESTAMP_CLOCK_ID, clock[firsts] + clocks.DELTA_CLOCK_IDS.start),
+            encoding.numbers(schema.ROLE_FIELD, role, present=role > 0),
             encoding.varints(self._envelope + wire.tag(Packet.TRACK_EVENT, wire.DELIMITED), event_size),
         )
         frame = encoding.varints(
-            wire.tag(TRACE_PACKET, wire.DELIMITED), opening.sizes() + event_size + delta_size
+            wire.tag(TRACE_PACKET, wire.DELIMITED), opening.sizes() + event_size + rest_size
         )
-        return encoding.join(encoding.join(frame, opening)[codes], events, deltas).array()
+        return encoding.join(encoding.join(frame, opening)[codes], events, rest).array()
 
 
 def _nested_bytes(args: pa.ListArray) -> int:

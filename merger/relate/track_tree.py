@@ -106,7 +106,7 @@ class TrackTree:
         parts = list(filter(None, (identity.title, model, identity.scope)))
         description = next((each.description for each in declared if each.description), "")
         new = MergedTrack(TrackKind.DEVICE, None, SEPARATOR.join(parts), identity.host, identity.rank)
-        new.description, new.name_parts = description, parts
+        new.description, new.name_parts = description, new.name.split(SEPARATOR)
         return self._merged(identity, new)
 
     def _add_process(self, source: Participant, process: Process) -> int:

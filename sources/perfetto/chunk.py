@@ -56,6 +56,9 @@ class Packets:
     dropped: Mask
     has_settings: Mask
     """It says something that holds for the rest of its sequence: defaults, clocks or a thread."""
+    role: Ints
+    facts: tuple[Ints, Ints]
+    """The packet and the value of each. These two mean something only in our own output."""
 
 
 @frozen(eq=False)
@@ -161,6 +164,8 @@ def _packets(spans: Spans, fields: Fields, has_settings: Mask) -> Packets:
         needs_state=flags & schema.NEEDS_STATE != 0,
         dropped=fields.number(Packet.PREVIOUS_PACKET_DROPPED) != 0,
         has_settings=has_settings,
+        role=fields.number(schema.ROLE_FIELD),
+        facts=fields.repeated(schema.FACT_FIELD),
     )
 
 

@@ -9,7 +9,7 @@ import numpy as np
 from tracemerge.timeline import Clock, Coded, Kind, Recorder, arrays
 from tracemerge.timeline.arrays import Ints, Mask
 from tracemerge.timeline.coded import distinct
-from tracemerge.timeline.errors import LimitError
+from tracemerge.timeline.model.roles import SliceRole
 from tracemerge.timeline.model.tracks import AnyTrack
 from tracemerge.timeline.store.event_writer import NO_STACK
 from tracemerge.timeline.wire.perfetto_schema import OVERVIEW_SEQUENCES, EventType, Packet
@@ -157,9 +157,21 @@ class Trace:
                 carried=found.carried if is_all else found.carried.take(chosen),
                 stack=self._stacks(found.stack[rows], clock),
             )
+        if self.session.is_ours:
+            self._restore_roles_and_facts(found, ids)
         self._flows.read(found, ids)
         self._legacy.operations.note(found, ids)
         return ids
+
+    def _restore_roles_and_facts(self, found: Events, ids: Ints) -> None:
+        packets = found.chunk.packets
+        id_of_packet = np.full(len(packets.kind), -1)
+        id_of_packet[found.raw.packet] = np.where(found.kind == Kind.END, -1, ids)
+        rows = np.flatnonzero((id_of_packet >= 0) & (packets.role > 0) & (packets.role <= max(SliceRole)))
+        self._out.role(id_of_packet[rows], packets.role[rows])
+        owners, facts = packets.facts
+        is_recorded = id_of_packet[owners] >= 0
+        self._out.facts(id_of_packet[owners[is_recorded]], facts[is_recorded])
 
     def _stacks(self, stacks: Ints, clock: Clock) -> Ints:
         """Times of unrelated clocks cannot be compared, so their begins and ends must not meet."""
@@ -188,13 +200,10 @@ def _decoded_chunks(file: Input, out: Recorder) -> Iterator[Chunk]:
     """Raises the file's error if there is none."""
     with file.open() as stream:
         framing = Framing(stream, file.size)
-        try:
-            blocks = framing.blocks()
-            if not (first := list(islice(blocks, _BLOCKS_WORTH_A_WORKER))):
-                raise file.error("it holds no whole trace packet")
-            yield from (map if len(first) < _BLOCKS_WORTH_A_WORKER else out.map)(decode, chain(first, blocks))
-        except LimitError as error:
-            raise file.error(str(error)) from None
+        blocks = framing.blocks()
+        if not (first := list(islice(blocks, _BLOCKS_WORTH_A_WORKER))):
+            raise file.error("it holds no whole trace packet")
+        yield from (map if len(first) < _BLOCKS_WORTH_A_WORKER else out.map)(decode, chain(first, blocks))
     out.skip("packet cut short", framing.spoiled)
     if framing.gaps:
         out.skip("stretch of damaged data", len(framing.gaps), f"near byte {framing.gaps[0]:,}")

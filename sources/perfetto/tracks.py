@@ -6,19 +6,23 @@ from typing import Any, NamedTuple
 import numpy as np
 from attrs import evolve
 
-from tracemerge.timeline import Coded, Counter, Group, Process, Recorder, Thread, Track, arrays
+from tracemerge.timeline import Coded, Counter, Device, Group, Process, Recorder, Thread, Track, arrays
 from tracemerge.timeline.arrays import Ints
 from tracemerge.timeline.coded import distinct
 from tracemerge.timeline.model.tracks import AnyTrack, UnnamedMachine
 from tracemerge.timeline.wire import wire
-from tracemerge.timeline.wire.perfetto_schema import COUNTER_UNITS, ORIGIN_FIELD
+from tracemerge.timeline.wire.perfetto_schema import COUNTER_UNITS, KIND_FIELD, LANE_OF_FIELD, ORIGIN_FIELD
 
 from . import command_lines
 from .concatenation import ConcatenationSigns
 from .protos import parse, pb, text, track_name
 
 _MAX_DEPTH = 64
-_ORIGIN_TAG = wire.tag(ORIGIN_FIELD, wire.DELIMITED)
+_OUR_TAGS = {
+    wire.tag(ORIGIN_FIELD, wire.DELIMITED),
+    wire.tag(KIND_FIELD, wire.DELIMITED),
+    wire.tag(LANE_OF_FIELD, wire.VARINT),
+}
 _CHRONOLOGICAL, _EXPLICIT = pb.TrackDescriptor.CHRONOLOGICAL, pb.TrackDescriptor.EXPLICIT
 _BUILT_IN_COUNTERS = {1: ("thread_time", "ns"), 2: ("thread_instruction_count", "count")}
 _ORDERINGS = ("child_ordering", "process_ordering", "thread_ordering")
@@ -48,7 +52,8 @@ class Tracks:
         self.concatenation = ConcatenationSigns(out)
         self._descriptors: dict[tuple[int, int], Any] = {}
         self._owners: dict[tuple[int, int, int | None], Any] = {}
-        self._origins: dict[tuple[int, int | None], str] = {}
+        self._our_fields: dict[tuple[int, int | None], dict[int, Any]] = {}
+        """What our own output adds to a descriptor, by the number of the field."""
         self._numbers: dict[Spot, int] = {}
         self._first_events: dict[int, tuple[int, str]] = {}
         self._machine_names = {0: ""}
@@ -58,13 +63,13 @@ class Tracks:
     # While reading
 
     def describe(self, machine: int, raw: bytes) -> None:
-        raw, origin = _without_origin(raw)
+        raw, our_fields = _without_our_fields(raw)
         described = parse(pb.TrackDescriptor, raw)
         if described is None:
             self._out.skip("broken track descriptor")
             return
-        if origin:
-            self._origins[machine, wire.signed(described.uuid)] = text(origin)
+        if our_fields:
+            self._our_fields[machine, wire.signed(described.uuid)] = our_fields
         command_lines.shorten_in_descriptor(described)
         # The first descriptor of a track stands, but threads and processes may be renamed.
         known = self._descriptors.setdefault((machine, wire.signed(described.uuid)), described)
@@ -127,12 +132,19 @@ class Tracks:
         for machine, pid, tid in self._owners:
             self._out.declare(self._owner(machine, pid, tid))
         for number, spot in enumerate(self.spots):
-            self._out.move(_stand_in(number), special.get(number) or self._track(spot))
+            self._out.move(_stand_in(number), special.get(number) or self._track(self._first_lane(spot)))
 
     def origins(self) -> dict[AnyTrack, str]:
         """What our own output says of each stand-in."""
-        stated = (self._origins.get((spot.machine, spot.uuid)) for spot in self.spots)
+        stated = (self._our_field(self._first_lane(spot), ORIGIN_FIELD) for spot in self.spots)
         return {_stand_in(number): origin for number, origin in enumerate(stated) if origin}
+
+    def _our_field(self, spot: Spot, field: int) -> Any:
+        return self._our_fields.get((spot.machine, spot.uuid), {}).get(field)
+
+    def _first_lane(self, spot: Spot) -> Spot:
+        """The lanes that our output spread a track over become one track again."""
+        return spot._replace(uuid=self._our_field(spot, LANE_OF_FIELD) or spot.uuid)
 
     def _ancestry(self, spot: Spot) -> Iterator[Any]:
         """The descriptor of a track and those of its parents, up to a thread, a process or a loop."""
@@ -169,6 +181,11 @@ class Tracks:
             if not spot.is_counter:
                 return parent
             described = pb.TrackDescriptor()
+        if parent is None and not spot.is_counter and (kind := self._our_field(spot, KIND_FIELD)):
+            # A device's whole name serves as its kind, so that the name stays as it is.
+            return (Device if kind == "device" else Group)(
+                track_name(described), description=text(described.description)
+            )
         time, first_name = self._first_events.get(self._numbers.get(spot, -1), (0, ""))
         details: dict[str, Any] = {
             "key": f"{spot.machine}/{spot.uuid}",
@@ -206,12 +223,16 @@ def _stand_in(number: int) -> Track:
     return Track(None, "", key=number)
 
 
-def _without_origin(raw: bytes) -> tuple[bytes, bytes]:
-    """A descriptor without the field that our own output adds, and that field's value."""
-    for tag, size, start, end in (_ORIGIN_TAG in raw and wire.fields_of(raw, 0, len(raw))) or ():
-        if wire.varint(tag) == _ORIGIN_TAG:
-            return raw[:start] + raw[end:], raw[end - size : end]
-    return raw, b""
+def _without_our_fields(raw: bytes) -> tuple[bytes, dict[int, Any]]:
+    """A descriptor without the fields that our own output adds, and their values by number."""
+    fields = wire.fields_of(raw, 0, len(raw)) if any(tag in raw for tag in _OUR_TAGS) else None
+    kept, ours = [], {}
+    for tag, value, start, end in fields or ():
+        if wire.varint(tag) in _OUR_TAGS:
+            ours[tag >> 3] = value if tag & 7 == wire.VARINT else text(raw[end - value : end])
+        else:
+            kept.append(raw[start:end])
+    return b"".join(kept) if ours else raw, ours
 
 
 def _update(known: Any, described: Any) -> None:

@@ -29,6 +29,7 @@ class Read(NamedTuple):
     recording: Recording
     keyed: list
     waits: list[tuple[Event, Event]]
+    facts: list[tuple[Event, int]]
 
     @property
     def findings(self):
@@ -54,8 +55,13 @@ def read(reader, path, *companions, clock=None, **options):
             ]
             for file in (recording.links, recording.waits)
         )
+        facts = [
+            (events[event], int(fact))
+            for columns in recording.facts.column_blocks()
+            for event, fact in zip(*columns, strict=True)
+        ]
         keyed = list(recording.keyed)
-    return Read([event for event in events if event.kind != Kind.VOID], links, recording, keyed, waits)
+    return Read([event for event in events if event.kind != Kind.VOID], links, recording, keyed, waits, facts)
 
 
 def _events(recording, batch):

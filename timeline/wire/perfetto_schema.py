@@ -11,8 +11,12 @@ FORMAT = "perfetto"
 CLOCK_ATTRIBUTE, KNOWN_CLOCKS_ATTRIBUTE = "tracemerge.clock", "tracemerge.known_clocks"
 # Ours: where the UI should start, as two times, and a regular expression for the groups to expand.
 VIEW_ATTRIBUTE, EXPANDED_ATTRIBUTE = "tracemerge.view", "tracemerge.expanded"
-# Ours: an extension of `TrackDescriptor` that holds the track's `Origin`.
-ORIGIN_FIELD = 9871
+# Ours, in a `TrackDescriptor`: the track's `Origin`; "device" or "group" if it is one; and for a further
+# lane, the uuid of its track.
+ORIGIN_FIELD, KIND_FIELD, LANE_OF_FIELD = 9871, 9872, 9873
+# Ours, in the packet of an event: its `SliceRole`, and each of its facts. Within a `TrackEvent`, Perfetto
+# would report an unknown field as an error, and show a declared one as an argument.
+ROLE_FIELD, FACT_FIELD = 2046, 2047
 # Ours: the overview has one of these sequences for each machine, and flow ids that no source's arrow reaches.
 OVERVIEW_SEQUENCES, FIRST_OVERVIEW_FLOW = range(2**30, 2**30 + 2**24), 2**48
 

@@ -16,6 +16,7 @@ from tracemerge.sources import Input
 from tracemerge.sources.common import limits
 from tracemerge.sources.perfetto import PerfettoReader, framing
 from tracemerge.timeline import InputError
+from tracemerge.timeline.errors import LimitError
 
 DEMO = FIXTURES / "demo" / "vulkan.pftrace"
 INSTANTS = packets_of(
@@ -98,7 +99,7 @@ def test_times_that_count_across_damage_are_skipped_and_not_guessed(written):
 
 def test_a_packet_that_unpacks_without_end_is_refused(written, monkeypatch):
     monkeypatch.setattr(limits, "MAX_RECORD_BYTES", 2**20)
-    with pytest.raises(InputError, match="unpacks to over 1 MiB"):
+    with pytest.raises(LimitError, match="unpacks to over 1 MiB"):
         times(written(framed([pb.TracePacket(compressed_packets=zlib.compress(bytes(2**21)))])))
 
 
