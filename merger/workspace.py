@@ -30,8 +30,8 @@ from .report.stage import make_report, other_faults
 from .report.unused_settings import unused_settings
 from .select.selection import Selection
 from .sizes import parse_size
-from .sort.ordered import Ordered
 from .sort.stage import Stream, Streamed
+from .sort.windows import Ordered
 from .workers.cluster import dask_executor
 from .workers.pool import Workers
 from .workers.resources import default_jobs

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from functools import cache
 from itertools import accumulate
-from typing import Any, TypeAlias, TypeVar
+from typing import Any, TypeAlias
 
 import numpy as np
 import pyarrow as pa
@@ -16,9 +16,6 @@ Mask: TypeAlias = NDArray[np.bool_]
 Bytes: TypeAlias = NDArray[np.uint8]
 
 INT64_MIN, INT64_MAX = -(2**63), 2**63 - 1
-_CELLS = 2**14
-
-T_co = TypeVar("T_co", covariant=True)
 
 
 @cache
@@ -106,40 +103,9 @@ def forward_filled(values: Ints, known: Mask, before: int) -> Ints:
     return values if known.all() else np.append(values, before)[latest(known)]
 
 
-def stable_order(times: Ints) -> Ints:
-    """Like a stable `argsort`, of any integers."""
-    if not (falls := np.count_nonzero(times[1:] < times[:-1])):
-        return np.arange(len(times))
-    # NumPy's own is quick where they rise in long stretches, even if only roughly.
-    if (
-        4 * falls < len(times)
-        and 8 * np.count_nonzero(times[128::128] < times[:-128:128]) <= len(times) // 128
-    ):
-        return np.argsort(times, kind="stable")
-    # NumPy sorts 16 bits at a time by radix. Its AVX-512 sort takes three times as long on AMD's Zen 4.
-    rises = times.astype(np.uint64)
-    rises -= rises[times.argmin()]
-    order = np.argsort(rises.astype(np.uint16), kind="stable")
-    for shift in range(16, int(rises.max()).bit_length(), 16):
-        order = order.take(np.argsort((rises >> shift).astype(np.uint16).take(order), kind="stable"))
-    return order
-
-
-def count_up_to(bounds: Ints, values: Ints) -> Ints:
-    """How many of the rising bounds each value reaches: `searchsorted`, but quick for values in no order."""
-    if not 0 < len(bounds) < _CELLS // 8 < len(values):
-        return np.searchsorted(bounds, values, side="right")
-    first, last = int(bounds[0]), int(bounds[-1])
-    shift = ((last - first) // _CELLS).bit_length() + 1
-    start, stop = (first >> shift) - 1, (last >> shift) + 1
-    of_bound, of_value = ((own >> shift).astype(np.int64, copy=False) for own in (bounds, values))
-    # All the values in a cell have the same count, unless it holds a bound.
-    of_cell = np.cumsum(np.bincount(of_bound - start, minlength=stop - start + 1))
-    of_cell[of_bound - start] = -1
-    counts: Ints = of_cell.take(of_value.clip(start, stop) - start)
-    near = np.flatnonzero(counts < 0)
-    counts[near] = np.searchsorted(bounds, values.take(near), side="right")
-    return counts
+def stable_order(values: Ints) -> Ints:
+    """The rows in rising order of their values. Equal ones keep their order."""
+    return np.argsort(values, kind="stable")
 
 
 def find(sorted_values: NDArray[Any], wanted: NDArray[Any]) -> tuple[Ints, Mask]:

@@ -11,9 +11,10 @@ import click
 from tracemerge.timeline.errors import TracemergeError, UsageError
 
 from ..record.child import NotStarted
-from . import formats, inspect, merge, record, sample_clocks, summary
-from . import open as open_trace
-from .selection_options import with_fit_count
+from . import summary
+from .commands import formats, inspect, merge, open_command
+from .options import with_fit_count
+from .record import record_command, sample_clocks_command
 from .signals import Stopped, stopping_once
 from .terminal import print_error, printable
 
@@ -53,8 +54,16 @@ def commands() -> None:
     """Merge accelerator traces from different clocks into one Perfetto timeline."""
 
 
-for _module in (record, merge, summary, inspect, formats, open_trace, sample_clocks):
-    commands.add_command(_module.command)
+for _command in (
+    record_command,
+    merge,
+    summary.command,
+    inspect,
+    formats,
+    open_command,
+    sample_clocks_command,
+):
+    commands.add_command(_command)
 
 
 def run() -> None:

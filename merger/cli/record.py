@@ -1,4 +1,4 @@
-"""`tracemerge record`"""
+"""The commands that run a program: `record` and `sample-clocks`."""
 
 import os
 import shlex
@@ -9,25 +9,27 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 import click
+from click.core import ParameterSource
 
 from tracemerge.timeline.errors import TracemergeError, UsageError
 from tracemerge.timeline.wording import parse_duration
 
 from .. import api
-from ..record.child import own_environment
+from ..clock_sampler import DEFAULT_INTERVAL, sample_clocks, sampling_clocks
+from ..record.child import Child, own_environment
 from ..record.names import free_path
 from ..select.selection import Selection
-from .open import show, ui_option
-from .progress import progress_bar
+from .commands import show, ui_option
+from .options import force_option
 from .report_text import summary
-from .terminal import print_error, print_warning, printable
+from .terminal import print_error, print_warning, printable, progress_bar
 
 if TYPE_CHECKING:
     from ..record.account import Account
     from ..record.plan import Plan
 
 _TIMELINE = "timeline.pftrace"
-_EXAMPLES = """\b
+_RECORD_EXAMPLES = """\b
 Examples:
   tracemerge record -o run --with hip,strace,telemetry --open -- python train.py
   tracemerge record -o run --delay 30s --duration 5s -- ./server
@@ -35,7 +37,7 @@ Examples:
 """
 
 
-@click.command("record", epilog=_EXAMPLES, context_settings={"allow_interspersed_args": False})
+@click.command("record", epilog=_RECORD_EXAMPLES, context_settings={"allow_interspersed_args": False})
 @click.option(
     "-o",
     "--output",
@@ -61,7 +63,7 @@ Examples:
 @click.option("-q", "--quiet", is_flag=True, help="Add only errors to the program's output.")
 @click.argument("program", nargs=-1, required=True, type=click.UNPROCESSED, metavar="-- COMMAND...")
 @click.pass_context
-def command(
+def record_command(
     context: click.Context,
     output: Path,
     tools: Sequence[str],
@@ -163,3 +165,49 @@ def _describe(plan: "Plan") -> Iterator[str]:
             yield f"{shlex.join(poller.command)} > {shlex.quote(str(plan.folder / poller.output))} &"
     variables = [f"{name}={shlex.quote(value)}" for name, value in plan.variables.items()]
     yield " ".join([*variables, shlex.join(plan.command)])
+
+
+@click.command("sample-clocks", context_settings={"allow_interspersed_args": False})
+@click.option(
+    "-o",
+    "--output",
+    type=click.Path(readable=False),
+    default="clocks.csv",
+    show_default=True,
+    help="The file to write, or - for standard output.",
+)
+@click.option(
+    "--interval",
+    type=click.FloatRange(0.001, 3600),
+    default=DEFAULT_INTERVAL,
+    metavar="SECONDS",
+    show_default=True,
+    help="The time between samples while COMMAND runs.",
+)
+@force_option
+@click.argument("program", nargs=-1, type=click.UNPROCESSED, metavar="[-- COMMAND...]")
+@click.pass_context
+def sample_clocks_command(
+    context: click.Context, output: str, interval: float, force: bool, program: Sequence[str]
+) -> None:
+    """Record this host's clocks, once or while a command runs.
+
+    Merge the file with logs on realtime, monotonic, monotonic_raw or boottime to tie them together.
+    The exit status is the command's.
+
+    \b
+    Examples:
+      tracemerge sample-clocks -o clocks.csv
+      tracemerge sample-clocks -o clocks.csv -- python train.py
+    """
+    if not program:
+        if context.get_parameter_source("interval") is ParameterSource.COMMANDLINE:
+            print_warning("--interval has no effect without a command; one sample is taken")
+        sample_clocks(output, force=force)
+        return
+    if output == "-":
+        raise UsageError("with -o - the samples would mix with the command's output; name a file")
+    with sampling_clocks(output, interval, force=force), Child() as child:
+        child.start(program, env=own_environment())
+        status = child.wait()
+    context.exit(status)

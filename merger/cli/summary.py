@@ -8,10 +8,8 @@ import click
 from tracemerge.timeline.wording import some
 
 from ..report.model import Report
-from .options import settings_from, shared_options
-from .progress import progress_bar
-from .selection_options import selection_options
-from .terminal import print_warning
+from .options import selection_options, settings_from, shared_options
+from .terminal import print_warning, progress_bar
 
 _MOST_WARNINGS = 3
 _EXAMPLES = """\b

@@ -21,8 +21,7 @@ from tracemerge.timeline.threads import in_order
 
 from ..relate.placing import Located
 from ..relate.stage import Layout
-from .lanes import assign_lanes
-from .slices import UNFINISHED, Slices
+from .lanes import UNFINISHED, Slices, assign_lanes
 
 _ROW_BITS = 32
 

@@ -1,8 +1,8 @@
 """Spreads each track's slices over lanes, so that those of one lane nest.
 
-Viewers keep one stack for each track, and would swap the ends of two slices that partly overlap. Lane 0 is
-the track itself. It keeps all but the `misfits`, and only those are walked slice by slice to give them
-lanes.
+Viewers keep one stack for each track, and would swap the ends of two slices that *cross*: one begins inside
+the other and ends after it. Lane 0 is the track itself. It keeps all but the *misfits*, which are the fewest
+slices that must leave for the rest to nest. Only those are walked slice by slice to give them lanes.
 
 Where more than their times keeps slices apart, such as a stated depth, all are walked, from one moment when
 the track is idle to the next. A track's lanes depend on no other track.
@@ -10,50 +10,117 @@ the track is idle to the next. A track's lanes depend on no other track.
 
 import heapq
 from bisect import bisect_left, insort
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from itertools import pairwise
-from typing import TypeAlias
+from typing import NamedTuple, TypeAlias
 
 import numpy as np
+import pyarrow as pa
 
 from tracemerge.timeline import arrays
-from tracemerge.timeline.arrays import Ints, Mask
+from tracemerge.timeline.arrays import INT64_MAX, Ints, Mask
+from tracemerge.timeline.store.batch_file import joined
 from tracemerge.timeline.store.stacks import DEEPEST
 
-from .misfits import find_misfits
-from .slices import UNFINISHED, Slices, open_before
+from .sorter import event_order
 
 MAX_DEPTH = 500  # Perfetto drops slices below 512 levels
-WINDOW_ROWS = 2**17
+CHUNK_ROWS = 2**17
 _MOST_LANES_TRIED = 16
+# The search for misfits takes a step for each crossing slice that begins in another. A track may take this
+# many for each of its slices, and a few milliseconds' worth besides.
+STEPS_PER_SLICE, FREE_STEPS = 8, 2**14
+_ABOVE_ALL_WEIGHTS = 2**40
 
 _Open: TypeAlias = tuple[int, int, int]
 """The end, the lane and the stated depth of an open slice."""
 
 
+UNFINISHED = INT64_MAX
+
+
+class Slices(NamedTuple):
+    """Slices as plain columns: all that is needed to decide their lanes."""
+
+    track: Ints
+    begin: Ints
+    end: Ints
+    """`UNFINISHED` if none was recorded."""
+    depth: Ints
+    """From 1 where the producer stated the nesting, else 0."""
+    event: Ints
+    """A number by which the caller knows each."""
+
+    @classmethod
+    def joined(cls, parts: Sequence["Slices"]) -> "Slices":
+        return cls._make(joined(parts))
+
+    @property
+    def size(self) -> int:
+        return len(self.track)
+
+    def take(self, rows: Ints | Mask | slice) -> "Slices":
+        return Slices._make(column[rows] for column in self)
+
+    def by_track(self) -> "Slices":
+        """Track by track, each in the order in which the merge will give its events."""
+        apart = self.on_one_axis()
+        names = ["track", "begin", "end", "depth"]
+        batch = pa.record_batch([arrays.to_arrow(getattr(apart, name)) for name in names], names)
+        return self.take(event_order(batch))
+
+    def on_one_axis(self) -> "Slices":
+        """With times that lay the tracks end to end, so that one comparison serves them all.
+
+        Within a track, times keep their order. An unfinished slice ends after all the others of its track.
+        """
+        begin, end, is_open = self.begin, self.end, self.end == UNFINISHED
+        first = int(begin.min())
+        last = int(np.where(is_open, begin, end).max())
+        position = self.track.astype(np.int64) - self.track.min()
+        if (last - first + 2) * (int(position.max()) + 1) > INT64_MAX:
+            times, ranks = np.unique(np.concatenate([begin, end]), return_inverse=True)
+            (begin, end), first, last = np.split(ranks, 2), 0, len(times)
+        shift = position * (last - first + 2)
+        end = np.where(is_open, last - first + 1, end - first)
+        return self._replace(begin=begin - first + shift, end=end + shift)
+
+    def stops(self) -> Ints:
+        """For slices in order on one axis: the first later row that begins when each is over."""
+        stops: Ints = np.maximum(np.searchsorted(self.begin, self.end), np.arange(1, self.size + 1))
+        return stops
+
+
+def open_before(stops: Ints) -> Ints:
+    """How many earlier slices are still open when each begins."""
+    count = len(stops)
+    levels: Ints = np.arange(count) - np.cumsum(np.bincount(stops, minlength=count)[:count])
+    return levels
+
+
 def assign_lanes(blocks: Iterable[Slices]) -> Iterator[tuple[Slices, Ints]]:
     """The slices again, each with its lane. They must come as `Slices.by_track` orders them.
 
-    A long track is decided a window at a time. The slices that reach into the next one keep their lanes.
+    A long track is decided a chunk at a time. The slices that reach into the next one keep their lanes.
     """
     left_over: _LeftOver | None = None
-    for window in _windows(blocks):
-        if left_over is None or left_over.track != window.track[0]:
-            left_over = _LeftOver(window)
+    for chunk in _chunks(blocks):
+        if left_over is None or left_over.track != chunk.track[0]:
+            left_over = _LeftOver(chunk)
         known = left_over.slices.size
-        slices = Slices.joined([left_over.slices, window]) if known else window
+        slices = Slices.joined([left_over.slices, chunk]) if known else chunk
         lanes = _lanes(slices, left_over)
         left_over.advance(slices, lanes)
-        yield window, lanes[known:]
+        yield chunk, lanes[known:]
 
 
-def _windows(blocks: Iterable[Slices]) -> Iterator[Slices]:
-    """Whole tracks, or the next `WINDOW_ROWS` slices of one that has more."""
+def _chunks(blocks: Iterable[Slices]) -> Iterator[Slices]:
+    """Whole tracks, or the next `CHUNK_ROWS` slices of one that has more."""
     rest: Slices | None = None
     for block in blocks:
         rest = block if rest is None else Slices.joined([rest, block])
-        while rest.size > WINDOW_ROWS:
-            cut = int(np.searchsorted(rest.track, rest.track[WINDOW_ROWS])) or WINDOW_ROWS
+        while rest.size > CHUNK_ROWS:
+            cut = int(np.searchsorted(rest.track, rest.track[CHUNK_ROWS])) or CHUNK_ROWS
             yield rest.take(slice(cut))
             rest = rest.take(slice(cut, None))
     if rest is not None:
@@ -61,11 +128,11 @@ def _windows(blocks: Iterable[Slices]) -> Iterator[Slices]:
 
 
 class _LeftOver:
-    """What a track's earlier windows leave to the next."""
+    """What a track's earlier chunks leave to the next."""
 
-    def __init__(self, window: Slices) -> None:
-        self.track = window.track[0]
-        self.slices = window.take(slice(0))
+    def __init__(self, chunk: Slices) -> None:
+        self.track = chunk.track[0]
+        self.slices = chunk.take(slice(0))
         self.lanes: Ints = np.empty(0, np.int32)
         self.sealed: set[int] = set()
         """Lanes that are full of unfinished slices. Those need not be kept."""
@@ -204,3 +271,112 @@ def _is_stated_parent(holder: _Open, first_lane: list[_Open], depth: int) -> boo
     if above != depth - 1:
         return False
     return not first_lane or first_lane[-1][2] != above or end < first_lane[-1][0]
+
+
+class Misfits(NamedTuple):
+    aside: Mask
+    undecided: Mask
+    """They cross others, on a track where the search would take too long."""
+
+
+def find_misfits(slices: Slices, fixed: Mask) -> Misfits:
+    """For slices in order on one axis. The `fixed` ones nest already, and stay whatever that costs.
+
+    Slices that cross none always stay, and in a call stack that is nearly all.
+    """
+    aside, undecided = np.zeros((2, slices.size), bool)
+    lasting = np.flatnonzero(slices.end > slices.begin)
+    rows = lasting[_crosses_another(slices.take(lasting))]
+    if len(rows):
+        undecided[rows] = _is_too_dense(slices.take(rows), slices.track)
+        rows = rows[~undecided[rows]]
+        weights = np.where(fixed, _ABOVE_ALL_WEIGHTS, _weights(slices))
+        aside[rows] = True
+        aside[rows[_Search(slices.take(rows), weights[rows]).kept()]] = False
+    return Misfits(aside, undecided)
+
+
+def _crosses_another(slices: Slices) -> Mask:
+    """A slice crosses none if those that begin inside it are the ones that end inside it.
+
+    One that only ends inside has a lower row than any that begins inside. So the two sets are the same if
+    they have the same size and their rows have the same sum.
+    """
+    rows, stops = np.arange(slices.size), slices.stops()
+    by_end = rows[::-1][arrays.stable_order(slices.end[::-1])]  # of equal ends, the inner one is first
+    ended_by_begin, ended_by_end = rows - open_before(stops), np.empty_like(rows)
+    ended_by_end[by_end] = rows
+    begun_sums, ended_sums = arrays.offsets_of(rows), arrays.offsets_of(by_end)
+    crosses: Mask = stops - rows - 1 != ended_by_end - ended_by_begin
+    crosses |= begun_sums[stops] - begun_sums[1:] != ended_sums[ended_by_end] - ended_sums[ended_by_begin]
+    return crosses
+
+
+def _holds_another(slices: Slices) -> Mask:
+    earliest_end = np.minimum.accumulate(slices.end[::-1])[::-1]
+    holds = np.zeros(slices.size, bool)
+    holds[:-1] = earliest_end[1:] <= slices.end[:-1]
+    return holds
+
+
+def _is_too_dense(crossing: Slices, all_tracks: Ints) -> Mask:
+    steps = (crossing.stops() - np.arange(crossing.size) - 1) * _holds_another(crossing)
+    allowed = FREE_STEPS + STEPS_PER_SLICE * np.bincount(all_tracks)[crossing.track]
+    is_too_dense: Mask = np.bincount(crossing.track, steps)[crossing.track] > allowed
+    return is_too_dense
+
+
+def _weights(slices: Slices) -> Ints:
+    """How many slices leave with each: itself, and those that its producer stated to be inside it."""
+    rows, outermost = np.arange(slices.size), np.append(np.flatnonzero(slices.depth == 1), slices.size)
+    if not slices.depth.any():
+        return np.ones_like(rows)
+    stops = np.minimum(slices.stops(), outermost[np.searchsorted(outermost, rows, side="right")])
+    inner = arrays.offsets_of(slices.depth > 1)
+    return np.where(slices.depth > 0, 1 + inner[stops] - inner[1:], 1)
+
+
+class _Search:
+    """Finds the heaviest set of slices that nest.
+
+    The best choice inside a slice does not depend on what happens around it. So, from the inside out, each
+    gets a worth: its own weight, and that of the best sequence of slices that fit in it one after another.
+    The best such sequence in the whole track then decides.
+    """
+
+    def __init__(self, slices: Slices, weights: Ints) -> None:
+        self._ends: list[int] = slices.end.tolist()
+        self._stops: list[int] = slices.stops().tolist()
+        self._holds: list[bool] = _holds_another(slices).tolist()
+        self._worth: list[int] = weights.tolist()
+        self._best = [0] * (slices.size + 1)
+        for row in reversed(range(slices.size)):
+            if self._holds[row]:
+                self._worth[row] += self._rate(row + 1, self._stops[row], self._ends[row])
+
+    def _rate(self, first: int, stop: int, limit: int) -> int:
+        """The worth of the best sequence of these rows that ends by `limit`. `_best` has it from each on."""
+        ends, stops, worth, best = self._ends, self._stops, self._worth, self._best
+        best[stop] = most = 0
+        for row in range(stop - 1, first - 1, -1):
+            if ends[row] <= limit and (with_it := worth[row] + best[stops[row]]) > most:
+                most = with_it
+            best[row] = most
+        return most
+
+    def kept(self) -> Ints:
+        """The rows of the best choice. Of two that are equally good, it has the slice that begins first."""
+        ends, stops, worth, best = self._ends, self._stops, self._worth, self._best
+        kept, waiting = [], [(0, len(ends), max(ends, default=0))]
+        while waiting:
+            row, stop, limit = waiting.pop()
+            self._rate(row, stop, limit)
+            while row < stop:
+                if ends[row] > limit or worth[row] + best[stops[row]] < best[row]:
+                    row += 1
+                    continue
+                kept.append(row)
+                if self._holds[row]:
+                    waiting.append((row + 1, stops[row], ends[row]))
+                row = stops[row]
+        return np.array(kept, np.int64)

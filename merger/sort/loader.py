@@ -14,7 +14,7 @@ from ..relate.arrows import Arrows
 from ..relate.stage import Layout
 from ..workers.shared import Shared
 from .lane_table import LaneTable
-from .pieces import Span
+from .sorter import Span
 
 
 @frozen(eq=False)

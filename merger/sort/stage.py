@@ -22,7 +22,7 @@ from ..relate.stage import Layout
 from ..relate.track_tree import machine_hosts
 from ..relate.written_tracks import origin_of, written_tracks
 from .carrying import carried_records
-from .ordered import Ordered
+from .windows import Ordered
 
 
 @frozen

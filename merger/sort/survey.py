@@ -14,7 +14,7 @@ from typing import NamedTuple
 import numpy as np
 from attrs import Factory, define
 
-from tracemerge.timeline import Kind, arrays
+from tracemerge.timeline import Kind
 from tracemerge.timeline.arrays import Ints, Mask
 from tracemerge.timeline.coded import groups
 from tracemerge.timeline.model.events import is_no_reading
@@ -28,7 +28,7 @@ from ..relate.stage import Layout
 from ..workers.pool import Workers
 from ..workers.shared import Shared
 from .lane_table import LaneFinder, LaneTable
-from .slices import UNFINISHED, Slices
+from .lanes import UNFINISHED, Slices
 
 
 class Selected(NamedTuple):
@@ -117,7 +117,7 @@ def _of_sources(
 
 
 def _outlast_their_window(slices: Slices, edges: Ints) -> Mask:
-    following = np.append(edges, UNFINISHED).take(arrays.count_up_to(edges, slices.begin))
+    following = np.append(edges, UNFINISHED).take(np.searchsorted(edges, slices.begin, side="right"))
     outlast: Mask = (slices.end >= following) & (slices.end != UNFINISHED)
     return outlast
 

@@ -156,7 +156,7 @@ def test_a_progress_bar_appears_on_a_terminal_once_the_work_is_long(two_clocks):
 def test_merge_can_hand_its_output_to_the_ui(two_clocks, monkeypatch):
     opened = []
     monkeypatch.setattr(
-        "tracemerge.cli.open.open_trace", lambda path, ui, **_: opened.append((Trace(path), ui))
+        "tracemerge.cli.commands.open_trace", lambda path, ui, **_: opened.append((Trace(path), ui))
     )
     arguments = [
         "merge",

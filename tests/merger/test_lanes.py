@@ -9,8 +9,8 @@ from hypothesis import strategies as st
 
 from support.data import CORPUS, needs_corpus
 from tracemerge import Selection, Source
-from tracemerge.sort import lanes, misfits
-from tracemerge.sort.slices import UNFINISHED, Slices
+from tracemerge.sort import lanes
+from tracemerge.sort.lanes import UNFINISHED, Slices
 from tracemerge.timeline.store import event_writer, spill
 
 
@@ -64,8 +64,8 @@ def test_dense_tangles_against_brute_force():
 @given(drawn_slices(40, 40), st.integers(1, 50), st.sampled_from([0, 1000]))
 def test_within_any_limits_lanes_nest_and_ignore_other_tracks(rows, window, steps):
     with (
-        patch.multiple(lanes, MAX_DEPTH=3, WINDOW_ROWS=window),
-        patch.multiple(misfits, FREE_STEPS=steps, STEPS_PER_SLICE=0),
+        patch.multiple(lanes, MAX_DEPTH=3, CHUNK_ROWS=window),
+        patch.multiple(lanes, FREE_STEPS=steps, STEPS_PER_SLICE=0),
     ):
         found = lanes_of(rows)
         for track in {row[0] for row in rows}:
@@ -91,7 +91,7 @@ def test_a_range_gives_way_to_a_stated_frame_and_all_that_is_in_it():
 
 def test_unfinished_slices_beyond_the_deepest_stated_level_still_share_lanes():
     rows = [(0, n, UNFINISHED, min(n + 1, 2**16 - 1)) for n in range(70_000)]
-    with patch.object(lanes, "WINDOW_ROWS", 30_100):
+    with patch.object(lanes, "CHUNK_ROWS", 30_100):
         assert lanes_of(rows) == [n // 500 for n in range(70_000)]
 
 
@@ -131,7 +131,7 @@ WHOLE_STACK = {
 
 @pytest.mark.parametrize("calls", [1, 40])
 def test_a_call_stack_stays_on_its_thread(tmp_path, merged, monkeypatch, calls):
-    monkeypatch.setattr(lanes, "WINDOW_ROWS", 7)
+    monkeypatch.setattr(lanes, "CHUNK_ROWS", 7)
     monkeypatch.setattr(spill, "BLOCK_ROWS", 16)
     monkeypatch.setattr(event_writer, "BATCH_ROWS", 4)
     events = [event for call in range(calls) for event in annotated_call(call * 100)]

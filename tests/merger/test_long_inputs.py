@@ -7,7 +7,7 @@ import pytest
 import tracemerge
 from support.chrome import event, write_trace
 from tracemerge import Source
-from tracemerge.sort import sorting, windows
+from tracemerge.sort import sorter, windows
 from tracemerge.sources.common import json_stream
 from tracemerge.timeline.store import event_writer, recording, spill
 
@@ -18,7 +18,7 @@ def tiny_blocks(monkeypatch):
     monkeypatch.setattr(event_writer, "BATCH_ROWS", 40)
     monkeypatch.setattr(spill, "BLOCK_ROWS", 25)
     monkeypatch.setattr(recording, "LINKS_AT_ONCE", 30)
-    monkeypatch.setattr(sorting, "BATCH_ROWS", 50)
+    monkeypatch.setattr(sorter, "BATCH_ROWS", 50)
     monkeypatch.setattr(windows, "WINDOW_BYTES", 20_000)
 
 
@@ -83,4 +83,4 @@ def test_a_narrow_selection_does_not_pile_up_the_batches_that_it_picks_from(tmp_
     )
     sizes = [len(batch) for batch in selected]
     assert sum(sizes) == 200
-    assert max(sizes) <= 2 * sorting.BATCH_ROWS // 5000 + 1
+    assert max(sizes) <= 2 * sorter.BATCH_ROWS // 5000 + 1

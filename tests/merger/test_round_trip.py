@@ -12,7 +12,7 @@ from hypothesis import strategies as st
 import tracemerge
 from support.chrome import event, write_trace
 from tracemerge import Source
-from tracemerge.sort import piles, sorting, windows
+from tracemerge.sort import sorter, windows
 
 NAMES = st.text(st.characters(exclude_categories=["Cs", "Cc"]), min_size=1, max_size=6)
 VALUES = st.one_of(st.integers(-(2**63), 2**63 - 1), st.booleans(), NAMES, st.sampled_from([0.5, -1e300]))
@@ -30,8 +30,8 @@ with_fixtures = settings(suppress_health_check=[HealthCheck.function_scoped_fixt
 
 @pytest.fixture
 def tiny_batches(monkeypatch):
-    monkeypatch.setattr(sorting, "BATCH_ROWS", 4)
-    monkeypatch.setattr(piles, "_PIECE_ROWS", 2)
+    monkeypatch.setattr(sorter, "BATCH_ROWS", 4)
+    monkeypatch.setattr(sorter, "_RUN_BATCH_ROWS", 2)
     monkeypatch.setattr(windows, "WINDOW_BYTES", 1500)
 
 
@@ -111,7 +111,7 @@ def test_nesting_deeper_than_perfetto_allows_loses_nothing(merged, tmp_path):
 
 
 def test_unfinished_slices_fill_one_lane_after_the_other(merged, tmp_path, monkeypatch):
-    monkeypatch.setattr(sorting, "BATCH_ROWS", 70)
+    monkeypatch.setattr(sorter, "BATCH_ROWS", 70)
     rows = [event("open", 10 * n, -1) for n in range(1200)] + [
         event("short", 10 * n + 1, 5) for n in range(1200)
     ]
@@ -123,7 +123,7 @@ def test_unfinished_slices_fill_one_lane_after_the_other(merged, tmp_path, monke
 
 @pytest.mark.parametrize("memory", ["1MB", "1GB"])
 def test_the_sort_is_stable_with_and_without_spilling(memory, monkeypatch):
-    monkeypatch.setattr(sorting, "BATCH_ROWS", 20_000)
+    monkeypatch.setattr(sorter, "BATCH_ROWS", 20_000)
     rng = np.random.default_rng(0)
     begins = rng.integers(0, 50_000, (12, 20_000))
     tables = [

@@ -116,7 +116,7 @@ def test_too_many_separate_times_are_refused(job, monkeypatch):
 
 @pytest.mark.parametrize("batch_rows", [1, 65_536])
 def test_clipped_slices_keep_their_nesting_and_say_what_they_were(merged, tmp_path, monkeypatch, batch_rows):
-    monkeypatch.setattr("tracemerge.sort.sorting.BATCH_ROWS", batch_rows)
+    monkeypatch.setattr("tracemerge.sort.sorter.BATCH_ROWS", batch_rows)
     events = [
         event("child", 20, 60),
         event("parent", 10, 80),

@@ -16,7 +16,7 @@ from support.data import FIXTURES
 from support.trace_processor import Trace
 from tracemerge import Selection
 from tracemerge.exporters.perfetto import PerfettoExporter
-from tracemerge.sort import piles, windows
+from tracemerge.sort import sorter, windows
 from tracemerge.timeline.store import event_writer
 from tracemerge.workspace import Workspace
 
@@ -111,7 +111,7 @@ def test_windows_change_nothing_in_a_trace_of_several_machines(merged, monkeypat
 
 
 def test_many_small_sources_keep_their_order(tmp_path, monkeypatch):
-    monkeypatch.setattr(piles, "_MOST_IN_PILE", 4)
+    monkeypatch.setattr(sorter, "_MOST_BATCHES_PER_RUN", 4)
     for number in range(30):
         rows = [event(f"{time} {number:02}", time) for time in range(3)]
         write_trace(tmp_path / f"{number:02}.json", rows, baseTimeNanoseconds=EPOCH)

@@ -1,9 +1,7 @@
 """Times, durations and arguments keep their exact values."""
 
-import bisect
 from decimal import ROUND_HALF_EVEN, Decimal
 
-import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
@@ -55,34 +53,3 @@ def test_durations(text, nanoseconds):
 def test_a_duration_needs_its_unit():
     with pytest.raises(UsageError, match="is no duration"):
         parse_duration("15")
-
-
-@pytest.mark.parametrize("reach", [5, 2**40, 2**63 - 1])
-@pytest.mark.parametrize("runs", [1, 3, 1000])
-def test_a_stable_order_for_any_spread_of_times(reach, runs):
-    dice = np.random.default_rng(runs)
-    times = dice.choice(dice.integers(-reach, reach, 50), 1000) | dice.integers(0, 4, 1000)
-    times = np.concatenate([np.sort(part) for part in np.array_split(times, runs)])
-    assert arrays.stable_order(times).tolist() == sorted(range(1000), key=times.tolist().__getitem__)
-
-
-@pytest.mark.parametrize("dtype", [np.int8, np.int32, np.int64, np.uint16, np.uint64])
-def test_a_stable_order_for_any_type_of_integer(dtype):
-    limits = np.iinfo(dtype)
-    values = np.random.default_rng(1).integers(limits.min, limits.max, 500, dtype, endpoint=True).repeat(2)
-    assert arrays.stable_order(values).tolist() == sorted(range(1000), key=values.tolist().__getitem__)
-
-
-@pytest.mark.parametrize("dtype", [np.int32, np.int64, np.uint64])
-@pytest.mark.parametrize("reach", [3, 10**6, 2**64])
-@pytest.mark.parametrize("count", [0, 1, 40])
-def test_counts_of_bounds_reached(dtype, reach, count):
-    dice, limits = np.random.default_rng(count), np.iinfo(dtype)
-    least, most = max(limits.min, -reach), min(limits.max, reach)
-    bounds = np.unique(dice.integers(least, most, count, dtype))
-    extremes = np.array([limits.min, limits.max], dtype)
-    values = np.concatenate(
-        [dice.integers(least, most, 5000, dtype), bounds, bounds + 1, bounds - 1, extremes]
-    )
-    expected = [bisect.bisect_right(bounds.tolist(), value) for value in values.tolist()]
-    assert arrays.count_up_to(bounds, values).tolist() == expected

@@ -94,30 +94,7 @@ def replace(batch: pa.RecordBatch, schema: pa.Schema | None = None, **changes: A
 
 
 def take(batch: pa.RecordBatch, rows: arrays.Ints) -> pa.RecordBatch:
-    indices = arrays.to_arrow(rows)
-    return pa.RecordBatch.from_arrays(
-        [_take(column, rows, indices) for column in batch.columns], schema=batch.schema
-    )
-
-
-def _take(column: pa.Array, rows: arrays.Ints, indices: pa.Array) -> pa.Array:
-    if not (pa.types.is_list(column.type) or pa.types.is_binary(column.type)):
-        return pc.take(column, indices, boundscheck=False)
-    offsets = np.frombuffer(column.buffers()[1], np.int32, len(column) + 1, column.offset * 4)
-    # Most events have no arrows and no carried bytes.
-    if offsets[0] == offsets[-1] and len(rows) <= len(column):
-        return column[: len(rows)]
-    if column.type != ARGS:
-        return pc.take(column, indices, boundscheck=False)
-    codes = arrays.to_numpy(column.values.indices)
-    starts = offsets.take(rows)
-    lengths = offsets[1:].take(rows) - starts
-    if len(rows) and lengths.min() == (width := int(lengths.max())) > 0:  # as in a table
-        codes = arrays.windows(codes, width)[starts].view(codes.dtype)
-        bounds: arrays.Ints = np.arange(0, len(codes) + 1, width, dtype=np.int32)
-    else:
-        codes, bounds = codes.take(arrays.ranges(starts, lengths)), arrays.offsets_of(lengths)
-    return arrays.lists(bounds, arrays.coded(codes, column.values.dictionary))
+    return pc.take(batch, arrays.to_arrow(rows), boundscheck=False)
 
 
 def compact(batch: pa.RecordBatch) -> pa.RecordBatch:

@@ -99,7 +99,7 @@ def _gathered(parts: Iterable[Columns], rows: float) -> Iterator[Columns]:
 
 def _by_range(key: Callable[[Columns], Ints], bounds: Ints, columns: Columns) -> tuple[Columns, Ints]:
     """The rows by the range of their key, and where each range starts."""
-    home = arrays.count_up_to(bounds, key(columns)).astype(np.min_scalar_type(len(bounds)))
+    home = np.searchsorted(bounds, key(columns), side="right").astype(np.min_scalar_type(len(bounds)))
     order, sizes = np.argsort(home, kind="stable"), np.bincount(home, minlength=len(bounds) + 1)
     return tuple(column.take(order) for column in columns), arrays.offsets_of(sizes)
 
