@@ -11,6 +11,7 @@ from hypothesis import strategies as st
 from tracemerge.sources.common.lines import decoding, text
 from tracemerge.sources.common.lines.shapes import Shapes
 from tracemerge.timeline import arrays
+from tracemerge.timeline.model import arguments
 from tracemerge.timeline.coded import Coded
 
 ROWS = st.lists(st.lists(st.sampled_from([*'0012359xa (/:é"', "0x"]), max_size=6).map("".join), max_size=12)
@@ -52,7 +53,7 @@ def test_positions_and_runs(rows):
     assert text.after_first(texts, "(").tolist() == [row.find(b"(") + 1 or len(row) for row in data]
     assert text.after_last(texts, "(").tolist() == [row.rfind(b"(") + 1 for row in data]
     assert text.changes(texts).tolist() == [rows[at - 1 : at] != [row] for at, row in enumerate(rows)]
-    assert text.texts_only(texts).to_pylist() == [row or None for row in rows]
+    assert arguments.non_empty(texts).to_pylist() == [row or None for row in rows]
 
 
 @given(st.lists(st.tuples(st.sampled_from([-(2**63), 0, 1]), st.integers(-1, 1)), min_size=1))
