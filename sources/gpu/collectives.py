@@ -11,15 +11,13 @@ import numpy as np
 from tracemerge.timeline import AnyTrack, Clock, Coded, Recorder, Role
 from tracemerge.timeline.arrays import Ints, Mask
 from tracemerge.timeline.model import arguments
-from tracemerge.timeline.model.communication import CommunicationNames
+from tracemerge.timeline.model.communication import CommunicationNames, is_part, synchronises
 from tracemerge.timeline.model.evidence import Direction, Operations, RankGroup
 
 from .recorded import Recorded
 from .steps import Steps
 
 _GLOO = "gloo:"
-# In these nobody can finish before everybody has started.
-_SYNCHRONISING = ("allreduce", "allgather", "reducescatter", "barrier")
 # In these some ranks only give or only take, and their ends say nothing of each other.
 _ROOTED = ("broadcast", "reduce", "gather", "scatter")
 _DIRECTIONS = {"send": Direction.SENDS, "recv": Direction.RECEIVES}
@@ -125,8 +123,7 @@ def _classify(name: str, args: dict[str, Any]) -> tuple[_Series, int, bool]:
     """An operation's series, a number for its kind, and whether it is sure to wait for all ranks."""
     by_name, word = _kind_by_name(name), _word(name, args)
     kind = word.lower().replace("_", "")
-    synchronises = any(known in kind for known in _SYNCHRONISING)
-    if not synchronises and any(known in kind for known in _ROOTED):
+    if is_part(by_name or "") or (not synchronises(word) and any(known in kind for known in _ROOTED)):
         return _Series(Role.EXCHANGE, word, RankGroup()), 0, False
     direction = _DIRECTIONS.get(kind, Direction.BOTH)
     is_named = "Process Group Name" in args
@@ -149,7 +146,11 @@ def _classify(name: str, args: dict[str, Any]) -> tuple[_Series, int, bool]:
     elif "allreduce" in kind:
         # Only an all-reduce is sure to be of one size on all ranks.
         kind += str(args.get("In msg nelems") or args.get("Input Dims") or "")
-    return _Series(Role.COLLECTIVE, series, group), kind_number(kind), synchronises and by_name is not None
+    return (
+        _Series(Role.COLLECTIVE, series, group),
+        kind_number(kind),
+        synchronises(word) and by_name is not None,
+    )
 
 
 def kind_number(kind: str) -> int:
