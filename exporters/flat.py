@@ -1,46 +1,46 @@
 """The timeline as one plain table, for pandas, Polars and DuckDB."""
 
 from collections.abc import Iterator, Sequence
+from typing import NamedTuple
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from tracemerge.timeline import Kind, Timeline, arrays
+from tracemerge.timeline import Kind, SliceRole, Timeline, arrays
 from tracemerge.timeline.arrays import INT64_MAX, INT64_MIN, Mask
+from tracemerge.timeline.flat_table import KINDS, SCHEMA
 from tracemerge.timeline.merged import MergedTrack, TrackKind
 from tracemerge.timeline.model import arguments, derived, events
 from tracemerge.timeline.model.events import column
 
 from . import json_text
-from .paths import track_paths
 
-SCHEMA = pa.schema(
-    [
-        ("kind", pa.string()),
-        ("ts", pa.int64()),
-        ("dur", pa.int64()),
-        ("name", pa.string()),
-        ("category", pa.string()),
-        ("value", pa.float64()),
-        ("source", pa.string()),
-        ("host", pa.string()),
-        ("rank", pa.int64()),
-        ("root", pa.string()),
-        ("track", pa.string()),
-        ("track_id", pa.int32()),
-        ("pid", pa.int64()),
-        ("tid", pa.int64()),
-        ("args", pa.string()),
-        ("arrows_out", pa.list_(pa.int64())),
-        ("arrows_in", pa.list_(pa.int64())),
-        ("collective", pa.int64()),
-        ("last_rank", pa.int64()),
-        ("wait_ns", pa.int64()),
-    ]
-)
-KINDS = ("slice", "instant", "counter", "unfinished")
-"""The words for `Kind`, in its order."""
+__all__ = ["SCHEMA", "flat_batches"]
+
+_ROLE_NAMES = arrays.strings([role.name.lower() for role in SliceRole])
+
+
+class TrackPath(NamedTuple):
+    """A track's place, for formats that know only two levels."""
+
+    root: int
+    """The top-level track that this one is, or is under."""
+    name: str
+    """The names below the root, like `Engine 0 / Wave 3`. A root has its own."""
+    thread: int | None
+    """The thread that this track is, or is under."""
+
+
+def track_paths(tracks: Sequence[MergedTrack]) -> list[TrackPath]:
+    paths: list[TrackPath] = []
+    for index, track in enumerate(tracks):
+        name = track.name or ("" if track.number is None else f"{track.kind.value} {track.number}")
+        above = TrackPath(index, "", None) if track.parent is None else paths[track.parent]
+        if track.parent not in (None, above.root):
+            name = f"{above.name} / {name}"
+        paths.append(TrackPath(above.root, name, index if track.kind is TrackKind.THREAD else above.thread))
+    return paths
 
 
 def flat_batches(timeline: Timeline) -> Iterator[pa.RecordBatch]:
@@ -73,6 +73,8 @@ def _flatten(batch: pa.RecordBatch, of_tracks: dict[str, pa.Array], labels: pa.A
         "args": json_text.objects(batch["args"]),
         "arrows_out": batch["arrows_out"],
         "arrows_in": batch["arrows_in"],
+        "role": _only(column(batch, "role") != SliceRole.UNSTATED, _ROLE_NAMES.take(batch["role"])),
+        "facts": batch["facts"],
     }
     return events.build(SCHEMA, columns | _collective_columns(batch["args"]))
 

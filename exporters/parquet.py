@@ -1,22 +1,26 @@
 """The flat table as a Parquet file."""
 
 from collections import Counter
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from typing import BinaryIO
 
+import msgspec
+import pyarrow as pa
 import pyarrow.compute as pc
 from attrs import evolve
 
 from tracemerge.timeline import Timeline, arrays
+from tracemerge.timeline.flat_table import KINDS, SCHEMA, START_KEY, TRACKS_KEY, StoredTrack
 from tracemerge.timeline.model import events
+from tracemerge.timeline.signature import stated_by
 
 from . import flat
 from .carried import counting_carried
-from .signature import stated_by
+from .process_ids import process_ids
 
 # With the same dictionary in every file, and uncompressed, the first column is also our signature.
-_STORED = flat.SCHEMA.set(0, flat.SCHEMA.field("kind").with_type(events.TEXT))
-_SELDOM_REPEATED = ("ts", "dur", "value", "args", "arrows_out", "arrows_in")
+_STORED = SCHEMA.set(0, SCHEMA.field("kind").with_type(events.TEXT))
+_SELDOM_REPEATED = ("ts", "dur", "value", "args", "arrows_out", "arrows_in", "facts")
 
 
 class ParquetExporter:
@@ -29,19 +33,16 @@ class ParquetExporter:
         from pyarrow.parquet import ParquetWriter
 
         left_out: Counter[str] = Counter()
-        kinds = arrays.strings(flat.KINDS)
+        kinds = arrays.strings(KINDS)
         with ParquetWriter(
             file,
             _STORED,
             store_schema=False,
             compression={path: "none" if path == "kind" else "zstd" for path in _column_paths()},
-            use_dictionary=[name for name in flat.SCHEMA.names if name not in _SELDOM_REPEATED],
+            use_dictionary=[name for name in SCHEMA.names if name not in _SELDOM_REPEATED],
             column_encoding={"ts": "DELTA_BINARY_PACKED"},
         ) as writer:
-            readings = {f"tracemerge.start.{name}": str(time) for name, time in timeline.readings.items()}
-            writer.add_key_value_metadata(
-                stated_by(timeline) | {"tracemerge.start": str(timeline.start)} | readings
-            )
+            writer.add_key_value_metadata(_metadata(timeline))
             for batch in flat.flat_batches(evolve(timeline, batches=counting_carried(timeline, left_out))):
                 codes = arrays.to_numpy(pc.index_in(batch["kind"], kinds))
                 writer.write_batch(events.replace(batch, _STORED, kind=arrays.coded(codes, kinds)))
@@ -49,4 +50,34 @@ class ParquetExporter:
 
 
 def _column_paths() -> list[str]:
-    return [f"{name}.list.element" if name.startswith("arrows") else name for name in flat.SCHEMA.names]
+    return [field.name + (".list.element" if pa.types.is_list(field.type) else "") for field in SCHEMA]
+
+
+def _metadata(timeline: Timeline) -> dict[str, str]:
+    readings = {f"{START_KEY}.{name}": str(time) for name, time in timeline.readings.items()}
+    tracks = msgspec.json.encode(list(_stored_tracks(timeline))).decode()
+    return stated_by(timeline) | {START_KEY: str(timeline.start), TRACKS_KEY: tracks} | readings
+
+
+def _stored_tracks(timeline: Timeline) -> Iterator[StoredTrack]:
+    paths, numbers = flat.track_paths(timeline.tracks), process_ids(timeline)
+    for index, (track, path) in enumerate(zip(timeline.tracks, paths, strict=True)):
+        if not track.is_left_out:
+            has_order = track.parent is not None or (index in numbers and timeline.has_process_order)
+            yield StoredTrack(
+                index,
+                track.kind,
+                track.parent,
+                name=_valid(track.name),
+                root=_valid(paths[path.root].name),
+                path=_valid(path.name),
+                number=numbers.get(index, 0),
+                order=track.order if has_order else 0,
+                unit=_valid(track.unit),
+                description=_valid(track.description),
+                origin=track.origin.to_json() if track.origin else "",
+            )
+
+
+def _valid(text: str) -> str:
+    return arrays.utf8(text).decode()

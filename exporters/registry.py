@@ -8,9 +8,6 @@ from tracemerge.timeline.errors import UsageError
 from tracemerge.timeline.plugins import Registry
 
 from .exporter import Exporter
-from .signature import is_our_output
-
-__all__ = ["exporter_for", "exporters", "is_our_output"]
 
 _BUILT_IN = (
     "tracemerge.exporters.perfetto:PerfettoExporter",

@@ -10,11 +10,11 @@ import msgspec
 import pyarrow as pa
 from attrs import frozen
 
-from tracemerge.exporters.signature import is_our_output
 from tracemerge.sources import Input
 from tracemerge.timeline import arrays
 from tracemerge.timeline.errors import InputError, UsageError
 from tracemerge.timeline.model.origins import PART_KEY, Part
+from tracemerge.timeline.signature import is_our_output
 
 _LEAST_DIGITS = 3
 

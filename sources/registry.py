@@ -10,6 +10,7 @@ from .reader import Reader
 _BUILT_IN = (
     "tracemerge.sources.clock_samples:ClockSamplesReader",
     "tracemerge.sources.program:ProgramReader",
+    "tracemerge.sources.parquet:ParquetReader",
     "tracemerge.sources.xplane:XplaneReader",
     "tracemerge.sources.vulkan:VulkanReader",
     "tracemerge.sources.perfetto:PerfettoReader",

@@ -9,9 +9,9 @@ import msgspec
 from zlib_ng.gzip_ng import GzipNGFile
 
 from tracemerge.timeline import Timeline, arrays
+from tracemerge.timeline.signature import stated_by
 
 from ..carried import counting_carried
-from ..signature import stated_by
 from .events import EventLines
 from .layout import Layout
 

@@ -14,7 +14,7 @@ from tracemerge.timeline.arrays import Ints
 from tracemerge.timeline.merged import TrackKind
 from tracemerge.timeline.model import origins
 
-from ..paths import track_paths
+from ..flat import track_paths
 from ..process_ids import distinct_ids, process_ids
 
 

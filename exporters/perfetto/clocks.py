@@ -12,10 +12,10 @@ from perfetto.protos.perfetto.trace import perfetto_trace_pb2 as pb
 from tracemerge.timeline import Timeline, arrays
 from tracemerge.timeline.merged import StartView
 from tracemerge.timeline.model import origins
+from tracemerge.timeline.signature import stated_by
 from tracemerge.timeline.wire import perfetto_schema as schema
 from tracemerge.timeline.wire.perfetto_schema import HOST_CLOCKS, SEQUENCE_CLOCK_IDS
 
-from ..signature import stated_by
 from .packets import packet
 
 CLOCK_IDS = {clock.name: number for number, clock in HOST_CLOCKS.items()}

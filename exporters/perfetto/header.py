@@ -13,9 +13,9 @@ from perfetto.protos.perfetto.trace import perfetto_trace_pb2 as pb
 
 from tracemerge.timeline import Timeline, arrays
 from tracemerge.timeline.merged import StartView
+from tracemerge.timeline.signature import is_our_output
 from tracemerge.timeline.wire import wire
 
-from ..signature import is_our_output
 from . import clocks
 from .packets import framed, packet
 

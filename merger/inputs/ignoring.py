@@ -5,10 +5,9 @@ from pathlib import Path
 
 from attrs import Factory, define
 
-from tracemerge.exporters.registry import is_our_output
 from tracemerge.sources import Input, Reader
 
-from .lookalikes import Content, describe
+from .lookalikes import Content, describe, is_earlier_output
 from .missing_traces import Siblings
 
 
@@ -25,7 +24,7 @@ class Ignored:
         """`reader` detected the file and then had no use for it. `format` is the user's."""
         if reader:
             reason = f"is {reader.name} data that other files repeat, or that is of no use without them"
-        elif is_our_output(file.head) and not file.head.startswith((b"PAR1", b"<")):
+        elif is_earlier_output(file) and not file.head.startswith(b"<"):
             reason = "is a trace that tracemerge wrote; name it to merge it again"
         else:
             reason, content = describe(file)

@@ -6,7 +6,6 @@ from typing import NamedTuple
 
 import msgspec
 
-from tracemerge.exporters.registry import is_our_output
 from tracemerge.sources import Input
 from tracemerge.sources.chrome.container import EVENTS_KEY
 from tracemerge.sources.common.holes import HOLE
@@ -14,8 +13,10 @@ from tracemerge.sources.common.input import HEAD_BYTES
 from tracemerge.sources.common.sqlite_salvage import Header
 from tracemerge.sources.common.tabular import TYPED_MAGIC
 from tracemerge.sources.common.unpacking import SECTOR_BYTES
+from tracemerge.sources.parquet import ParquetReader
 from tracemerge.sources.telemetry.headers import Tool
 from tracemerge.timeline import InputError
+from tracemerge.timeline.signature import is_our_output
 
 from .archives import is_archive
 
@@ -76,6 +77,11 @@ _OUR_REPORT = re.compile(rb'\{\s*"version":\s*\d+,\s*"timeline":\s*"(?:[^"\\]|\\
 _MOST_JSON_CHECKED = 16 * 2**20
 
 
+def is_earlier_output(file: Input) -> bool:
+    """Also true of our Parquet after another program has filtered it, which leaves our mark at its end."""
+    return is_our_output(file.head) or ParquetReader().detect(file)
+
+
 def is_ours(file: Input) -> bool:
     """Is it a merged trace or a report that we wrote?"""
     return is_our_output(file.head) or bool(_OUR_REPORT.match(file.head))
@@ -88,7 +94,7 @@ def describe(file: Input) -> Description:
     if not head[:SECTOR_BYTES].strip(b"\0"):
         return Description("starts with nothing but zero bytes, as after a crash", Content.BROKEN)
     if is_ours(file):
-        return Description(_our_own(file), Content.DATA)
+        return Description("is a report that tracemerge wrote", Content.DATA)
     if is_archive(file):
         return Description("is an archive inside a folder or archive; name it to read it", Content.DATA)
     if profile := _profile(file):
@@ -103,12 +109,6 @@ def describe(file: Input) -> Description:
         return Description("is JSON that ends too early, and has no trace events", Content.BROKEN)
     what, content = _guess(file)
     return Description(f"is no trace that tracemerge can read; it looks like {what}", content)
-
-
-def _our_own(file: Input) -> str:
-    if file.head.startswith(b"PAR1"):
-        return "is a Parquet table that tracemerge wrote; only its .pftrace and .json can be merged again"
-    return "is a report that tracemerge wrote"
 
 
 def _profile(file: Input) -> str | None:

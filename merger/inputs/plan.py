@@ -8,7 +8,6 @@ from typing import Any, TypeAlias, cast
 
 from attrs import evolve, frozen
 
-from tracemerge.exporters.registry import is_our_output
 from tracemerge.sources import GroupingReader, Input, Reader
 from tracemerge.sources.registry import readers
 from tracemerge.timeline.errors import TracemergeError, UsageError, unknown
@@ -18,7 +17,7 @@ from .claims import Claim, answers_to, labelled
 from .copies import copied, head_key, is_named_like, repacked, settings_key
 from .detection import detect
 from .ignoring import Ignored
-from .lookalikes import NOT_READ, describe
+from .lookalikes import NOT_READ, describe, is_earlier_output
 from .manifest import AnyInput, ClockSpec, Match, Source, Sync
 from .missing_traces import Siblings
 from .perfetto_manifest import PerfettoManifests, is_perfetto_manifest
@@ -174,7 +173,7 @@ def _overridden(candidate: Candidate, overrides: Overrides) -> Candidate:
 
 def _detect(file: Input, candidate: Candidate, warnings: list[str]) -> Reader | None:
     format = candidate.source.format
-    if candidate.walked and is_our_output(file.head):
+    if candidate.walked and is_earlier_output(file):
         return None
     if format and candidate.named:
         return readers().named(format)

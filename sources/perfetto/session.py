@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 
 from tracemerge.timeline import REALTIME, Clock, Group, Recorder, Track
+from tracemerge.timeline.signature import CLOCK_KEY
 from tracemerge.timeline.wire import perfetto_schema as schema
 from tracemerge.timeline.wire.perfetto_schema import HOST_CLOCKS, ClockId, Packet
 
@@ -43,7 +44,7 @@ class Session:
         )
         primary, main = _main_clock(first)
         if self._real_clocks is not None and main.name not in self._real_clocks:
-            name = stated.get(schema.CLOCK_ATTRIBUTE, "")
+            name = stated.get(CLOCK_KEY, "")
             main = clock_named(_UNNAMED_CLOCK if clock_named(name).shared or not name else name)
         self.clocks = Clocks(primary, main)
         self.tracing_started: int | None = None

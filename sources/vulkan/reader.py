@@ -4,13 +4,13 @@ import io
 
 from tracemerge.timeline import InputError, Recorder
 from tracemerge.timeline.errors import LimitError
+from tracemerge.timeline.signature import is_our_output
 
 from ..common.input import Input
 from ..perfetto import PerfettoReader
 
 # The layer's category as an interned text. Every thread that it traces writes this once.
 _CATEGORY_ENTRY = b"\x12\x04vksp"
-_OUR_MARK = b"tracemerge.output"
 _SEARCHED_BYTES = 32 * 2**20
 
 
@@ -21,7 +21,7 @@ class VulkanReader(PerfettoReader):
 
     def detect(self, file: Input) -> bool:
         # A merged trace has the layer's events, but no longer their order in the file.
-        if not super().detect(file) or _OUR_MARK in file.head[:64]:
+        if not super().detect(file) or is_our_output(file.head):
             return False
         return _CATEGORY_ENTRY in file.head or _holds_category(file)
 

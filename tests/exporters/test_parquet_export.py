@@ -3,7 +3,7 @@ import pyarrow.parquet as pq
 
 from support.timelines import Row, export, timeline_of, track
 from tracemerge.exporters.flat import SCHEMA, flat_batches
-from tracemerge.timeline import Kind, Pointer
+from tracemerge.timeline import Kind, Pointer, SliceRole
 from tracemerge.timeline.merged import Carried
 
 TRACKS = [
@@ -15,8 +15,17 @@ TRACKS = [
     track("thread", 4, "", "b", number=41),
 ]
 ROWS = [
-    Row("launch", 10, 25, track=5, category="cuda", args={"at": Pointer(255), "n": [1]}, arrows_out=(7,)),
-    Row("wave", 30, kind=Kind.UNFINISHED, track=2, arrows_in=(7,), carried=b"x"),
+    Row(
+        "launch",
+        10,
+        25,
+        track=5,
+        category="cuda",
+        args={"at": Pointer(255), "n": [1]},
+        arrows_out=(7,),
+        role=SliceRole.CALL,
+    ),
+    Row("wave", 30, kind=Kind.UNFINISHED, track=2, arrows_in=(7,), carried=b"x", facts=(18, -1)),
     Row("", 40, kind=Kind.COUNTER, track=3, value=0.5),
     Row("mark", 50, kind=Kind.INSTANT, track=0),
 ]
@@ -41,6 +50,8 @@ EXPECTED = {
     "collective": [None] * 4,
     "last_rank": [None] * 4,
     "wait_ns": [None] * 4,
+    "role": ["call", None, None, None],
+    "facts": [[], [18, -1], [], []],
 }
 
 

@@ -6,6 +6,7 @@ from support.perfetto_traces import framed, pb
 from support.reading import read
 from support.timelines import Row, export, timeline_of, track
 from support.trace_processor import Trace
+from tracemerge.sources.parquet import ParquetReader
 from tracemerge.sources.perfetto import PerfettoReader
 from tracemerge.timeline import Device, Group, Kind, Process, SliceRole, Thread
 from tracemerge.timeline.model.facts import Fact
@@ -13,7 +14,7 @@ from tracemerge.timeline.model.origins import Origin
 from tracemerge.timeline.wire import wire
 from tracemerge.timeline.wire.perfetto_schema import ROLE_FIELD
 
-READERS = {"pftrace": PerfettoReader()}
+READERS = {"pftrace": PerfettoReader(), "parquet": ParquetReader()}
 LONG = Origin("x" * 700_000, "a", 3, "shared", 0)
 TRACKS = [
     track("device", None, "odd · thing (7)"),

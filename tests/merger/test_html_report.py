@@ -2,9 +2,9 @@ from html.parser import HTMLParser
 
 import pytest
 
-from tracemerge.exporters.registry import is_our_output
 from tracemerge.report.html import render
 from tracemerge.report.model import ClockPlot, ClockReport, Report, SourceReport
+from tracemerge.timeline.signature import is_our_output
 
 
 class Page(HTMLParser):

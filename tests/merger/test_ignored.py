@@ -129,12 +129,6 @@ def test_the_summary_gives_the_reasons(folder):
     assert lines[-2] == "ignored: a: is empty"
 
 
-def test_our_parquet_says_why_it_is_not_merged_again(folder):
-    tracemerge.merge(folder, table := folder / "o.parquet")
-    with pytest.raises(InputError, match=r"only its \.pftrace and \.json can be merged again"):
-        tracemerge.inspect(table)
-
-
 @pytest.mark.parametrize("pattern", ["**/rank*.json", "**", "**/**/rank*.json", ""])
 def test_links_in_circles_are_followed_once(folder, pattern):
     (folder / "alpha_17.1700.pt.trace.json").unlink()

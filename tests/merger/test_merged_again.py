@@ -10,7 +10,7 @@ from support.data import FIXTURES
 from support.trace_processor import Trace
 from tracemerge import Selection, Source
 
-SUFFIXES = pytest.mark.parametrize("suffix", ["pftrace", "json"])
+SUFFIXES = pytest.mark.parametrize("suffix", ["pftrace", "json", "parquet"])
 
 
 def facts(report):
@@ -43,7 +43,8 @@ def test_each_source_keeps_its_placement_error_host_and_rank(tmp_path, suffix, n
     assert facts(again) == facts(first)
     columns = "kind", "dur", "value", "source", "host", "rank", "root"
     assert rows(output, *columns) == rows(FIXTURES / name, *columns)
-    assert len(Trace(again.outputs[0]).arrows()) == len(Trace(output).arrows())
+    if suffix != "parquet":
+        assert len(Trace(again.outputs[0]).arrows()) == len(Trace(output).arrows())
 
 
 @SUFFIXES
@@ -87,13 +88,13 @@ def test_all_its_sources_move_with_the_file_and_add_its_error(tmp_path):
         assert after[label][3] == pytest.approx(before[label][3] + 5000, abs=20)
 
 
-@SUFFIXES
+@pytest.mark.parametrize("suffix", ["pftrace", "json"])
 def test_an_output_that_states_no_origins_claims_no_error(suffix):
     (source,) = tracemerge.inspect(FIXTURES / f"released/merged.{suffix}").sources
     assert (source.placement, source.error_ns) == ("assumed", None)
 
 
-@SUFFIXES
+@pytest.mark.parametrize("suffix", ["pftrace", "json"])
 def test_the_parts_of_a_split_together_have_each_event_once(tmp_path, suffix):
     report = tracemerge.merge(FIXTURES / "demo", tmp_path / f"part.{suffix}", split=500)
     columns = "kind", "dur", "value", "category"

@@ -7,8 +7,8 @@ from ..model.clocks import BOOTTIME, MONOTONIC, MONOTONIC_RAW, REALTIME
 from .wire import FIXED64, VARINT
 
 FORMAT = "perfetto"
-# Ours: the trace attributes that name the timeline's clock, and the host clocks that were really read.
-CLOCK_ATTRIBUTE, KNOWN_CLOCKS_ATTRIBUTE = "tracemerge.clock", "tracemerge.known_clocks"
+# Ours: the trace attribute that names the host clocks that were really read.
+KNOWN_CLOCKS_ATTRIBUTE = "tracemerge.known_clocks"
 # Ours: where the UI should start, as two times, and a regular expression for the groups to expand.
 VIEW_ATTRIBUTE, EXPANDED_ATTRIBUTE = "tracemerge.view", "tracemerge.expanded"
 # Ours, in a `TrackDescriptor`: the track's `Origin`; "device" or "group" if it is one; and for a further

@@ -3,8 +3,8 @@
 from collections.abc import Iterator
 from xml.etree.ElementTree import Element, tostring
 
-from tracemerge.exporters.signature import MARK
 from tracemerge.timeline.arrays import utf8
+from tracemerge.timeline.signature import MARK
 from tracemerge.timeline.wording import format_duration, plural
 
 from ...analysis.summary.tables import Summary

@@ -4,11 +4,12 @@ import re
 
 from msgspec.structs import replace
 
-from tracemerge.timeline import Timeline, arrays
-from tracemerge.timeline.model import origins
-from tracemerge.timeline.wire.perfetto_schema import CLOCK_ATTRIBUTE
+from . import arrays
+from .merged import Timeline
+from .model import origins
 
 MARK = "tracemerge.output"
+CLOCK_KEY = "tracemerge.clock"
 
 # Each format has its own place for the mark. A file that only mentions it elsewhere does not match.
 _MARK = re.escape(MARK.encode())
@@ -18,14 +19,14 @@ _HEADS = (
     rb'<!doctype html>\n<html lang="en" data-kind="' + _MARK,
     # Parquet has its metadata at the end, so that is near the start only if there are no rows.
     rb"PAR1.{0,32}slice.{4}instant.{4}counter.{4}unfinished",
-    rb"PAR1.{0,1024}" + _MARK,
+    rb"PAR1.{0,4096}" + _MARK,
 )
 _ANY_HEAD = re.compile(b"|".join(_HEADS), re.DOTALL)
 
 
 def stated_by(timeline: Timeline, zero: int = 0) -> dict[str, str]:
     """What every format says of itself, with the mark first. Its times count from `zero`."""
-    stated = {MARK: "1", CLOCK_ATTRIBUTE: timeline.clock}
+    stated = {MARK: "1", CLOCK_KEY: timeline.clock}
     if timeline.hosts:
         stated[origins.HOST_KEY] = timeline.hosts[0]
     if part := timeline.part:
