@@ -10,18 +10,15 @@ from tracemerge.timeline.errors import TracemergeError
 from tracemerge.timeline.model.clocks import HOST_CLOCKS, REALTIME
 from tracemerge.timeline.wording import format_duration
 
-from .clock_pairs import ClockPairs
-from .explanations import explain
-from .joins import Join
-from .machines import with_true_machines
 from .mapping import ClockMapping, Placement, Readings, covering
 from .pairing.evidence import Pairing
-from .pairing.partners import RankPairings, pair_ranks
-from .pairing.tools import pair_tools
+from .pairing.joins import Join
+from .pairing.partners import RankPairings, pair_ranks, pair_tools
 from .participant import Node, Participant, Side
-from .roots import Clocks, sides_of
-from .routes import Route, Router
-from .unaligned import Unaligned
+from .route.clock_pairs import ClockPairs
+from .route.machines import with_true_machines
+from .route.roots import Clocks, Unaligned, sides_of
+from .route.routes import Route, Router, explain
 
 _TWO_DEVICE_CLOCKS = 10e3  # nanoseconds by which two profilers may differ in placing one kernel
 _LONGEST = 2**62  # nanoseconds, or 146 years

@@ -3,7 +3,7 @@
 Accelerator work repeats, so a pairing that is a step off, or with another group or run, often contradicts
 nothing. Each is therefore a hypothesis that must beat its rivals, "unrelated" among them.
 
-`series` loads the operations, `partners` chooses whom to compare, `agreement` measures one hypothesis,
-`proof` weighs it against the others, `following` extends it through the run, and `evidence` turns it into
-bounds.
+`joins` pairs spans whose keys are enough. For the others, `partners` chooses which series to compare,
+`series` measures one hypothesis, `proof` weighs it against its rivals, `following` extends it through the
+run, and `evidence` turns it into bounds.
 """

@@ -12,12 +12,11 @@ from tracemerge.timeline.arrays import Floats, Ints
 from tracemerge.timeline.coded import groups
 from tracemerge.timeline.model.evidence import Direction
 
-from ..clock_pairs import ClockPair
 from ..curve import least_of_each, running_median
 from ..participant import Side
-from .agreement import LAG_SHARE, Agreement
+from ..route.clock_pairs import ClockPair
 from .following import Followed
-from .series import Series
+from .series import LAG_SHARE, Agreement, Series
 
 _ENOUGH_FOR_A_SCATTER = 8
 # Profilers place GPU work on the host's clock only this well, so a smaller miss says nothing against a host.

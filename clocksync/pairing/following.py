@@ -15,10 +15,9 @@ from tracemerge.timeline.model.clocks import DEFAULT_TOLERANCE
 from tracemerge.timeline.model.evidence import NO_STEP
 
 from ..curve import running_median
-from ..joins import pair_keys
-from .agreement import Agreement, median
+from .joins import pair_keys
 from .proof import Kinship, Prior, Refusal, prove
-from .series import Series
+from .series import Agreement, Series, median
 
 _WINDOW, _SHORTEST_WINDOW = 128, 8
 _MOST_PROOFS = 256

@@ -21,8 +21,7 @@ from numpy.lib.stride_tricks import sliding_window_view
 from tracemerge.timeline.arrays import Ints
 from tracemerge.timeline.wording import format_duration
 
-from .agreement import LONG, Agreement, median, typical
-from .series import Series
+from .series import LONG, Agreement, Series, median, typical
 
 _MARGIN = math.log(100)
 _PROVED = 7.0  # by chance, coincidence gets this far less than once in ten thousand times

@@ -1,6 +1,8 @@
-"""The operations of one rank in one group, or on one stream, in the order in which they began."""
+"""A series of operations, and how well two series agree if some of their operations are the same ones."""
 
+import math
 from collections.abc import Iterator
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -10,18 +12,32 @@ from numpy.typing import NDArray
 from tracemerge.timeline import Device, Process, arrays
 from tracemerge.timeline.arrays import Floats, Ints, Mask
 from tracemerge.timeline.coded import Coded, groups
-from tracemerge.timeline.model.evidence import NO_STEP, RankGroup, Role
+from tracemerge.timeline.model.clocks import DEFAULT_TOLERANCE
+from tracemerge.timeline.model.evidence import NO_STEP, Direction, RankGroup, Role
 from tracemerge.timeline.model.tracks import AnyTrack, root_of
 
-from ..joins import Parked
+from ..curve import bends
 from ..mapping import Readings
 from ..participant import Participant, Side
+from .joins import Parked
 
 _COLUMNS = ("begin", "end", "kinds", "synchronises", "steps", "places", "keys", "events")
+# A rank ends steadily later than its partners by its place in the ring. On real GPUs that has been 22 µs of a
+# short operation and hundreds of a long one.
+LAG_SHARE = 0.12
+_ENOUGH_FOR_A_RATE, _ENOUGH_FOR_ANY_RATE = 4, 16
+_NEIGHBOURS = 3
+LONG = 24  # operations; with fewer, another run of the program cannot be told by how its offsets wander
+_WANDERING = 10e3  # nanoseconds
+# A few dozen independent offsets reach this correlation once in a hundred times. A random walk mostly does.
+_MOST_MEMORY = 0.45
+_FINEST = 100.0  # nanoseconds; ends that agree better than this do so by chance
 
 
 @frozen(eq=False)
 class Series:
+    """The operations of one rank in one group, or on one stream, in the order in which they began."""
+
     side: Side
     name: str
     group: RankGroup
@@ -105,3 +121,155 @@ def load_series(parked: Parked) -> Iterator[Series]:
             keys=None if keyed.keys is None else keyed.keys[rows],
             events=None if keyed.events is None else keyed.events[rows],
         )
+
+
+def median(values: Floats) -> float:
+    """For short arrays, several times as fast as NumPy's."""
+    ordered = np.sort(values)
+    return float(ordered[len(ordered) // 2] + ordered[(len(ordered) - 1) // 2]) / 2
+
+
+def typical(sizes: Floats) -> float:
+    """The geometric mean of the middle half, which neither a few leaps nor a few zeros can move."""
+    logs, quarter = np.log(np.sort(sizes)), len(sizes) // 4
+    return math.exp(logs[quarter : len(logs) - quarter].mean())
+
+
+@frozen(eq=False)
+class Agreement:
+    """Row `rows[i]` of `own` is taken to be row `other_rows[i]` of `other`.
+
+    An offset is what `own`'s times need added, as they count from their origins.
+    """
+
+    own: Series
+    other: Series
+    rows: Ints
+    other_rows: Ints
+
+    @classmethod
+    def at_shift(cls, own: Series, other: Series, shift: int, within: range, others: range) -> "Agreement":
+        """Pairs by position, without those of unlike kinds."""
+        rows = np.arange(max(within.start, others.start - shift), min(within.stop, others.stop - shift))
+        rows = rows[own.kinds[rows] == other.kinds[rows + shift]]
+        return cls(own, other, rows, rows + shift)
+
+    def __len__(self) -> int:
+        return len(self.rows)
+
+    def take(self, chosen: Ints | Mask | slice) -> "Agreement":
+        return Agreement(self.own, self.other, self.rows[chosen], self.other_rows[chosen])
+
+    @property
+    def shift(self) -> int:
+        return int(self.other_rows[0] - self.rows[0])
+
+    @cached_property
+    def times(self) -> Floats:
+        return self.own.end[self.rows]
+
+    @cached_property
+    def offsets(self) -> Floats:
+        return self.other.end[self.other_rows] - self.times
+
+    @cached_property
+    def intervals(self) -> Floats:
+        return np.abs(np.diff(self.times)) + 1
+
+    @cached_property
+    def lengths(self) -> Floats:
+        """Of the shorter of each two. An operation's own work takes no longer than that."""
+        own = self.times - self.own.begin[self.rows]
+        lengths: Floats = np.minimum(own, self.other.end[self.other_rows] - self.other.begin[self.other_rows])
+        return lengths
+
+    @cached_property
+    def rate(self) -> float:
+        """How fast the offset grows. A few operations cannot show a rate that clocks seldom have."""
+        if len(self) < _ENOUGH_FOR_A_RATE:
+            return 0.0
+        apart = len(self) // 4
+        run = np.maximum(self.times[apart:] - self.times[:-apart], 1)
+        rate = median((self.offsets[apart:] - self.offsets[:-apart]) / run)
+        limit = 0.2 if len(self) >= _ENOUGH_FOR_ANY_RATE else DEFAULT_TOLERANCE
+        return min(max(rate, -limit), limit)
+
+    @property
+    def freedom(self) -> int:
+        """How many intervals are left to compare once the rate has been chosen to suit them."""
+        return len(self) - (2 if len(self) >= _ENOUGH_FOR_A_RATE else 1)
+
+    @cached_property
+    def levels(self) -> Floats:
+        """The offsets without their steady growth."""
+        levels: Floats = self.offsets - self.rate * (self.times - self.times[0])
+        return levels
+
+    @cached_property
+    def scatter(self) -> float:
+        """By how much the two series' intervals differ, which is about the deviation of one offset."""
+        finest = max(
+            _FINEST, *(each.source.resolution(each.side.clock) / 2 for each in (self.own, self.other))
+        )
+        return typical(np.abs(np.diff(self.levels)) + finest) if len(self) > 1 else finest
+
+    @cached_property
+    def lag(self) -> float:
+        """How far the ends can differ between clocks that agree."""
+        return max(3 * self.scatter, LAG_SHARE * median(self.lengths))
+
+    @cached_property
+    def brackets(self) -> tuple[Floats, Floats]:
+        """The least and the greatest offset at which each two overlap. A send may end before its receive."""
+        doubt, direction = self.own.doubt + self.other.doubt, self.own.group.direction
+        least = self.other.begin[self.other_rows] - self.times - doubt
+        most = self.other.end[self.other_rows] - self.own.begin[self.rows] + doubt
+        return (
+            least - math.inf if direction is Direction.SENDS else least,
+            most + math.inf if direction is Direction.RECEIVES else most,
+        )
+
+    def clashes(self, apart: int, rate: float) -> Mask:
+        """From row `apart` on: whether no one offset suits both it and the one that many before."""
+        least, most = self.brackets
+        run = self.times[apart:] - self.times[:-apart]
+        growth, play = rate * run, DEFAULT_TOLERANCE * np.abs(run)
+        return (least[apart:] - growth > most[:-apart] + play) | (
+            most[apart:] - growth < least[:-apart] - play
+        )
+
+    @cached_property
+    def contradictions(self) -> int:
+        clashing = np.zeros(len(self), bool)
+        for apart in range(1, min(_NEIGHBOURS + 1, len(self))):
+            clashing[apart:] |= self.clashes(apart, self.rate)
+        return int(np.count_nonzero(clashing))
+
+    @cached_property
+    def step_vote(self) -> int:
+        """1 if the pairs have the same place in the same step, -1 if their steps differ, else 0."""
+        own, other = self.own.steps[self.rows], self.other.steps[self.other_rows]
+        known = (own != NO_STEP) & (other != NO_STEP)
+        if 2 * np.count_nonzero(known) <= len(self):
+            return 0
+        same_step = (own == other)[known]
+        same_place = same_step & (self.own.places[self.rows] == self.other.places[self.other_rows])[known]
+        if same_place.mean() >= 0.9 or (same_step.all() and same_place.any()):
+            return 1
+        return 0 if same_step.all() else -1
+
+    def wanders(self) -> bool:
+        """Whether the offsets stray ever further, as those of two runs of one program do."""
+        if len(self) < LONG:
+            return False
+        near, far = (
+            typical(bends(self.times, self.levels, apart) + _FINEST) for apart in (1, min(8, len(self) // 5))
+        )
+        return far > max(2 * near, LAG_SHARE * median(self.lengths), _WANDERING)
+
+    def is_memoryless(self) -> bool:
+        """Whether each offset is clearly independent of the one before, as only true partners' are."""
+        if len(self) < LONG:
+            return False
+        ranks = np.argsort(np.argsort(self.levels))
+        return bool(np.corrcoef(ranks[1:], ranks[:-1])[0, 1] < _MOST_MEMORY)

@@ -10,8 +10,8 @@ import numpy as np
 from attrs import frozen
 
 from tracemerge.clocksync.alignment import Alignment
-from tracemerge.clocksync.pairing.agreement import LAG_SHARE
 from tracemerge.clocksync.pairing.evidence import Pairing
+from tracemerge.clocksync.pairing.series import LAG_SHARE
 from tracemerge.timeline import Coded, arrays
 from tracemerge.timeline.arrays import Floats, Ints, Mask
 from tracemerge.timeline.model.evidence import Direction

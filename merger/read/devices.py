@@ -12,7 +12,7 @@ from typing import NamedTuple
 import numpy as np
 from attrs import evolve, frozen
 
-from tracemerge.clocksync.joins import Join
+from tracemerge.clocksync.pairing.joins import Join
 from tracemerge.clocksync.participant import Participant
 from tracemerge.timeline import Device
 from tracemerge.timeline.errors import InputError

@@ -11,7 +11,7 @@ import pyarrow as pa
 from attrs import evolve
 from numpy.typing import NDArray
 
-from tracemerge.clocksync.joins import pair_keys
+from tracemerge.clocksync.pairing.joins import pair_keys
 from tracemerge.timeline import Coded, Kind, Role, arrays
 from tracemerge.timeline.arrays import Ints, Mask
 from tracemerge.timeline.errors import TracemergeError, unknown

@@ -8,6 +8,8 @@ from typing import TypeAlias
 
 from attrs import evolve, field, frozen
 
+from tracemerge.clocksync.counters.device_times import mend_device_times
+from tracemerge.clocksync.counters.impossible_times import set_aside_impossible_times
 from tracemerge.sources import Input
 from tracemerge.sources.common import limits
 from tracemerge.sources.registry import readers
@@ -16,9 +18,6 @@ from tracemerge.timeline.errors import LimitError, TracemergeError
 from tracemerge.timeline.store.batch_file import unique_path
 from tracemerge.timeline.store.recorder import OrderedMap
 from tracemerge.timeline.store.recording import Recording
-
-from .device_times import mend_device_times
-from .impossible_times import set_aside_impossible_times
 
 NO_ROOM = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
 _NOT_THE_INPUTS_FAULT = (*NO_ROOM, errno.EMFILE)

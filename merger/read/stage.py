@@ -7,7 +7,8 @@ from typing import TypeAlias
 
 from attrs import evolve, frozen
 
-from tracemerge.clocksync.joins import Joins, join_keys
+from tracemerge.clocksync.counters.resets import straighten_clocks
+from tracemerge.clocksync.pairing.joins import Joins, join_keys
 from tracemerge.clocksync.participant import Participant
 from tracemerge.sources import Input
 from tracemerge.timeline.errors import InputError, TracemergeError
@@ -25,7 +26,6 @@ from .hosts import assign_hosts
 from .matches import add_matches
 from .named_clocks import NamedClocks
 from .read_job import Outcome, ReadJob
-from .resets import straighten_clocks
 from .scheduling import read_all
 from .tied_clocks import tie_clocks
 

@@ -14,7 +14,7 @@ import numpy as np
 import pyarrow as pa
 from attrs import Factory, define, frozen
 
-from tracemerge.clocksync.joins import Join
+from tracemerge.clocksync.pairing.joins import Join
 from tracemerge.timeline import Kind, Role, arrays
 from tracemerge.timeline.arrays import Ints, Mask
 from tracemerge.timeline.model import events

@@ -8,7 +8,7 @@ from tracemerge.clocksync.alignment import Alignment
 from tracemerge.clocksync.curve import Points
 from tracemerge.clocksync.mapping import Placement, Readings
 from tracemerge.clocksync.participant import Participant
-from tracemerge.clocksync.routes import Route
+from tracemerge.clocksync.route.routes import Route
 from tracemerge.timeline.arrays import Floats
 
 from .model import ClockPlot, ClockReport

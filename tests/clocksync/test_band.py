@@ -3,9 +3,9 @@
 import numpy as np
 import pytest
 
-from tracemerge.clocksync import outliers
-from tracemerge.clocksync.band import Slopes, ceiling, forced_slopes
 from tracemerge.clocksync.curve import Points
+from tracemerge.clocksync.fit import outliers
+from tracemerge.clocksync.fit.band import Slopes, ceiling, forced_slopes
 
 ALLOWED = Slopes(-0.3, 0.5)
 

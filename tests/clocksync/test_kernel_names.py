@@ -2,7 +2,7 @@
 
 import pytest
 
-from tracemerge.clocksync.kernel_names import may_be_one_kernel
+from tracemerge.clocksync.pairing.kernel_names import may_be_one_kernel
 
 GEMM = "void ns::(anonymous namespace)::gemm<float, ns::Tile<128> >(float*, int)"
 MANGLED = "_ZN2ns12_GLOBAL__N_14gemmIfNS_4TileILi128EEEEEvPT_i"

@@ -3,7 +3,7 @@
 import numpy as np
 
 from tracemerge.clocksync.alignment import align
-from tracemerge.clocksync.joins import join_keys
+from tracemerge.clocksync.pairing.joins import join_keys
 from tracemerge.clocksync.participant import Participant
 from tracemerge.timeline import Recorder
 from tracemerge.timeline.store.recording import Recording

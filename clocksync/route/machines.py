@@ -9,9 +9,9 @@ from tracemerge.timeline import Counter, Device
 from tracemerge.timeline.model.tracks import root_of
 from tracemerge.timeline.wording import format_duration
 
-from .pairing.evidence import Pairing
-from .pairing.partners import RankPairings
-from .participant import Machine, Participant
+from ..pairing.evidence import Pairing
+from ..pairing.partners import RankPairings
+from ..participant import Machine, Participant
 
 _Process = list[Participant]
 

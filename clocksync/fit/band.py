@@ -13,7 +13,7 @@ from attrs import frozen
 
 from tracemerge.timeline.arrays import Floats
 
-from .curve import Curve, Points
+from ..curve import Curve, Points
 
 # Rounding in the arithmetic stays far below this many nanoseconds, and no clock is as fine.
 EPSILON = 1e-2

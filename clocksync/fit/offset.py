@@ -8,10 +8,10 @@ from attrs import evolve, frozen
 
 from tracemerge.timeline.wording import format_duration
 
-from . import estimate, leaps, outliers, steering, widening
+from ..curve import NO_POINTS, ZERO, Curve, Points
+from . import estimate, leaps, outliers
 from .band import Band, Slopes, forced_slopes
-from .curve import NO_POINTS, ZERO, Curve, Points
-from .spikes import find_spikes
+from .outliers import find_spikes
 
 # Timestamps have a noise of their own. Bounds that miss each other by no more than this are loosened.
 _SLACKS = (0.0, 250.0, 2000.0)
@@ -79,7 +79,7 @@ def fit(evidence: Evidence) -> Fit:
 
 
 def _fit_operations(evidence: Evidence) -> Fit:
-    shape, strays = steering.find_shape(evidence.hints, evidence.tolerance)
+    shape, strays = leaps.find_shape(evidence.hints, evidence.tolerance)
     reach, steady = evidence.tolerance, evidence
     if shape:
         reach += shape.rate_doubt
@@ -93,10 +93,10 @@ def _fit_operations(evidence: Evidence) -> Fit:
     fitted = _fit_steady(steady, Slopes(-reach, reach), 0.0)
     offset, error, remarks = fitted.offset, fitted.error, fitted.remarks
     if shape:
-        offset, bent_by = steering.rising(offset + shape.curve)
+        offset, bent_by = leaps.rising(offset + shape.curve)
         error = error and error + shape.doubt + bent_by + Curve.line(0.0, shape.slack)
         remarks = (*filter(None, [shape.remark]), *remarks)
-    if error and (doubt := widening.for_suspects(strays, evidence.suspects, evidence.hints, offset)):
+    if error and (doubt := outliers.error_for_suspects(strays, evidence.suspects, evidence.hints, offset)):
         error += doubt
         remarks = (*remarks, "a few operations do not fit the rest, so the error is larger around them")
     return Fit(offset, error, fitted.set_aside, remarks)
@@ -162,7 +162,7 @@ def _fit_steady(evidence: Evidence, allowed: Slopes, nominal: float) -> Fit:
         error += leaps.possible_leaps(hints, evidence.wander)
     if error and set_aside:
         given = evidence.upper.raised(slack), evidence.lower.raised(-slack)
-        error += widening.for_set_aside(given, (upper, lower), curve)
+        error += outliers.error_for_set_aside(given, (upper, lower), curve)
     return Fit(curve, error, set_aside, tuple(remarks))
 
 

@@ -6,13 +6,13 @@ from typing import NamedTuple
 import numpy as np
 from attrs import evolve
 
-from tracemerge.clocksync import counters
-from tracemerge.clocksync.participant import Node, Participant
-from tracemerge.timeline.arrays import Ints
+from tracemerge.timeline.arrays import Floats, Ints
 from tracemerge.timeline.model import events
 from tracemerge.timeline.model.clocks import NANOSECONDS_PER_SECOND
 from tracemerge.timeline.model.evidence import Samples
 from tracemerge.timeline.store.recording import Recording
+
+from ..participant import Node, Participant
 
 
 class _Sampled(NamedTuple):
@@ -50,24 +50,24 @@ def _unwrap_samples(source: Participant, samples: Samples, sampled: dict[Node, _
         order, reference = np.argsort(other_ticks, kind="stable"), source.readings(other, other_ticks)
         elapsed = reference.since(reference.base) * float(hz / NANOSECONDS_PER_SECOND)
         values = np.empty_like(ticks)
-        values[order] = counters.unwrap_samples(ticks[order], bits, elapsed[order])
+        values[order] = unwrap_samples(ticks[order], bits, elapsed[order])
         start, first = int(values[order[0]]), reference.base + int(reference.since(reference.base)[order[0]])
         known = sampled.setdefault(node, _Sampled(start, start, source.node(other), first))
         passed = (first - known.reference_time) * hz // NANOSECONDS_PER_SECOND
         expected = known.first + passed * (known.reference == source.node(other))
-        values += counters.nearest(np.array([start]), bits, expected)[0] - start
+        values += nearest(np.array([start]), bits, expected)[0] - start
         sampled[node] = known._replace(last=max(known.last, int(values.max())))
         return values
 
     ticks, before, after = samples.ticks, samples.before, samples.after
     own_bits, reference_bits = _bits(source, samples.clock), _bits(source, samples.other)
     if own_bits and reference_bits:
-        before = counters.unwrap(before, reference_bits, int(before[0]))
+        before = unwrap(before, reference_bits, int(before[0]))
     if own_bits:
         ticks = unwrapped(samples.clock, ticks, samples.other, before)
     if reference_bits:
         before = unwrapped(samples.other, before, samples.clock, ticks)
-        after = counters.nearest(after, reference_bits, before)
+        after = nearest(after, reference_bits, before)
     return evolve(samples, ticks=ticks, before=before, after=after)
 
 
@@ -77,7 +77,7 @@ def _in_file_order(recording: Recording, clock: int, bits: int) -> Iterator[Ints
     for batch in recording.events:
         begin = events.column(batch, "begin")[events.on_clock(batch, clock)]
         if len(begin):
-            begin = counters.unwrap(begin, bits, int(begin[0]) if previous is None else previous)
+            begin = unwrap(begin, bits, int(begin[0]) if previous is None else previous)
             previous = int(begin[-1])
         yield begin
 
@@ -110,7 +110,7 @@ def _unwrap_events(source: Participant, clock: int, bits: int, sampled: _Sampled
         live = events.on_clock(batch, clock)
         begin, end = (events.column(batch, name).copy() for name in ("begin", "end"))
         if sampled and by_reading:
-            unwrapped = counters.nearest(begin[live], bits, (sampled.first + sampled.last) // 2)
+            unwrapped = nearest(begin[live], bits, (sampled.first + sampled.last) // 2)
         lengths = end[live] - begin[live]
         begin[live] = unwrapped + periods * period
         end[live] = begin[live] + np.where(lengths < 0, lengths % period, lengths)
@@ -135,7 +135,7 @@ def _unwrap_evidence(source: Participant, clock: int, bits: int, sampled: _Sampl
     start = use.first if use.events else sampled.first if sampled else 0
 
     def unwrapped(index: int, ticks: Ints) -> Ints:
-        return counters.unwrap(ticks, bits, start) if index == clock else ticks
+        return unwrap(ticks, bits, start) if index == clock else ticks
 
     for position, stated in enumerate(recording.evidence):
         if not isinstance(stated, Samples):
@@ -148,3 +148,35 @@ def _unwrap_evidence(source: Participant, clock: int, bits: int, sampled: _Sampl
             begin = unwrapped(clock, keyed.begin)
             keyed = evolve(keyed, begin=begin, end=begin + (keyed.end - keyed.begin) % (1 << bits))
         recording.keyed.append(keyed)
+
+
+# Arithmetic on readings of `bits` bits
+
+
+def shortest(steps: Ints, bits: int) -> Ints:
+    """Each difference of two readings, taken the short way round."""
+    return (steps << (64 - bits)) >> (64 - bits)
+
+
+def unwrap(ticks: Ints, bits: int, previous: int) -> Ints:
+    """Readings that each lie within half a period of the one before, without the wraps."""
+    unwrapped: Ints = previous + np.cumsum(shortest(np.diff(ticks, prepend=previous), bits))
+    return unwrapped
+
+
+def nearest(ticks: Ints, bits: int, expected: Ints | int) -> Ints:
+    """Of all the values that each reading can stand for, the one nearest to what is expected."""
+    values: Ints = expected + shortest(ticks - expected, bits)
+    return values
+
+
+def unwrap_samples(ticks: Ints, bits: int, elapsed: Floats) -> Ints:
+    """Like `unwrap`, however far apart the readings are. `elapsed` is the reference clock, in these ticks."""
+    expected = np.rint(elapsed - elapsed[0]).astype(np.int64)
+    drift = ticks - expected
+    # A wrong sample must not carry all later ones round, so the drift is followed through a median.
+    padded = np.pad(drift, 2, mode="reflect" if len(drift) > 2 else "edge")
+    windows = np.lib.stride_tricks.sliding_window_view(padded, 5)
+    spreads = np.abs(shortest(windows[:, :, None] - windows[:, None, :], bits)).sum(axis=2, dtype=float)
+    typical = windows[np.arange(len(drift)), spreads.argmin(axis=1)]
+    return nearest(ticks, bits, expected + unwrap(typical, bits, int(typical[0])))

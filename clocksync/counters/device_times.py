@@ -7,9 +7,6 @@ from typing import Any, NamedTuple, TypeAlias
 import numpy as np
 from attrs import evolve
 
-from tracemerge.clocksync.curve import ZERO, Curve, Points, least_of_each
-from tracemerge.clocksync.device_times import lateness, least_move
-from tracemerge.clocksync.whole_slices import keeping_lengths
 from tracemerge.timeline import Device, Kind, Process
 from tracemerge.timeline.arrays import Ints
 from tracemerge.timeline.coded import Coded, groups
@@ -20,6 +17,9 @@ from tracemerge.timeline.model.roles import WORK, has_role
 from tracemerge.timeline.model.tracks import root_of
 from tracemerge.timeline.store.recording import LINKS_AT_ONCE, Recording
 from tracemerge.timeline.wording import format_duration
+
+from ..curve import ZERO, Curve, Points, least_of_each
+from .minimal_shift import keeping_lengths, lateness, minimal_shift
 
 _KEPT_OF_A_BLOCK = 4096
 _LATENESS_DOUBT = 20_000  # nanoseconds
@@ -57,8 +57,8 @@ def mend_device_times(recording: Recording) -> None:
         title = " ".join(str(part) for part in (timer.device.kind, timer.device.index) if part is not None)
         tracks = np.flatnonzero(roots.among([timer.device])).tolist()
         smooth = ZERO
-        if correction := least_move(needs, rooms):
-            smooth = correction.move
+        if shift := minimal_shift(needs, rooms):
+            smooth = shift
             sizes = smooth(needs.x)
             largest = float(sizes[np.abs(sizes).argmax()])
             moves |= _moves_of_tracks(recording, roots, timer, tracks, _in_ticks(smooth, timer))

@@ -12,11 +12,11 @@ from tracemerge.timeline.arrays import Floats, Ints
 from tracemerge.timeline.model.clocks import REALTIME, STEERED_TOGETHER
 from tracemerge.timeline.model.evidence import Hints, Role, Samples
 
-from .curve import Points
-from .fit import Evidence
-from .joins import Join
-from .mapping import Readings
-from .participant import Node, Participant, Side
+from ..curve import Points
+from ..fit.offset import Evidence
+from ..mapping import Readings
+from ..pairing.joins import Join
+from ..participant import Node, Participant, Side
 
 
 class _Times(NamedTuple):

@@ -1,5 +1,6 @@
 """Pairs the spans that different sources know by the same key."""
 
+from bisect import bisect_left, bisect_right
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from functools import lru_cache
@@ -14,12 +15,18 @@ from tracemerge.timeline.arrays import Floats, Ints
 from tracemerge.timeline.model.evidence import Keyed, Role
 from tracemerge.timeline.store.keyed_file import Heading
 
-from .containment import NO_OUTER, outers_of
+from ..curve import Points
+from ..fit.band import Slopes, forced_slopes
+from ..participant import Participant
 from .kernel_names import may_be_one_kernel
-from .participant import Participant
 
 _LEADS = {Role.INNER: Role.OUTER, Role.EFFECT: Role.CAUSE}
 _LEADS_IN_MEMORY = 4
+_MOST_ASSIGNMENTS = 4096
+_MOST_WORK = 2_000_000
+_NO_OUTER = -1
+_FEWEST, _MOST = 8, 2048
+_SHIFTS = (1, -1, 2, -2, 3, -3)
 
 
 @frozen(eq=False)
@@ -157,9 +164,11 @@ def _paired_rows(lead: Spans, follower: Spans, warnings: list[str]) -> tuple[Int
         tolerance = max(source.recording.clocks[clock].clock.tolerance for source, clock in sides)
         play = max(source.resolution(clock) for source, clock in sides)
         offset = float(inner_origin - origin) if is_one_clock else None
-        found = outers_of((outer[0] - play, outer[1] + play), inner, 0 if is_one_clock else tolerance, offset)
+        found = _outers_of(
+            (outer[0] - play, outer[1] + play), inner, 0 if is_one_clock else tolerance, offset
+        )
         if found is not None:
-            is_known = found != NO_OUTER
+            is_known = found != _NO_OUTER
             if 2 * np.count_nonzero(is_known) <= len(found):
                 warnings.append(
                     f"{follower.keyed.series}: its {len(follower):,} inner events fit in the {len(lead):,}"
@@ -176,3 +185,99 @@ def _by_begin(spans: Spans) -> tuple[Ints, tuple[Floats, Floats], int]:
     keyed, order = spans.keyed, np.argsort(spans.keyed.begin, kind="stable")
     begin, end = (spans.source.times(keyed.clock, ticks[order]) for ticks in (keyed.begin, keyed.end))
     return order, (begin.since(begin.base), end.since(begin.base)), begin.base
+
+
+class _Assignment(NamedTuple):
+    """One way to place the inner spans so far."""
+
+    least: float
+    most: float
+    outer: int
+    before: "_Assignment | None"
+
+
+def _outers_of(
+    outer: tuple[Floats, Floats], inner: tuple[Floats, Floats], tolerance: float, offset: float | None
+) -> Ints | None:
+    """Finds the outer span of each inner one where no key says so, as when one inference is three commands.
+
+    Every inner span must lie in some outer one, under an offset that changes no faster than clocks drift. The
+    inner spans are taken in turn, and each narrows the offsets that are still possible. The result has
+    `_NO_OUTER` where the possible assignments differ, and is None if there is no possible assignment.
+
+    Spans are begins and ends in nanoseconds, by begin. `offset` is given if it is known.
+    """
+    opens, closes, begins = outer[0].tolist(), outer[1].tolist(), inner[0]
+    reaches = np.maximum.accumulate(outer[1]).tolist()
+    drift = tolerance * (inner[1].max() - begins[0])
+    least, most = opens[0] - begins[0], reaches[-1] - inner[1].max() + drift
+    if offset is not None:
+        least = most = offset
+    assignments, work = [_Assignment(least, most, _NO_OUTER, None)], 0
+    plays = (tolerance * np.diff(inner[1], prepend=begins[0]).clip(0)).tolist()
+    for begin, end, play in zip(begins.tolist(), inner[1].tolist(), plays, strict=True):
+        earlier, assignments = assignments, []
+        for assignment in earlier:
+            least, most = assignment.least - play, assignment.most + play
+            for row in range(bisect_left(reaches, end + least), bisect_right(opens, begin + most)):
+                narrowed = max(least, opens[row] - begin), min(most, closes[row] - end)
+                if narrowed[0] <= narrowed[1]:
+                    assignments.append(_Assignment(*narrowed, row, assignment))
+        work += len(assignments) - 1
+        if not assignments:
+            return None
+        if len(assignments) > _MOST_ASSIGNMENTS or work > _MOST_WORK:
+            return np.full(len(begins), _NO_OUTER)
+    return _agreed(assignments, len(begins))
+
+
+def _agreed(assignments: list[_Assignment], count: int) -> Ints:
+    rows = np.full(count, _NO_OUTER)
+    for position in reversed(range(count)):
+        if len({assignment.outer for assignment in assignments}) == 1:
+            rows[position] = assignments[0].outer
+        assignments = list({id(each.before): each.before for each in assignments if each.before}.values())
+    return rows
+
+
+def better_shift(join: Join) -> str | None:
+    """A message if the inner spans do not fit the outer ones with their keys, but do fit those a few away.
+
+    In regular work, keys that are off by a few nearly fit, so only a better rival gives them away.
+    """
+    outer, inner = join.lead.keyed, join.follower.keyed
+    rows = np.lexsort((join.lead_rows, outer.begin))
+    starts = np.flatnonzero(arrays.run_starts(join.lead_rows[rows]))
+    if inner.role != Role.INNER or len(starts) < _FEWEST:
+        return None
+    lead, follower = join.lead.source, join.follower.source
+    opening, closing = (
+        lead.times(outer.clock, ticks[rows[starts]][:_MOST]) for ticks in (outer.begin, outer.end)
+    )
+    first = follower.times(inner.clock, np.minimum.reduceat(inner.begin[rows], starts)[:_MOST])
+    last = follower.times(inner.clock, np.maximum.reduceat(inner.end[rows], starts)[:_MOST])
+    opens, closes = opening.since(opening.base), closing.since(opening.base)
+    begins, ends = first.since(first.base), last.since(first.base)
+    clocks = lead.recording.clocks[outer.clock].clock, follower.recording.clocks[inner.clock].clock
+    tolerance, wander = max(clock.tolerance for clock in clocks), max(clock.wander for clock in clocks)
+    play = max(lead.resolution(outer.clock), follower.resolution(inner.clock))
+
+    def fits(shift: int, own: Ints) -> bool:
+        own = own[(own + shift >= 0) & (own + shift < len(opens))]
+        upper = Points.of(ends[own], closes[own + shift] - ends[own] + play)
+        lower = Points.of(begins[own], opens[own + shift] - begins[own] - play)
+        rise, fall = forced_slopes(upper, lower, Slopes(-tolerance, tolerance))
+        return rise.slope - fall.slope <= wander
+
+    # One wrong key spoils only one half.
+    every = np.arange(len(begins))
+    if fits(0, every[::2]) or fits(0, every[1::2]):
+        return None
+    for shift in _SHIFTS:
+        if fits(shift, every):
+            others = f"{abs(shift)} {'later' if shift > 0 else 'earlier'}"
+            return (
+                f"the inner events do not fit in the outer ones that have their keys, but do in those"
+                f" {others}; check where each side starts counting"
+            )
+    return None

@@ -8,8 +8,8 @@ import numpy as np
 
 from tracemerge.timeline.arrays import Floats
 
+from ..curve import Curve, Points
 from .band import Band, Slopes
-from .curve import Curve, Points
 
 _MOST_HINTS = 2048
 _MOST_SEGMENTS = 128

@@ -8,8 +8,6 @@ from typing import NamedTuple
 import numpy as np
 from attrs import evolve
 
-from tracemerge.clocksync import counters
-from tracemerge.clocksync.participant import Node, Participant
 from tracemerge.timeline.arrays import Floats, Ints
 from tracemerge.timeline.model import events
 from tracemerge.timeline.model.clocks import HOST_CLOCKS, NANOSECONDS_PER_SECOND
@@ -17,6 +15,7 @@ from tracemerge.timeline.model.evidence import Samples
 from tracemerge.timeline.store.recording import ClockUse, Recording
 from tracemerge.timeline.wording import plural
 
+from ..participant import Node, Participant
 from .wraps import undo_wraps
 
 
@@ -63,7 +62,7 @@ def _split(source: Participant, samples: Samples) -> list[_Epoch]:
     elapsed: Floats = (before - before[0]) * float(
         clocks[samples.clock].clock.hz / clocks[samples.other].clock.hz
     )
-    parts = counters.find_resets(ticks, elapsed)
+    parts = _runs_between_resets(ticks, elapsed)
     if len(parts) == 1:
         return []
     source.recording.evidence.remove(samples)
@@ -123,3 +122,16 @@ def _falls(recording: Recording, clock: int, least: int) -> Ints:
             )
             previous = begin[-1]
     return np.concatenate(found)
+
+
+def _runs_between_resets(ticks: Ints, elapsed: Floats) -> list[range]:
+    """The runs of samples between resets. A reset sets the counter back for good; a wrong sample does not."""
+    drift = (ticks - ticks[0]) - (elapsed - elapsed[0])
+    starts = [0]
+    for row in (np.flatnonzero(np.diff(ticks) < 0) + 1).tolist():
+        before, after = drift[max(starts[-1], row - 3) : row], drift[row : row + 3]
+        fall = drift[row - 1] - drift[row]
+        is_noise = fall < 0.01 * (elapsed[-1] - elapsed[0]) / len(ticks)
+        if not is_noise and before.min() - after.max() > fall / 2 and min(len(before), len(after)) > 1:
+            starts.append(row)
+    return [range(*ends) for ends in pairwise([*starts, len(ticks)])]

@@ -1,0 +1,1 @@
+"""Corrects the times of a source before alignment, so that every clock only rises."""
