@@ -14,7 +14,7 @@ from .mapping import ClockMapping, Placement, Readings, covering
 from .pairing.evidence import Pairing
 from .pairing.joins import Join
 from .pairing.partners import RankPairings, pair_ranks, pair_tools
-from .participant import Node, Participant, Side
+from .participant import Node, Participant
 from .route.clock_pairs import ClockPairs
 from .route.machines import with_true_machines
 from .route.roots import Clocks, Unaligned, sides_of
@@ -88,9 +88,9 @@ def align(sources: Sequence[Participant], joins: Sequence[Join], infer: bool = T
     for join in joins if infer else ():
         pairs.add_join(join, sources)
     for pairing in ranks.proved:
-        _add(pairs, pairing, sources, 0.0)
+        pairs.add_pairing(pairing, sources, 0.0)
     for pairing in tools:
-        _add(pairs, pairing, sources, _TWO_DEVICE_CLOCKS if pairing.is_timed_by_a_device else 0.0)
+        pairs.add_pairing(pairing, sources, _TWO_DEVICE_CLOCKS if pairing.is_timed_by_a_device else 0.0)
     clocks = Clocks(sources, pairs)
     timeline = clocks.timeline()
     router = Router(pairs, clocks.assumptions(), clocks.spans, clocks.pinned)
@@ -129,12 +129,6 @@ def align(sources: Sequence[Participant], joins: Sequence[Join], infer: bool = T
         refused=refused,
         warnings=warnings,
     )
-
-
-def _add(pairs: ClockPairs, pairing: Pairing, sources: Sequence[Participant], doubt: float) -> None:
-    own, other = (Side(sources[s.source.index], s.side.clock) for s in (pairing.own, pairing.other))
-    if pair := pairs.between(own, other):
-        pairing.add_to(pair, own, other, doubt)
 
 
 def _reading_at(route: Route, time: int) -> int:

@@ -1,8 +1,4 @@
-"""Turns proved pairs into bounds and hints.
-
-Nobody leaves a collective before everybody has arrived, so each start bounds the other's end. Starts differ
-by however late a rank was, so only ends serve as hints.
-"""
+"""Chooses the proved pairs that serve as evidence, and tells whether they agree with one shared clock."""
 
 import numpy as np
 from attrs import frozen
@@ -10,11 +6,8 @@ from attrs import frozen
 from tracemerge.timeline import Device
 from tracemerge.timeline.arrays import Floats, Ints
 from tracemerge.timeline.coded import groups
-from tracemerge.timeline.model.evidence import Direction
 
 from ..curve import least_of_each, running_median
-from ..participant import Side
-from ..route.clock_pairs import ClockPair
 from .following import Followed
 from .series import LAG_SHARE, Agreement, Series
 
@@ -76,23 +69,6 @@ class Pairing:
         against = (misses > play) | (apart > lag + play)
         is_shown = np.count_nonzero(against) >= max(min(2, len(own)), len(own) / 50)
         return float(np.median(np.abs(pairs.offsets - offset)[against])) if is_shown else 0.0
-
-    def add_to(self, pair: ClockPair, side: Side, other_side: Side, extra_doubt: float = 0.0) -> None:
-        own, other, doubt = self.own, self.other, self.own.doubt + self.other.doubt + extra_doubt
-        # The pair allows for the clocks' own resolution.
-        doubt -= side.source.resolution(side.clock) + other_side.source.resolution(other_side.clock)
-        ends, other_ends = own.readings(own.end), other.readings(other.end)
-        if own.group.direction is not Direction.RECEIVES:
-            pair.bound(side, own.readings(own.begin - doubt), other_side, other_ends)
-        if own.group.direction is not Direction.SENDS:
-            pair.bound(other_side, other.readings(other.begin - doubt), side, ends)
-        # A long operation's ends may lag more, so it counts for less.
-        lags = LAG_SHARE * self.work
-        pair.hint(side, ends, other_side, other_ends, self.scatter + (lags + doubt) / 6)
-        pair.lags.append(float(np.quantile(lags, 0.1)))
-        own, other = self.unexplained
-        if len(own):
-            pair.suspect(side, own.readings(own.end), other.readings(other.end))
 
 
 def _scatter_by_kind(pairs: Agreement) -> Floats:

@@ -10,12 +10,14 @@ from attrs import Factory, define
 from tracemerge.timeline import arrays
 from tracemerge.timeline.arrays import Floats, Ints
 from tracemerge.timeline.model.clocks import REALTIME, STEERED_TOGETHER
-from tracemerge.timeline.model.evidence import Hints, Role, Samples
+from tracemerge.timeline.model.evidence import Direction, Hints, Role, Samples
 
 from ..curve import Points
 from ..fit.offset import Evidence
 from ..mapping import Readings
+from ..pairing.evidence import Pairing
 from ..pairing.joins import Join
+from ..pairing.series import LAG_SHARE
 from ..participant import Node, Participant, Side
 
 
@@ -141,6 +143,31 @@ class ClockPairs:
             pair.bound(side, times, reference, after)
             middle = Readings(before.base, before.whole, before.rest + half_width)
             pair.hint(side, times, reference, middle, np.abs(half_width))
+
+    def add_pairing(self, pairing: Pairing, sources: Sequence[Participant], extra_doubt: float) -> None:
+        """Nobody leaves a collective before everybody has arrived, so each start bounds the other's end.
+
+        Starts differ by however late a rank was, so only ends serve as hints.
+        """
+        own, other = pairing.own, pairing.other
+        side, other_side = (Side(sources[each.source.index], each.side.clock) for each in (own, other))
+        if not (pair := self.between(side, other_side)):
+            return
+        doubt = own.doubt + other.doubt + extra_doubt
+        # The pair allows for the clocks' own resolution.
+        doubt -= side.source.resolution(side.clock) + other_side.source.resolution(other_side.clock)
+        ends, other_ends = own.readings(own.end), other.readings(other.end)
+        if own.group.direction is not Direction.RECEIVES:
+            pair.bound(side, own.readings(own.begin - doubt), other_side, other_ends)
+        if own.group.direction is not Direction.SENDS:
+            pair.bound(other_side, other.readings(other.begin - doubt), side, ends)
+        # A long operation's ends may lag more, so it counts for less.
+        lags = LAG_SHARE * pairing.work
+        pair.hint(side, ends, other_side, other_ends, pairing.scatter + (lags + doubt) / 6)
+        pair.lags.append(float(np.quantile(lags, 0.1)))
+        own, other = pairing.unexplained
+        if len(own):
+            pair.suspect(side, own.readings(own.end), other.readings(other.end))
 
     def add_join(self, join: Join, sources: Sequence[Participant]) -> None:
         lead, follower = (
