@@ -47,7 +47,6 @@ ZONE_NAMES = sorted({name for names in _ABBREVIATIONS.values() for name in names
 
 # Threads print out of order and summer time ends, so a small step back is not the next day or year.
 _STEP_BACK = timedelta(hours=2)
-_OUT_OF_ORDER = 60  # seconds by which a line may be older than the one before, with no change of summer time
 
 
 def fixed_zone(written: str) -> tzinfo | None:
@@ -93,14 +92,6 @@ def zone_of(written: str, moment: datetime, given: tzinfo | None) -> tzinfo | No
     return timezone(meanings[0]) if len(meanings) == 1 else fixed_zone(written)
 
 
-def unix_seconds(moment: datetime, zone: tzinfo, latest: int) -> int:
-    """When summer time ends, a step back from the `latest` time begins the repeated hour."""
-    seconds = int(moment.replace(tzinfo=zone).timestamp())
-    if latest - seconds > _OUT_OF_ORDER:
-        return int(moment.replace(tzinfo=zone, fold=1).timestamp())
-    return seconds
-
-
 class Day(NamedTuple):
     """As much of a date as was written. The rest is 0."""
 
@@ -119,50 +110,7 @@ class Day(NamedTuple):
         year = self.year or previous.year + (months < -6) - (months == 11)
         return datetime.combine(date(year, self.month, self.day), clock)
 
-    def first(self, given: date, clock: time) -> datetime:
-        """Like `after`, for the first line of a log that begins on the `given` day."""
-        return self.after(datetime.combine(given, clock), clock)
-
 
 def stand_in_day(month: int, *, has_leap_day: bool) -> date:
     """Where a log begins that does not say when. February has a 29th only if the log says so."""
     return date(2000 if has_leap_day else 2001, month, 1) if month else date(1970, 1, 1)
-
-
-class Calendar:
-    """Reads dates that come in order and are all written like `example`: an optional `DAY` and a time.
-
-    `first_day` is the day on which they begin, if that is known.
-    """
-
-    def __init__(self, example: str, first_day: date | None, *, has_leap_day: bool) -> None:
-        self._has_day, self.has_year = len(example) > len("00:00:00"), example[:4].isdigit()
-        self._first_day, self._has_leap_day = first_day, has_leap_day
-        self._first: datetime | None = None
-        self._previous: datetime | None = None
-
-    def restart(self) -> None:
-        """Go back to the first date."""
-        self._previous = self._first
-
-    def moment(self, written: str) -> datetime:
-        """Raises `ValueError` for a date that is impossible or written another way."""
-        day, clock = self._day(written[:-8]), time.fromisoformat(written[-8:])
-        if self._previous:
-            moment = day.after(self._previous, clock)
-        else:
-            first_day = self._first_day or stand_in_day(day.month, has_leap_day=self._has_leap_day)
-            moment = self._first = day.first(first_day, clock)
-        self._previous = moment
-        return moment
-
-    def _day(self, written: str) -> Day:
-        if self.has_year:
-            day = date.fromisoformat(written[:10].replace("/", "-"))
-            return Day(day.year, day.month, day.day)
-        if not self._has_day:
-            return Day()
-        month = MONTHS.index(written[:3]) + 1 if written[:3] in MONTHS else int(written[:2])
-        if not month:
-            raise ValueError(f"no month in {written!r}")
-        return Day(0, month, int(written[3:]))

@@ -2,7 +2,8 @@
 
 When summer time ends, an hour comes twice, and a time in it has two meanings. Only the order of the rows can
 tell which: a step back within that hour parts the first pass from the second. Without such a step, the rows
-belong to the pass that a row just outside the hour adjoins. Where the order does not tell, we do not guess.
+belong to the pass that a row just outside the hour adjoins. Where the order does not tell, the row is marked
+as unclear: a table skips it, and a log draws it with a warning.
 """
 
 from datetime import datetime, timedelta, tzinfo
@@ -14,10 +15,17 @@ from tracemerge.timeline.arrays import Ints, Mask
 
 UNCLEAR = "local time that summer time repeats or leaves out; give `timezone` as an offset"
 
+GUESSED = (
+    "the order of the lines does not tell what some local times mean where summer time begins or ends,"
+    " so they may be an hour off; give `timezone` as an offset"
+)
+"""For a log, whose lines are worth drawing even so."""
+
 _SECOND = 10**9
 _QUARTER_HOUR = 900 * _SECOND  # zones change their offset only at these
 _OUT_OF_ORDER = 60 * _SECOND  # a row may be this much older than the one before for other reasons
 _ADJOINING = 1800 * _SECOND
+_NEARLY_AN_HOUR = 3600 * _SECOND - _OUT_OF_ORDER
 _EPOCH = datetime(1970, 1, 1)
 _UNKNOWN, _FIRST, _SECOND_PASS = -1, 0, 1
 
@@ -46,7 +54,7 @@ class LocalTimes:
         self._last_pass = _UNKNOWN
 
     def in_utc(self, local: Ints, chosen: Mask) -> tuple[Ints, Mask]:
-        """The times with the chosen ones in UTC, and which rows have a clear meaning."""
+        """The times with the chosen ones in UTC, and which are clear. The others get their first meaning."""
         utc, is_clear = local.copy(), np.ones(len(local), bool)
         if not chosen.any():
             return utc, is_clear
@@ -70,11 +78,19 @@ def _passes(times: Ints, start: int, stop: int, known: int) -> Ints | int:
     """The pass of each row from `start` to `stop`, all in a repeated hour. The first one's may be `known`."""
     gap_before = int(times[start] - times[start - 1]) if start else arrays.INT64_MAX
     gap_after = int(times[stop] - times[stop - 1]) if stop < len(times) else arrays.INT64_MAX
-    steps_back = np.flatnonzero(np.diff(times[start:stop]) < -_OUT_OF_ORDER)
+    steps = np.diff(times[start:stop])
+    steps_back = np.flatnonzero(steps < -_OUT_OF_ORDER)
     if len(steps_back) == 1 and known != _SECOND_PASS:
         return np.where(np.arange(stop - start) > steps_back[0], _SECOND_PASS, _FIRST)
     if len(steps_back):
-        return _UNKNOWN
+        # Rows that are slightly out of order may cross the change several times, there and back.
+        crossings = (steps < -_NEARLY_AN_HOUR).astype(int) - (steps > _NEARLY_AN_HOUR)
+        passes = np.cumsum(np.append(max(known, _FIRST), crossings))
+        return (
+            passes
+            if crossings[steps_back].all() and np.isin(passes, (_FIRST, _SECOND_PASS)).all()
+            else _UNKNOWN
+        )
     if known != _UNKNOWN:
         return known
     continues, leads_out = 0 < gap_before <= _ADJOINING, 0 < gap_after <= _ADJOINING

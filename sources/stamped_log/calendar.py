@@ -4,8 +4,9 @@ Each library in a job writes its own form, so a stamp takes what it lacks from t
 visits only runs of lines that lie close together and name the same day and zone.
 """
 
+from collections import defaultdict
 from contextlib import suppress
-from datetime import UTC, date, datetime, time, timedelta, tzinfo
+from datetime import UTC, date, datetime, time, timedelta, timezone, tzinfo
 from itertools import pairwise
 from typing import NamedTuple
 
@@ -14,11 +15,11 @@ import numpy as np
 from tracemerge.timeline import arrays
 from tracemerge.timeline.arrays import Ints, Mask
 
-from ..common import dates
+from ..common import dates, local_times
 from ..common.dates import Day
 from .days import DayOrders
 from .headers import Grade
-from .written import Written
+from .written import SECOND, Written
 
 # In seconds. A run lies within a quarter of an hour and never steps far back, so its day and its offset hold.
 _QUARTER_HOUR, _STEP_BACK = 900, 30
@@ -69,6 +70,9 @@ class Calendar:
         self.unclear_day = self._orders.unclear
         """A date that may have its day or its month first."""
         self.unclear_zones: set[str] = set()
+        self.has_unclear_hour = False
+        """A stamp is in an hour that summer time repeats or leaves out, and the order does not settle it."""
+        self._local_times: dict[tzinfo, local_times.LocalTimes] = {}
         self._year = given.year if given else 0
         runs = self._runs(first, grades)
         start = None if given else _start_by_own_dates(runs)
@@ -88,6 +92,8 @@ class Calendar:
         """For possible stamps, in the log's order."""
         size = len(grades)
         done = Completed(written.second.copy(), np.zeros(size, bool), np.zeros(size, bool))
+        is_firm = np.zeros(size, bool)
+        in_named_zone: defaultdict[tzinfo, Mask] = defaultdict(lambda: np.zeros(size, bool))
         for run in self._runs(written, grades):
             if run.day.year and not self._takes_dates:
                 continue
@@ -96,15 +102,31 @@ class Calendar:
                 zone = dates.zone_of(run.zone, moment, self._zone) if self.has_year else None
                 if run.zone and not zone and self.has_year:
                     self.unclear_zones.add(run.zone)
-                seconds = dates.unix_seconds(moment, zone or UTC, self._latest)
+                seconds = int(moment.replace(tzinfo=zone if isinstance(zone, timezone) else UTC).timestamp())
+                if zone and not isinstance(zone, timezone):
+                    in_named_zone[zone][run.rows] = True
                 done.seconds[run.rows] += seconds - run.second
                 done.is_zoned[run.rows], done.is_known[run.rows] = bool(zone), True
                 # A date far from the log's may be a quoted one, which must not pass its year on.
                 if run.grade >= self.firm and -_YEAR / 2 < moment - self._previous < _YEAR:
                     last = int(written.second[run.rows.stop - 1]) - run.second
-                    self._previous, self._latest = moment + timedelta(seconds=last), seconds + last
+                    self._previous, is_firm[run.rows] = moment + timedelta(seconds=last), True
         self._year = self._previous.year
+        for zone, is_local in in_named_zone.items():
+            done.seconds[is_local] = self._in_utc(done.seconds * SECOND, zone, is_local, is_firm) // SECOND
         return done
+
+    def _in_utc(self, times: Ints, zone: tzinfo, is_local: Mask, is_firm: Mask) -> Ints:
+        """The local times. In a repeated hour, the order of the firm lines decides, and the others follow."""
+        in_order = self._local_times.setdefault(zone, local_times.LocalTimes(zone))
+        utc, is_clear = in_order.in_utc(times, is_local & is_firm)
+        self.has_unclear_hour |= not is_clear.all()
+        is_sure = is_firm & is_clear
+        latest = arrays.forward_filled(utc, is_sure, self._latest)
+        self._latest = int(latest[-1])
+        first, second = local_times.meanings(times, zone)
+        follows = (first < second) & (np.abs(second - latest) < np.abs(first - latest))
+        return np.where(is_sure, utc, np.where(follows, second, first))[is_local]
 
     def _runs(self, written: Written, grades: Ints) -> list[_Run]:
         day = written.day.map(self._orders.read)

@@ -15,6 +15,7 @@ from ..common.input import Input
 from ..common.lines import stamps
 from ..common.lines.batch import UNKNOWN
 from ..common.lines.order import Order
+from ..common.local_times import GUESSED
 from .belief import Belief
 from .calendar import Calendar
 from .headers import Grade
@@ -77,6 +78,8 @@ class Times:
         self._order.state()
         if day := self._calendar.unclear_day:
             self._out.warn(f"no line tells which is the day and which the month in {day!r}; set `date`")
+        if self._calendar.has_unclear_hour:
+            self._out.warn(GUESSED)
         if zones := sorted(self._calendar.unclear_zones):
             self._out.warn(
                 f"{some(zones)} may name several zones, or one that is not known;"

@@ -77,7 +77,7 @@ class _TracerLog:
         if self._stamps:
             # Only the tracer's lines may move the date on, or add to a sum of deltas.
             header.found &= starts
-            time, timed = self._stamps.times(header)
+            time, timed = self._log.times(self._stamps, header)
             starts &= header.has("whole")
             lines = self._log.with_own_times(lines, self._recorder.clock, time, timed, self._time)
             self._time = int(lines.time[-1])

@@ -3,9 +3,8 @@
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
-from attrs import evolve
 
-from tracemerge.timeline import REALTIME, Device, Recorder
+from tracemerge.timeline import Device, Recorder
 from tracemerge.timeline.arrays import Ints
 from tracemerge.timeline.coded import groups
 from tracemerge.timeline.wording import some
@@ -13,8 +12,7 @@ from tracemerge.timeline.wording import some
 from ..common.input import Input
 from ..common.lines import text
 from ..common.lines.stamps import BARE_STAMP, Stamps
-from ..common.local_times import UNCLEAR, LocalTimes
-from ..common.options import timezone_of
+from ..common.local_times import UNCLEAR
 from .cards import Devices, cards_of, has_garbled_number, names_its_cards
 from .headers import Tool
 from .readings import readings_of
@@ -33,7 +31,6 @@ class Drawing:
     def __init__(self, file: Input, out: Recorder) -> None:
         self._file, self._out = file, out
         self._stamps: Stamps | None = None
-        self._local_times: LocalTimes | None = None
         self._devices: Devices | None = None
         self._series: dict[tuple[Device, str], Series] = {}
         self._turns: dict[tuple[str, ...], Turns | None] = {}
@@ -51,16 +48,12 @@ class Drawing:
             self._out.skip(_NO_TIME, len(written), f"line {rows.line[0]}, {written[0].as_py()[:40]!r}")
             return
         self._stamps = self._stamps or self._first_stamps(stamps)
-        times, known = self._stamps.times(stamps)
+        times, known, is_clear = self._stamps.times(stamps)
         self._out.skip(_NO_TIME, np.count_nonzero(~known), rows.place(~known))
-        if self._local_times:
-            is_local = known & text.matches(written, ":") & ~stamps.has("zone")
-            times, is_clear = self._local_times.in_utc(times, is_local)
-            self._out.skip(UNCLEAR, np.count_nonzero(~is_clear), rows.place(~is_clear))
-            known &= is_clear
-        garbled = known & has_garbled_number(rows)
+        self._out.skip(UNCLEAR, np.count_nonzero(~is_clear), rows.place(~is_clear))
+        garbled = known & is_clear & has_garbled_number(rows)
         self._out.skip("no number of a GPU", np.count_nonzero(garbled), rows.place(garbled))
-        known &= ~garbled
+        known &= is_clear & ~garbled
         if not known.any():
             return
         if names_its_cards(rows):
@@ -78,12 +71,7 @@ class Drawing:
             )
 
     def _first_stamps(self, first_rows: text.Captures) -> Stamps:
-        # The stamps are read as they stand, and put into their zone afterwards, by the order of the rows.
-        zone = timezone_of(self._file)
-        file = evolve(self._file, options={**self._file.options, "timezone": "UTC"}) if zone else self._file
-        stamps = Stamps(file, first_rows, advice="set its `timezone`{}")
-        if zone and stamps.clock.name == REALTIME.name:
-            self._local_times = LocalTimes(zone)
+        stamps = Stamps(self._file, first_rows, advice="set its `timezone`{}")
         self._out.estimated(stamps.clock, _SECOND)
         is_coarse = stamps.clock.resolution >= _SECOND
         self._out.note(

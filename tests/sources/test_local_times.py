@@ -5,6 +5,7 @@ from datetime import UTC, datetime
 import pytest
 
 from support.data import FIXTURES
+from support.logs import read_text
 from support.reading import read
 from tracemerge.sources.common import text_blocks
 from tracemerge.sources.table import TableReader
@@ -67,3 +68,29 @@ def test_the_hour_that_summer_time_leaves_out_holds_no_row(tmp_path):
     (tmp_path / "t").write_text("t\n2026-03-29 01:50\n2026-03-29 02:10\n2026-03-29 03:00\n")
     first, last = read(TableReader(), tmp_path / "t", begin="t", **ZONE).events
     assert last.begin - first.begin == 10 * MINUTE
+
+
+LOG_LINES = ["2026-10-25 {} INFO step", "[2026-10-25 {}] node kernel: step", "41 {} close(3) = 0"]
+
+
+@pytest.mark.parametrize("line", LOG_LINES)
+@pytest.mark.parametrize(
+    ("times", "expected", "is_clear"),
+    [
+        ("02:50:00 02:10:00", [-600, 600], True),
+        ("02:40:00 02:50:00 03:00:00", [2400, 3000, 3600], True),
+        ("02:59:58 02:00:01 02:59:59 02:00:02", [-2, 1, -1, 2], True),
+        ("02:10:00 02:20:00", [-3000, -2400], False),
+    ],
+    ids=["crosses it", "begins in it", "out of order at the change", "wholly within"],
+)
+def test_logs_follow_the_same_rule_but_keep_their_lines(line, times, expected, is_clear):
+    found = read_text(*map(line.format, times.split()), date="2026-10-25", **ZONE)
+    assert [(event.begin - CHANGE) // 10**9 for event in found.events] == expected
+    assert any("an hour off" in warning for warning in found.findings.warnings) != is_clear
+
+
+def test_a_doubtful_line_of_a_log_follows_the_lines_around_it():
+    stamps = ("02:50:00 INFO", "02:10:00 INFO", "02:15:00", "02:20:00 INFO")
+    found = read_text(*(f"2026-10-25 {stamp} step" for stamp in stamps), **ZONE)
+    assert minutes(found.events) == [-10, 10, 15, 20]

@@ -13,6 +13,7 @@ from tracemerge.timeline.model.tracks import AnyTrack
 
 from .. import holes
 from ..input import Input
+from ..local_times import GUESSED
 from . import decoding, json_logs, prefixes, sniffing, text
 from .batch import UNKNOWN, Lines, Timing
 from .line_recorder import LineRecorder
@@ -118,6 +119,13 @@ class Log:
         self.out.skip("broken line", np.count_nonzero(broken), others.place(broken))
         return others[~broken]
 
+    def times(self, stamps: Stamps, found: text.Captures) -> tuple[Ints, Mask]:
+        """Each line's time, and whether it has one."""
+        times, known, is_clear = stamps.times(found)
+        if not is_clear.all():
+            self.out.warn(GUESSED)
+        return times, known
+
     def with_own_times(self, lines: Lines, clock: Clock, own: Ints, known: Mask, before: int) -> Lines:
         """Like `Lines.timed`, for the times that the program itself wrote.
 
@@ -172,7 +180,7 @@ class Log:
         prefix = self._prefix.find(lines.text)
         lines = lines.with_text(prefix.after("end"))
         if self._stamps:
-            lines = lines.timed(*self._stamps.times(prefix), Timing.OBSERVED, self._time)
+            lines = lines.timed(*self.times(self._stamps, prefix), Timing.OBSERVED, self._time)
             self._time = int(lines.time[-1])
         if prefix.has("tid").any():
             lines = lines.having(tid=prefix.integers("tid"))

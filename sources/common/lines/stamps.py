@@ -1,7 +1,7 @@
 """Times as logs write them, to nanoseconds on the clock that they are really on."""
 
 from collections.abc import Mapping
-from datetime import UTC
+from datetime import UTC, date, datetime, time
 from enum import Enum, auto
 
 import numpy as np
@@ -12,6 +12,7 @@ from tracemerge.timeline.arrays import Ints, Mask
 
 from .. import dates, options
 from ..input import Input
+from ..local_times import LocalTimes
 from ..options import Option
 from . import text
 
@@ -42,6 +43,8 @@ _RELATIVE_ADVICE = "give it an `offset`, or record epoch times: `ts '%.s'`, `str
 
 
 class Form(Enum):
+    """What a stamp counts."""
+
     EPOCH = auto()
     MONOTONIC = auto()
     ELAPSED = auto()
@@ -50,10 +53,11 @@ class Form(Enum):
 
 
 class Stamps:
-    """Reads the groups `whole`, `fraction` and `zone` of one log's lines, which must come in order.
+    """Reads the groups `whole`, `fraction` and `zone` of a log whose stamps all have one form.
 
-    `bare` says what a small number of seconds means; without it, the first lines decide. `advice`
-    is for local times, with `{}` where `date` is to be named.
+    The lines must come in order, since a stamp takes the day or year that it lacks from the one before.
+    `bare` says what a small number of seconds means; without it, the first lines decide. `advice` is for
+    local times, with `{}` where `date` is to be named.
     """
 
     def __init__(
@@ -62,20 +66,22 @@ class Stamps:
         stamped = first_lines.has("whole")
         wholes, zones = (text.pick(first_lines.text(part), stamped).to_pylist() for part in ("whole", "zone"))
         self._form = _form(wholes[0], bare)
-        self._zone, day = options.timezone_of(file), options.day_of(file)
-        # With no year given, February has a 29th only if the log says so.
-        has_leap_day = any(whole.startswith(("Feb 29", "02-29")) for whole in wholes)
-        self._calendar = dates.Calendar(wholes[0], day, has_leap_day=has_leap_day)
-        is_zoned = self._is_zoned(wholes[0], zones[0])
-        self._is_on_realtime = self._form is Form.EPOCH or bool(is_zoned and (self._calendar.has_year or day))
-        self._advice, self._sum, self._latest = advice, 0, -_NEVER
-        times, known = self.times(first_lines)
+        self._has_day, self._has_year = len(wholes[0]) > len("00:00:00"), wholes[0][:4].isdigit()
+        self._has_leap_day = any(whole.startswith(("Feb 29", "02-29")) for whole in wholes)
+        self._zone, self._first_day = options.timezone_of(file), options.day_of(file)
+        self._first_moment: datetime | None = None
+        self.restart()
+        has_date = self._has_year or self._first_day is not None
+        self._is_on_realtime = self._form is Form.EPOCH or (self._is_zoned(wholes[0], zones[0]) and has_date)
+        if not self._is_on_realtime:
+            self._zone = None  # its offset depends on the date
+        times, known, _ = self.times(first_lines)
         if self._form is Form.ELAPSED and bare is None and (np.diff(times[known]) < 0).any():
             self._form = Form.DELTA
         self.restart()
         self.first = int(times[known][0]) if known.any() and self._form is not Form.DELTA else 0
         places = int(text.lengths(first_lines.text("fraction")).max())
-        self.clock = evolve(self._clock(file), resolution=10 ** (9 - places))
+        self.clock = evolve(self._clock(file, advice), resolution=10 ** (9 - places))
 
     @property
     def is_relative(self) -> bool:
@@ -83,53 +89,69 @@ class Stamps:
 
     def restart(self) -> None:
         """Go back to the day of the first line, for another file of the same run."""
-        self._calendar.restart()
-        self._sum, self._latest = 0, -_NEVER
+        self._previous, self._sum = self._first_moment, 0
+        self._local_times = LocalTimes(self._zone or UTC)
 
-    def times(self, stamps: text.Captures) -> tuple[Ints, Mask]:
-        """Each row's time, and whether it has one."""
+    def times(self, stamps: text.Captures) -> tuple[Ints, Mask, Mask]:
+        """Each row's time, whether it has one, and whether summer time leaves its meaning clear."""
         stamped = stamps.has("whole")
-        seconds = np.full(len(stamped), _NEVER)
+        seconds, is_local = np.full(len(stamped), _NEVER), np.zeros(len(stamped), bool)
         if stamped.any():
             wholes, zones = (text.pick(stamps.text(group), stamped) for group in ("whole", "zone"))
             changes = text.changes(wholes) | text.changes(zones)
             distinct = map(self._seconds, *(text.pick(part, changes).to_pylist() for part in (wholes, zones)))
-            seconds[stamped] = np.array(list(distinct))[np.cumsum(changes) - 1]
+            seconds[stamped], is_local[stamped] = np.array(list(distinct))[np.cumsum(changes) - 1].T
         known = np.abs(seconds) < _NEVER
         times = np.where(known, seconds * _SECOND + stamps.nanoseconds("fraction"), 0)
         if self._form is Form.DELTA and len(times):
             times = np.cumsum(times) + self._sum
             self._sum = int(times[-1])
-        return times, known
+        utc, is_clear = self._local_times.in_utc(times, known & is_local)
+        return utc, known, is_clear
 
     def _is_zoned(self, whole: str, zone: str) -> bool:
         try:
-            return bool(dates.zone_of(zone, self._calendar.moment(whole), self._zone))
+            return bool(dates.zone_of(zone, self._moment(whole), self._zone))
         except (ValueError, OverflowError):
             return bool(dates.fixed_zone(zone) or self._zone)
 
-    def _seconds(self, whole: str, zone: str) -> int:
-        """`_NEVER` for a stamp that is impossible, or not of this log's form."""
+    def _seconds(self, whole: str, written_zone: str) -> tuple[int, bool]:
+        """`_NEVER` for a stamp that is impossible or of another form, and whether it is a local time."""
         try:
             if self._form is not Form.CALENDAR:
-                return int(whole) if (int(whole) >= _YEAR_2001) == (self._form is Form.EPOCH) else _NEVER
-            moment, given = self._calendar.moment(whole), self._zone if self._is_on_realtime else None
-            meant = dates.zone_of(zone, moment, given) or given or UTC
-            self._latest = dates.unix_seconds(moment, meant, self._latest)
-            return self._latest
+                is_own_form = (int(whole) >= _YEAR_2001) == (self._form is Form.EPOCH)
+                return int(whole) if is_own_form else _NEVER, False
+            moment = self._moment(whole)
+            zone = dates.zone_of(written_zone, moment, self._zone) or self._zone or UTC
+            is_local = zone is self._zone
+            return int(moment.replace(tzinfo=UTC if is_local else zone).timestamp()), is_local
         except (ValueError, OverflowError):
-            return _NEVER
+            return _NEVER, False
 
-    def _clock(self, file: Input) -> Clock:
+    def _moment(self, whole: str) -> datetime:
+        day, clock = self._day(whole[:-8]), time.fromisoformat(whole[-8:])
+        first_day = self._first_day or dates.stand_in_day(day.month, has_leap_day=self._has_leap_day)
+        self._previous = day.after(self._previous or datetime.combine(first_day, clock), clock)
+        self._first_moment = self._first_moment or self._previous
+        return self._previous
+
+    def _day(self, written: str) -> dates.Day:
+        if self._has_year:
+            day = date.fromisoformat(written[:10].replace("/", "-"))
+            return dates.Day(day.year, day.month, day.day)
+        if not self._has_day:
+            return dates.Day()
+        month = dates.MONTHS.index(written[:3]) + 1 if written[:3] in dates.MONTHS else int(written[:2])
+        if not month:
+            raise ValueError(f"no month in {written!r}")
+        return dates.Day(0, month, int(written[3:]))
+
+    def _clock(self, file: Input, advice: str) -> Clock:
         if self._form is Form.MONOTONIC:
             return evolve(MONOTONIC, advice=SYNC_ADVICE)
         if self.is_relative:
             return Clock(f"time since the start of {file.name}", advice=_RELATIVE_ADVICE)
-        return (
-            WALL_CLOCK
-            if self._is_on_realtime
-            else local_clock(self._advice, has_year=self._calendar.has_year)
-        )
+        return WALL_CLOCK if self._is_on_realtime else local_clock(advice, has_year=self._has_year)
 
 
 def local_clock(advice: str, *, has_year: bool) -> Clock:

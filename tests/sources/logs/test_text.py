@@ -11,8 +11,8 @@ from hypothesis import strategies as st
 from tracemerge.sources.common.lines import decoding, text
 from tracemerge.sources.common.lines.shapes import Shapes
 from tracemerge.timeline import arrays
-from tracemerge.timeline.model import arguments
 from tracemerge.timeline.coded import Coded
+from tracemerge.timeline.model import arguments
 
 ROWS = st.lists(st.lists(st.sampled_from([*'0012359xa (/:é"', "0x"]), max_size=6).map("".join), max_size=12)
 PATTERNS = [
