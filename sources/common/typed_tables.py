@@ -65,7 +65,7 @@ def _parquet_batches(stream: pa.NativeFile, file_bytes: int) -> Iterator[pa.Reco
 
 def _is_read_coded(chunks: list[Any]) -> bool:
     """Whether to keep a column's dictionary. That of many different texts would grow with each batch."""
-    return all(
+    return any(chunk.has_dictionary_page for chunk in chunks) and all(
         chunk.physical_type == "BYTE_ARRAY"
         and not any(encoding.startswith("DELTA") for encoding in chunk.encodings)
         and (

@@ -35,10 +35,10 @@ def arguments_of(objects: pa.StringArray) -> tuple[pa.ListArray, int]:
     members = pc.dictionary_encode(arrays.binary_from(bounds, data))
     table, is_valid = _entries(members.dictionary)
     codes, counts = to_numpy(members.indices), np.diff(np.searchsorted(bounds, offsets))
-    owners = np.repeat(np.arange(len(objects)), counts)
     is_plain = is_object.copy()
-    is_plain[owners[~is_valid.take(codes)]] = False
-    column = arrays.lists(arrays.offsets_of(counts * is_plain), arrays.coded(codes[is_plain[owners]], table))
+    is_plain[np.searchsorted(offsets, bounds[:-1][~is_valid.take(codes)], side="right") - 1] = False
+    codes = codes[np.repeat(is_plain, counts)]
+    column = arrays.lists(arrays.offsets_of(counts * is_plain), arrays.coded(codes, table))
 
     is_empty = (sizes == 0) | is_object & (sizes == 2)
     if not len(rows := np.flatnonzero(~is_plain & ~is_empty)):
@@ -57,9 +57,8 @@ def _members(whole: bytes) -> dict[str, msgspec.Raw] | None:
 def _later_members(data: Bytes) -> Ints:
     """Where a string opens after a comma, and the next quote has a colon after it."""
     quotes = np.flatnonzero(data == ord('"'))
-    keys = quotes[:-1][data.take(quotes[1:] + 1) == ord(":")]
-    starts: Ints = keys[data.take(keys - 1) == ord(",")].astype(np.int32)
-    return starts
+    is_start = (data[1:].take(quotes[1:]) == ord(":")) & (data.take(quotes[:-1] - 1) == ord(","))
+    return quotes.take(np.flatnonzero(is_start)).astype(np.int32)
 
 
 def _entries(members: pa.BinaryArray) -> tuple[pa.StructArray, Mask]:

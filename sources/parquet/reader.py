@@ -125,7 +125,9 @@ def _column(rows: Rows, field: pa.Field) -> pa.Array:
     if field.type != pa.string():
         return column.cast(field.type)
     if column.null_count or not pa.types.is_dictionary(column.type) or field.name == "args":
-        column = pc.coalesce(column.cast(pa.string()), arrays.strings([""])[0])
+        column = column.cast(pa.string())
+    if column.null_count:
+        column = pc.coalesce(column, arrays.strings([""])[0])
     if field.name == "args":
         return column
     column = pc.dictionary_encode(column)
