@@ -128,6 +128,8 @@ class Manifest:
     clocks: Mapping[str, ClockSpec] = Factory(dict)
     syncs: Sequence[Sync] = field(factory=tuple, converter=tuple)
     matches: Sequence[Match] = field(factory=tuple, converter=tuple)
+    communication: Mapping[str, str] = Factory(dict)
+    """Globs on the names of device work that communicates, each with an operation like `all_reduce`."""
 
 
 AnyInput: TypeAlias = AnyPath | Source | Manifest

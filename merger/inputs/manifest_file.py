@@ -1,8 +1,9 @@
 """Reads a TOML manifest, and checks one that was built in Python."""
 
 import math
+import re
 import tomllib
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from typing import Any, TypeVar
 
@@ -44,7 +45,7 @@ def read_manifest(file: Input) -> Manifest:
 
     parts: dict[str, list[Any]] = {"source": [], "sync": [], "match": []}
     with at(None):
-        _only(document, [*parts, "clocks"])
+        _only(document, [*parts, "clocks", "communication"])
         declared = _table(document.get("clocks", {}))
     for key, build in (("source", _source), ("sync", _sync), ("match", _match)):
         if not isinstance(tables := document.get(key, []), list):
@@ -56,7 +57,15 @@ def read_manifest(file: Input) -> Manifest:
     for name, table in declared.items():
         with at(f"[clocks.{name}]"):
             clocks[name] = _checked_clock(_build(ClockSpec, table))
-    return Manifest(sources=parts["source"], clocks=clocks, syncs=parts["sync"], matches=parts["match"])
+    with at("[communication]"):
+        communication = _checked_communication(document.get("communication", {}))
+    return Manifest(
+        sources=parts["source"],
+        clocks=clocks,
+        syncs=parts["sync"],
+        matches=parts["match"],
+        communication=communication,
+    )
 
 
 def check_manifest(manifest: Manifest) -> None:
@@ -66,6 +75,7 @@ def check_manifest(manifest: Manifest) -> None:
         _checked_sync(sync)
     for match in manifest.matches:
         _checked_match(match)
+    _checked_communication(manifest.communication)
 
 
 def _table(value: Any) -> dict[str, Any]:
@@ -137,6 +147,18 @@ def _checked_sync(sync: Sync) -> Sync:
         if not (is_row and all(hasattr(tick, "__index__") for tick in sample)):
             raise UsageError(f"a sample is three integers, [ticks, before, after], not {str(sample)[:60]}")
     return sync
+
+
+def _checked_communication(table: Any) -> Mapping[str, str]:
+    example = 'like "my_kernel*" = "all_reduce", with the glob in quotes'
+    if not isinstance(table, Mapping):
+        raise UsageError(f"`communication` must be one table of entries {example}")
+    for glob, word in table.items():
+        if not (isinstance(glob, str) and isinstance(word, str) and re.fullmatch(r"[A-Za-z][\w-]*", word)):
+            raise UsageError(
+                f"{glob!r} must have one word as its operation, {example}, not {str(word)[:40]!r}"
+            )
+    return table
 
 
 def _checked_match(match: Match) -> Match:

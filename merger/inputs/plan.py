@@ -11,6 +11,7 @@ from attrs import evolve, frozen
 from tracemerge.sources import GroupingReader, Input, Reader
 from tracemerge.sources.registry import readers
 from tracemerge.timeline.errors import TracemergeError, UsageError, unknown
+from tracemerge.timeline.model.communication import CommunicationNames
 from tracemerge.timeline.wording import plural
 
 from .claims import Claim, answers_to, labelled
@@ -35,6 +36,7 @@ class Plan:
     clocks: Mapping[str, ClockSpec]
     syncs: Sequence[Sync]
     matches: Sequence[Match]
+    communication: CommunicationNames
     perfetto_manifests: PerfettoManifests
     keep_going: bool
     inputs: Sequence[Path]
@@ -107,6 +109,7 @@ def make_plan(
         clocks=walk.clocks,
         syncs=walk.syncs,
         matches=walk.matches,
+        communication=CommunicationNames(tuple(walk.communication.items())),
         perfetto_manifests=manifests,
         keep_going=keep_going,
         inputs=[

@@ -67,6 +67,7 @@ class Walk:
     clocks: dict[str, ClockSpec] = Factory(dict)
     syncs: list[Sync] = Factory(list)
     matches: list[Match] = Factory(list)
+    communication: dict[str, str] = Factory(dict)
     consulted: list[Path] = Factory(list)
     damage: list[str] = Factory(list)
     dangling: dict[str, str] = Factory(dict)
@@ -199,6 +200,9 @@ class Walk:
         for name, clock in manifest.clocks.items():
             if self.clocks.setdefault(name, clock) != clock:
                 raise UsageError(f"two manifests declare the clock {name!r} differently")
+        for kernels, operation in manifest.communication.items():
+            if self.communication.setdefault(kernels, operation) != operation:
+                raise UsageError(f"two manifests give {kernels!r} different operations in [communication]")
         for sync in manifest.syncs:
             path = None if sync.path is None else reach.path_of(sync.path)
             if path:

@@ -15,6 +15,7 @@ from tracemerge.sources.common import limits
 from tracemerge.sources.registry import readers
 from tracemerge.timeline import Clock, InputError, Recorder
 from tracemerge.timeline.errors import LimitError, TracemergeError
+from tracemerge.timeline.model.communication import CommunicationNames
 from tracemerge.timeline.store.batch_file import unique_path
 from tracemerge.timeline.store.recorder import OrderedMap
 from tracemerge.timeline.store.recording import Recording
@@ -32,6 +33,7 @@ class ReadJob:
     format: str
     scratch: Path
     infer: bool = True
+    communication: CommunicationNames = field(factory=CommunicationNames)
     token: bytes = field(factory=lambda: os.urandom(16), init=False)
     """Makes it equal to its copies in other processes, and to no other job."""
 
@@ -50,7 +52,9 @@ def read_source(job: ReadJob, ordered_map: OrderedMap = map, threads: int = 1) -
         most_tracks = limits.allowance(
             limits.FREE_TRACKS, sum(part.size for part in (file, *file.companions))
         )
-        out = Recorder(Recording.at(unique_path(job.scratch)), ordered_map, threads, most_tracks)
+        out = Recorder(
+            Recording.at(unique_path(job.scratch)), ordered_map, threads, most_tracks, job.communication
+        )
         type(readers().named(job.format))().read(file, out)
         for part in (file, *file.companions):
             if part.damage:

@@ -52,7 +52,10 @@ class Read:
 def read_sources(plan: Plan, infer: bool, workers: Workers, cache: Cache | None, progress: Progress) -> Read:
     scratch = workers.scratch
     clocks, failures = NamedClocks(plan.clocks, plan.syncs), Failures(plan.keep_going)
-    work = [ReadJob(_with_clock(claim, clocks), claim.format, scratch, infer) for claim in plan.claims]
+    work = [
+        ReadJob(_with_clock(claim, clocks), claim.format, scratch, infer, plan.communication)
+        for claim in plan.claims
+    ]
     claims, recordings = [], []
     for claim, outcome in zip(plan.claims, _read(work, plan, workers, cache, progress), strict=True):
         if isinstance(outcome, Recording):
@@ -62,6 +65,7 @@ def read_sources(plan: Plan, infer: bool, workers: Workers, cache: Cache | None,
             failures.messages.append(str(outcome))
     if not claims:
         raise TracemergeError(f"no input could be read: {[*plan.unreadable, *failures.messages][0]}")
+    unused = _unused_communication(plan, recordings)
     restored = restore_sources(claims, recordings, scratch)
     claims, recordings = [each.claim for each in restored], [each.recording for each in restored]
     clocks.adopt(recordings)
@@ -102,8 +106,16 @@ def read_sources(plan: Plan, infer: bool, workers: Workers, cache: Cache | None,
     roaming = {source for source, claim in zip(sources, claims, strict=True) if not claim.source.host}
     devices = identify_devices(sources, joins.found, roaming)
     settle_rates(sources, devices)
-    warnings = tie_clocks(plan.perfetto_manifests, claims, sources)
+    warnings = [*tie_clocks(plan.perfetto_manifests, claims, sources), *unused]
     return Read(claims, sources, syncs, joins, links, devices, failures.messages, warnings)
+
+
+def _unused_communication(plan: Plan, recordings: Sequence[Recording]) -> list[str]:
+    return [
+        f"[communication] {glob!r} has no effect: no device work has such a name, or an earlier entry took it"
+        for glob, _ in plan.communication.added
+        if not any(glob in recording.communication_globs for recording in recordings)
+    ]
 
 
 @lru_cache(maxsize=1)

@@ -4,8 +4,10 @@ import pytest
 
 import tracemerge
 from support.data import FIXTURES
+from tracemerge import Manifest
 
 FIGURES = FIXTURES / "faults/figures"
+KERNELS = FIGURES / "comm-kernels/trace.json"
 
 
 def test_kernels_of_several_libraries():
@@ -20,3 +22,56 @@ def test_a_rank_that_waits_is_not_computing(run):
     shares = [round(100 * device[key] / device["span_ns"]) for key in ("compute_ns", "communication_ns")]
     assert shares == [11, 87]
     assert summary.collectives["last_rank"].to_pylist() == [1] * 40
+
+
+def times(inputs, **options):
+    (device,) = tracemerge.summary(inputs, **options).devices.to_pylist()
+    return device["compute_ns"], device["communication_ns"]
+
+
+def naming(source, entries):
+    return Manifest(sources=[source], communication=entries)
+
+
+def test_a_manifest_adds_a_kernel(tmp_path):
+    manifest = tmp_path / "merge.toml"
+    manifest.write_text(f"[[source]]\npath = '{KERNELS}'\n[communication]\n'moe_combine*' = 'combine'\n")
+    assert times(manifest) == (100_000, 950_000)
+    assert tracemerge.inspect(manifest).warnings == []
+
+
+def test_the_cache_follows_the_entries(tmp_path):
+    named = naming(KERNELS, {"gemm": "transfer"})
+    for inputs, expected in [(KERNELS, (150_000, 900_000)), (named, (50_000, 1_000_000))] * 2:
+        assert times(inputs, cache=tmp_path) == expected
+    assert tracemerge.inspect(named, cache=tmp_path).warnings == []
+
+
+@pytest.mark.parametrize("glob", ["moe_combine", "cudaLaunchKernel", "ge*"])
+def test_an_entry_that_names_no_work_gets_a_warning(glob):
+    (warning,) = tracemerge.inspect(naming(KERNELS, {"gemm": "transfer", glob: "combine"})).warnings
+    assert f"[communication] {glob!r} has no effect" in warning
+
+
+@pytest.mark.parametrize(
+    ("text", "error"),
+    [
+        ('[communication]\nall_reduce = "my_kernel*"', "'all_reduce' must have one word as its operation"),
+        ('[communication]\n"a*" = ["all_reduce"]', "must have one word"),
+        ('[communication]\n"a*" = ""', "must have one word"),
+        ('[communication]\nmy.kernel = "all_reduce"', "with the glob in quotes"),
+        ('[[communication]]\n"a*" = "all_reduce"', "must be one table"),
+    ],
+)
+def test_a_wrong_entry_is_refused(text, error, tmp_path):
+    (tmp_path / "merge.toml").write_text(text)
+    with pytest.raises(tracemerge.InputError, match=error) as caught:
+        tracemerge.inspect(tmp_path / "merge.toml")
+    assert caught.value.place == "[communication]"
+
+
+def test_wrong_entries_from_python_are_refused():
+    with pytest.raises(tracemerge.UsageError, match="must have one word"):
+        tracemerge.inspect(naming(KERNELS, {"gemm": None}))
+    with pytest.raises(tracemerge.UsageError, match="two manifests give 'gemm' different operations"):
+        tracemerge.inspect([naming(KERNELS, {"gemm": "send"}), Manifest(communication={"gemm": "recv"})])

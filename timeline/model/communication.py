@@ -105,10 +105,12 @@ class CommunicationNames:
 
     def operation(self, name: str) -> str | None:
         """What a kernel or a Gloo range of this name does. None if it only computes."""
-        return self.added_operation(name) or _known_operation(name)
+        entry = self.added_entry(name)
+        return entry[1] if entry else _known_operation(name)
 
-    def added_operation(self, name: str) -> str | None:
-        return next((word for glob, word in self.added if name == glob or fnmatchcase(name, glob)), None)
+    def added_entry(self, name: str) -> tuple[str, str] | None:
+        """The manifest's first glob that matches, with its operation."""
+        return next((entry for entry in self.added if name == entry[0] or fnmatchcase(name, entry[0])), None)
 
 
 def xla_operation(category_or_name: str) -> str | None:

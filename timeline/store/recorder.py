@@ -13,11 +13,11 @@ from ..coded import Coded
 from ..model.arguments import Args
 from ..model.clocks import Clock
 from ..model.communication import CommunicationNames, operation_name
-from ..model.events import Kind
+from ..model.events import Kind, column
 from ..model.evidence import Bounds, Hints, Keyed, Operations, Role, Samples, Stated
 from ..model.facts import Fact
-from ..model.roles import SliceRole
-from ..model.tracks import AnyTrack, Group, Key, Track
+from ..model.roles import WORK, SliceRole, has_role
+from ..model.tracks import AnyTrack, Device, Group, Key, Track, root_of
 from ..threads import in_order
 from . import thinning
 from .declarations import Ticks
@@ -325,4 +325,26 @@ class Recorder(EventWriter):
         for first, batch in self.recorded() if self._frame_categories else ():
             is_frame = Coded.from_arrow(batch["category"]).among(self._frame_categories)
             self.role(first + np.flatnonzero(is_frame), SliceRole.FRAME)
+        if self.communication_names.added:
+            self._apply_added_communication()
         return self._recording
+
+    def _apply_added_communication(self) -> None:
+        """Make communication of the device work that the manifest names, whichever reader recorded it."""
+        recording, stated_roles = self._recording, set(self._recording.stated_roles)
+        # Where a reader tells work from the rest, a slice with no role is no work.
+        work = (*WORK, SliceRole.UNSTATED) if stated_roles.isdisjoint(WORK) else WORK
+        on_device = np.array([isinstance(root_of(track), Device) for track in recording.tracks], bool)
+        for first, batch in self.recorded():
+            kind, role, track = (column(batch, name) for name in ("kind", "role", "track"))
+            is_slice = (kind == Kind.SLICE) | (kind == Kind.UNFINISHED)
+            is_known = role == SliceRole.COMMUNICATION
+            entries = Coded.from_arrow(batch["name"]).map(self.communication_names.added_entry)
+            matched = entries.where(bool) & is_slice & (is_known | on_device[track] & has_role(role, work))
+            recording.communication_globs.update(
+                each[0] for each in entries.take(matched).used().values if each
+            )
+            if len(rows := np.flatnonzero(matched & ~is_known)):
+                self.communication(first + rows, entries.take(rows).map(lambda each: each[1] if each else ""))
+        # The reader has stated nothing more, so its other slices keep their default roles.
+        recording.stated_roles = stated_roles

@@ -140,6 +140,8 @@ class Recording:
     """Every `SliceRole` that the reader gave to some event."""
     operations: dict[str, int] = Factory(dict)
     """The numbers that `Fact.OPERATION` uses."""
+    communication_globs: set[str] = Factory(set)
+    """The entries of the manifest's `[communication]` that matched some slice."""
     corrections: tuple[Correction, ...] = ()
     clocks: list[ClockUse] = Factory(list)
     tracks: list[AnyTrack] = Factory(list)

@@ -42,7 +42,9 @@ def key_of(job: ReadJob) -> str:
     ]
     plugin = type(readers().named(job.format)).__module__ if job.format in readers().plugins else None
     code = _code_digest(_PACKAGES), plugin and _code_digest((plugin.partition(".")[0],))
-    return hashlib.sha256(ascii((user_id(), code, job.format, job.infer, files)).encode()).hexdigest()
+    return hashlib.sha256(
+        ascii((user_id(), code, job.format, job.infer, job.communication, files)).encode()
+    ).hexdigest()
 
 
 def user_id() -> int:
