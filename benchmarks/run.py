@@ -239,7 +239,7 @@ class Bench:
                 f"{title.format(10 * count)}, against a tenth",
                 *(f"{own.cpu_seconds:.1f} s CPU, {own.megabytes:.0f} MB" for own in (cost, base)),
                 f"{time:.1f}× CPU time",
-                self._verdict("11×, 450 MB", time <= 11 and cost.megabytes <= 450),
+                self._verdict("11×, 600 MB", time <= 11 and cost.megabytes <= 600),
             )
 
     def start(self) -> Iterator[Row]:

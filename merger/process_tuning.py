@@ -7,52 +7,19 @@ which then has to clear every page again, and NumPy and Arrow each keep a pool t
 import ctypes
 import gc
 import os
-import sys
-import threading
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 
 _HAS_GLIBC = "CS_GNU_LIBC_VERSION" in getattr(os, "confstr_names", {})
 _TRIM_THRESHOLD, _MMAP_THRESHOLD, _ARENA_MAX = -1, -3, -8  # from malloc.h
 
 
-_no_forking = threading.Lock()
-_no_forking.acquire()  # a caller's process may have threads or a GPU's driver, which a fork would break
-
-
-@contextmanager
-def forkable() -> Iterator[Callable[[], object]]:
-    """Lets the command fork its workers, until the result is called. Till then, other threads must idle."""
-    if sys.platform != "linux" or threading.active_count() > 1:
-        yield lambda: None
-        return
-    is_ended = threading.Lock()
-
-    def end() -> None:
-        if is_ended.acquire(blocking=False):
-            _no_forking.acquire()
-
-    _no_forking.release()
-    try:
-        yield end
-    finally:
-        end()
-
-
-@contextmanager
-def forking() -> Iterator[bool]:
-    """Whether this process may fork meanwhile."""
-    is_allowed = _no_forking.acquire(blocking=False)
-    try:
-        yield is_allowed
-    finally:
-        if is_allowed:
-            _no_forking.release()
-
-
 def environment() -> dict[str, str]:
     """What NumPy and Arrow must find when they are imported. The user's own settings hold."""
-    wanted = {"OPENBLAS_NUM_THREADS": "1"} | ({"ARROW_DEFAULT_MEMORY_POOL": "system"} if _HAS_GLIBC else {})
+    # Without these, both start threads that we have no use for, and the workers could not be forked.
+    wanted = {"OPENBLAS_NUM_THREADS": "1", "JE_ARROW_MALLOC_CONF": "background_thread:false"}
+    if _HAS_GLIBC:
+        wanted["ARROW_DEFAULT_MEMORY_POOL"] = "system"
     return {name: os.environ.get(name, value) for name, value in wanted.items()}
 
 

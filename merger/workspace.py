@@ -32,7 +32,7 @@ from .select.selection import Selection
 from .sizes import parse_size
 from .sort.stage import Stream, Streamed
 from .sort.windows import Ordered
-from .workers.cluster import dask_executor
+from .workers.executors import dask_executor
 from .workers.pool import Workers
 from .workers.resources import default_jobs
 

@@ -62,7 +62,13 @@ def test_manifests(page, tmp_path):
         if "project" not in tomllib.loads(block):
             (tmp_path / "merge.toml").write_text(block)
             manifest = read_manifest(Input(tmp_path / "merge.toml"))
-            assert manifest.sources or manifest.syncs or manifest.matches or manifest.communication or manifest.clocks
+            assert (
+                manifest.sources
+                or manifest.syncs
+                or manifest.matches
+                or manifest.communication
+                or manifest.clocks
+            )
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: str(page.relative_to(ROOT)))

@@ -22,8 +22,7 @@ from tracemerge.timeline.wording import format_duration
 from ..relate.sharing import UNWANTED, independent_sources
 from ..relate.stage import Layout
 from ..relate.track_tree import SEPARATOR
-from ..workers.pool import Workers
-from ..workers.shared import Shared
+from ..workers.pool import Shared, Workers
 from .activity import Spans, device_activity
 from .coarsening import Coarse, gathered, joined
 from .collectives import NOBODY, Collectives

@@ -1,7 +1,6 @@
 """Reads one source into a recording on disk."""
 
 import errno
-import os
 from concurrent.futures import BrokenExecutor
 from pathlib import Path
 from typing import TypeAlias
@@ -29,13 +28,11 @@ Outcome: TypeAlias = Recording | InputError
 
 @frozen
 class ReadJob:
-    file: Input = field(eq=False)
+    file: Input
     format: str
     scratch: Path
     infer: bool = True
     communication: CommunicationNames = field(factory=CommunicationNames)
-    token: bytes = field(factory=lambda: os.urandom(16), init=False)
-    """Makes it equal to its copies in other processes, and to no other job."""
 
     @property
     def seconds(self) -> float:
@@ -74,14 +71,25 @@ def read_source(job: ReadJob, ordered_map: OrderedMap = map, threads: int = 1) -
         return failure
     if file.clock:
         _rename_main_clock(recording, file.clock)
+    return recording
+
+
+def corrected(recording: Recording, job: ReadJob) -> Recording:
+    """What every source needs after its reader. The cache keeps the recording from before this."""
     set_aside_impossible_times(recording)
     if job.infer:
         mend_device_times(recording)
     if not (recording.evidence or any(use.span for use in recording.clocks)):
         recording.findings.warn("holds no events")
-    if len(recording.events) > 1:  # the stated error needs it, and the main process should not read them all
-        recording.occupancy = recording.occupied([c for c, use in enumerate(recording.clocks) if use.events])
-    return recording
+    return with_occupancy(recording)
+
+
+def with_occupancy(recording: Recording) -> Recording:
+    """The stated error needs it, and the main process should not have to read all events for that."""
+    if len(recording.events) <= 1:
+        return recording
+    clocks = [index for index, use in enumerate(recording.clocks) if use.events]
+    return evolve(recording, occupancy=recording.occupied(clocks))
 
 
 def _rename_main_clock(recording: Recording, named: Clock) -> None:

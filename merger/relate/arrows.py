@@ -21,9 +21,7 @@ from tracemerge.timeline.model import events
 from tracemerge.timeline.store.batch_file import BatchFile, Columns, joined
 from tracemerge.timeline.store.recording import LINKS_AT_ONCE
 
-from ..workers.packing import packed
-from ..workers.pool import Workers
-from ..workers.shared import Shared
+from ..workers.pool import Shared, Workers, packed
 from .sharing import TASK_EVENTS, weight_of
 from .stage import Layout
 

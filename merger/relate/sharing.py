@@ -5,7 +5,7 @@ from itertools import chain
 
 from tracemerge.timeline.arrays import Ints
 
-from ..workers.packing import packed
+from ..workers.pool import packed
 from .placing import PlacedSource
 from .stage import Layout
 

@@ -12,7 +12,7 @@ from tracemerge.timeline.model import arguments, events
 from ..analysis.member_arguments import MemberArguments
 from ..relate.arrows import Arrows
 from ..relate.stage import Layout
-from ..workers.shared import Shared
+from ..workers.pool import Shared
 from .lane_table import LaneTable
 from .sorter import Span
 

@@ -26,8 +26,7 @@ from tracemerge.timeline.model import events
 from tracemerge.timeline.store.batch_file import BatchFile
 from tracemerge.timeline.threads import in_order
 
-from ..workers.packing import packed
-from ..workers.pool import Workers
+from ..workers.pool import Workers, packed
 
 Span: TypeAlias = tuple[int, int]
 """A first and a last time."""

@@ -25,8 +25,7 @@ from tracemerge.timeline.threads import in_order
 from ..relate.placing import Located
 from ..relate.sharing import independent_sources
 from ..relate.stage import Layout
-from ..workers.pool import Workers
-from ..workers.shared import Shared
+from ..workers.pool import Shared, Workers
 from .lane_table import LaneFinder, LaneTable
 from .lanes import UNFINISHED, Slices
 
@@ -69,7 +68,7 @@ class Survey:
 def take_survey(layout: Layout, edges: Ints, workers: Workers) -> Survey:
     whole, tasks = Survey(), independent_sources(layout, np.arange(len(layout.tracks)))
     work = partial(
-        _of_sources, workers.share(layout), edges, workers.scratch, workers.threads_for(len(tasks))
+        _of_sources, workers.share(layout), edges, workers.scratch, workers.cores // max(1, len(tasks))
     )
     for part in workers.map(work, tasks):
         whole.add(part)

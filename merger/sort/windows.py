@@ -27,8 +27,7 @@ from ..analysis.member_arguments import MemberArguments
 from ..read.stage import Progress
 from ..relate.arrows import Arrows, reversed_arrows, without_arrows
 from ..relate.stage import Layout
-from ..workers.pool import Workers
-from ..workers.shared import Shared
+from ..workers.pool import Shared, Workers
 from .loader import Loader, load
 from .sorter import (
     ALL_TIME,
@@ -47,6 +46,7 @@ Result = TypeVar("Result")
 WINDOW_BYTES = 12 * 2**20
 # A window loads every batch that reaches into it. So it must not be much smaller than those together.
 _MOST_RELOADS = 4
+_WINDOWS_PER_WORKER = 2  # it takes so many to pay for starting one
 _CLIPPED_EDGES = ("", "start", "end", "both")
 
 
@@ -64,7 +64,7 @@ class Ordered(WindowedBatches):
     ) -> None:
         self._memory, self._workers, self._progress = memory, workers, progress
         self._edges = window_edges(layout, memory)
-        workers.expect(len(self._edges) * 0.2)
+        workers.scale(len(self._edges) // _WINDOWS_PER_WORKER)
         self.survey = survey = take_survey(layout, self._edges, workers)
         self.further_lanes = sorted(survey.further_lanes)
         self.count = sum(batch.events for batch in survey.batches)
@@ -103,8 +103,8 @@ class Ordered(WindowedBatches):
         """Each worker writes a window to a file of its own, and this process joins those in order."""
         workers, tasks = self._workers, list(self._window_tasks())
         threads = max(1, workers.cores // len(tasks))
-        if threads == workers.cores:
-            yield from (task.write(write, file, threads) for task in tasks)
+        if len(tasks) == 1:
+            yield tasks[0].write(write, file, threads)
             return
         work = partial(_write_apart, workers.share(write), workers.scratch, threads)
         for path, written in workers.map(work, tasks):

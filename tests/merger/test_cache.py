@@ -6,6 +6,8 @@ import shutil
 import subprocess
 import tarfile
 import time
+from pathlib import Path
+from unittest.mock import Mock
 
 import pytest
 
@@ -14,10 +16,11 @@ from support.chrome import event, write_trace
 from support.command import COMMAND, environment, error_line, run
 from support.data import FIXTURES
 from tracemerge import Selection, Source
-from tracemerge.read.cache import entry, folder, identity
+from tracemerge.read import cache as caching
+from tracemerge.read import scheduling
 from tracemerge.sources.common import json_stream
 from tracemerge.timeline.store import event_writer
-from tracemerge.workers import pool
+from tracemerge.timeline.store.batch_file import BatchFile
 
 EPOCH = 10**18
 
@@ -30,9 +33,9 @@ def cache(tmp_path):
 @pytest.fixture
 def reads(monkeypatch):
     """The names of the sources that were really read."""
-    names, read = [], folder.read_source
+    names, read = [], caching.read_source
     monkeypatch.setattr(
-        folder, "read_source", lambda job, *more: names.append(job.file.name) or read(job, *more)
+        caching, "read_source", lambda job, *more: names.append(job.file.name) or read(job, *more)
     )
     return names
 
@@ -63,7 +66,7 @@ def test_every_kind_of_source_comes_back_as_it_was_read(output_of, cache, reads,
     assert len(reads) == len(fresh[1].sources) == len(list(cache.iterdir()))
     assert output_of(FIXTURES / name, cache=cache) == fresh
     assert len(reads) == len(fresh[1].sources)
-    for path in cache.iterdir():
+    for path in cache.glob("*/events"):
         with path.open("r+b") as file:
             file.write(bytes(min(path.stat().st_size // 2, 600)))
     assert output_of(FIXTURES / name, cache=cache) == fresh
@@ -71,12 +74,12 @@ def test_every_kind_of_source_comes_back_as_it_was_read(output_of, cache, reads,
 
 def test_workers_fill_the_cache_and_use_it(output_of, cache, monkeypatch):
     fresh = output_of(FIXTURES / "demo")
-    monkeypatch.setattr(pool, "SECONDS_PER_WORKER", 1e-9)
+    monkeypatch.setattr(scheduling, "SECONDS_PER_WORKER", 1e-9)
     monkeypatch.setattr("tracemerge.sort.windows.WINDOW_BYTES", 2**40)
     assert output_of(FIXTURES / "demo", cache=cache, jobs=2) == fresh
-    written = {path: path.stat().st_ino for path in cache.iterdir()}
+    written = {path: path.stat().st_ctime_ns for path in cache.glob("*/description")}
     assert output_of(FIXTURES / "demo", cache=cache, jobs=2) == fresh
-    assert {path: path.stat().st_ino for path in cache.iterdir()} == written != {}
+    assert {path: path.stat().st_ctime_ns for path in cache.glob("*/description")} == written != {}
 
 
 def test_what_is_applied_after_reading_needs_no_second_read(tmp_path, cache, reads):
@@ -91,9 +94,9 @@ def test_a_file_that_changed_but_kept_its_size_and_date(tmp_path, cache, monkeyp
     path = trace(tmp_path / "a.json")
     before = path.stat()
     if is_settled:
-        monkeypatch.setattr(identity, "_SETTLED_NS", 0)
+        monkeypatch.setattr(caching, "_SETTLED_NS", 0)
     else:  # a file system whose times are too coarse to show the change
-        monkeypatch.setattr(identity, "_status", lambda *_: (1, time.time_ns() // 10**12 * 10**12 + 10**12))
+        monkeypatch.setattr(caching, "_status", lambda *_: (1, time.time_ns() // 10**12 * 10**12 + 10**12))
     assert names_in(path, cache=cache) == ["first"]
     time.sleep(0.02)
     os.utime(trace(path, "other"), ns=(before.st_atime_ns, before.st_mtime_ns))
@@ -114,7 +117,7 @@ def test_other_options_and_other_code_are_read_afresh(tmp_path, cache, reads, mo
         tracemerge.batches(Source(path, hz=hz), cache=cache).read_all()["dur"][0] for hz in (1e6, 2e6)
     ]
     assert [each.as_py() for each in durations] == [4000, 2000]
-    monkeypatch.setattr(identity, "_code_digest", lambda _: b"a later release")
+    monkeypatch.setattr(caching, "_code_digest", lambda _: b"a later release")
     tracemerge.inspect(Source(path, hz=1e6), cache=cache)
     assert len(reads) == 3
 
@@ -142,30 +145,49 @@ def test_damaged_and_foreign_entries_are_read_afresh(tmp_path, cache, reads):
     path = trace(tmp_path / "a.json")
     tracemerge.inspect(path, cache=cache)
     (stored,) = cache.iterdir()
-    whole = stored.read_bytes()
-    cut = [whole[:size] for size in (0, 10, len(whole) // 2, len(whole) - 1)]
-    flipped = [whole[:at] + bytes([whole[at] ^ 1]) + whole[at + 1 :] for at in range(0, len(whole), 397)]
-    foreign = [of_another_source.read_bytes(), pickle.dumps(Runs(str(tmp_path / "ran")))]
-    for content in (*cut, *flipped, *foreign, whole.replace(b"first", b"wrong")):
-        stored.write_bytes(content)
+
+    def is_read_afresh():
         reads.clear()
-        assert (names_in(path, cache=cache), reads) == (["first"], ["a.json"])
-        assert b"first" in stored.read_bytes()
+        return (names_in(path, cache=cache), names_in(path, cache=cache), reads) == (
+            ["first"],
+            ["first"],
+            ["a.json"],
+        )
+
+    for file in list(stored.iterdir()):
+        whole = file.read_bytes()
+        cut = [whole[:size] for size in {0, len(whole) // 2, len(whole) - 1}]
+        flipped = [whole[:at] + bytes([whole[at] ^ 1]) + whole[at + 1 :] for at in range(0, len(whole), 997)]
+        for content in (*cut, *flipped, whole + b"more", pickle.dumps(Runs(str(tmp_path / "ran")))):
+            file.write_bytes(content)
+            assert is_read_afresh()
+        file.unlink()
+        assert is_read_afresh()
+    shutil.copy(of_another_source / "events", stored)
+    assert is_read_afresh()
+    shutil.copytree(of_another_source, stored, dirs_exist_ok=True)
+    assert is_read_afresh()
+    shutil.rmtree(stored)
+    stored.write_text("no folder")
+    assert is_read_afresh()
     assert not (tmp_path / "ran").exists()
 
 
 def test_another_users_entry_is_not_trusted(tmp_path, cache, reads, monkeypatch):
     tracemerge.inspect(trace(tmp_path / "a.json"), cache=cache)
-    monkeypatch.setattr(entry, "user_id", lambda: os.getuid() + 1)
+    monkeypatch.setattr(caching, "_user_id", lambda: os.getuid() + 1)
     assert (names_in(tmp_path / "a.json", cache=cache), len(reads)) == (["first"], 2)
 
 
-def test_an_entry_that_is_removed_during_the_merge(tmp_path, cache):
+@pytest.mark.parametrize("can_link", [True, False])
+def test_an_entry_that_is_removed_during_the_merge(tmp_path, cache, reads, monkeypatch, can_link):
+    if not can_link:
+        monkeypatch.setattr(os, "link", Mock(side_effect=OSError("another file system")))
     tracemerge.inspect(path := trace(tmp_path / "a.json"), cache=cache)
     batches = tracemerge.batches(path, cache=cache)
     assert batches.report.sources[0].events == 1
     shutil.rmtree(cache)
-    assert batches.read_all()["name"].to_pylist() == ["first"]
+    assert (batches.read_all()["name"].to_pylist(), reads) == (["first"], ["a.json"])
 
 
 def test_merges_share_a_folder(tmp_path, cache, output_of):
@@ -182,10 +204,10 @@ def test_merges_share_a_folder(tmp_path, cache, output_of):
 def test_the_least_recently_used_entries_go_and_other_files_stay(tmp_path, cache, reads):
     a, b, c = (trace(tmp_path / f"{name}.json") for name in "abc")
     tracemerge.inspect(a, cache=cache)
-    size = 2.5 * next(cache.iterdir()).stat().st_size
+    size = 2.5 * sum(file.stat().st_size for file in cache.glob("*/*"))
     (cache / "notes.txt").write_bytes(bytes(10**5))
     abandoned = cache / f"{'0' * 64}.x1.tracemerge-cache"
-    abandoned.touch()
+    abandoned.mkdir()
     os.utime(abandoned, (0, 0))
     for path in (b, a, c, a, c, b):
         time.sleep(0.02)
@@ -233,10 +255,14 @@ def test_a_selection_loads_only_the_batches_that_it_needs(tmp_path, cache, monke
         write_trace(tmp_path / f"{rank}.json", own, baseTimeNanoseconds=EPOCH, distributedInfo={"rank": rank})
         for rank, own in enumerate([rows, [event("last", 20_000, 1, cat="late")]])
     ]
-    loaded, load = set(), entry._Kept.__call__
-    monkeypatch.setattr(
-        entry._Kept, "__call__", lambda kept, at: loaded.add((kept.number, at)) or load(kept, at)
-    )
+    loaded, load = set(), BatchFile.read
+
+    def spy(file, position):
+        if Path(file.name).name in ("events", "links"):
+            loaded.add((file.name, position))
+        return load(file, position)
+
+    monkeypatch.setattr(BatchFile, "read", spy)
     for _ in range(2):
         tracemerge.merge(path, tmp_path / "all.pftrace", cache=cache)
     total = len(loaded)

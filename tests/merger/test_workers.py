@@ -4,7 +4,6 @@ import os
 import resource
 import subprocess
 import sys
-import time
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 
@@ -14,6 +13,8 @@ import tracemerge
 from support.chrome import event, write_trace
 from support.command import run
 from support.data import FIXTURES
+from tracemerge import process_tuning
+from tracemerge.read import scheduling
 from tracemerge.sort import windows
 from tracemerge.sources.common import json_stream
 from tracemerge.workers import pool
@@ -47,72 +48,51 @@ def many_windows(monkeypatch):
     ],
 )
 def test_worker_processes(output_of, monkeypatch, many_windows, inputs, settings):
-    monkeypatch.setattr(pool, "SECONDS_PER_WORKER", 1e-9)
+    monkeypatch.setattr(scheduling, "SECONDS_PER_WORKER", 1e-9)
     assert output_of(inputs, jobs=3, **settings) == output_of(inputs, jobs=1, **settings)
 
 
-def test_the_command_forks_its_workers(output_of, tmp_path, many_windows):
+@pytest.mark.parametrize("has_thread", [False, True])
+def test_the_command_forks_its_workers_unless_it_has_a_thread(output_of, tmp_path, many_windows, has_thread):
     script = (
-        "import os, sys; from tracemerge import cli; from tracemerge.sort import windows\n"
-        "from tracemerge.workers import pool\n"
-        "pool.SECONDS_PER_WORKER, windows.WINDOW_BYTES, windows._MOST_RELOADS = 1e-9, 100_000, 1000\n"
+        "import _thread, os, time; from tracemerge import cli, process_tuning\n"
+        "with process_tuning.tuned_imports():\n"
+        "    from tracemerge.read import scheduling; from tracemerge.sort import windows\n"
+        "scheduling.SECONDS_PER_WORKER, windows.WINDOW_BYTES, windows._MOST_RELOADS = 1e-9, 100_000, 1000\n"
         "os.register_at_fork(after_in_child=lambda: os.write(1, b'forked '))\n"
+        f"if {has_thread}: _thread.start_new_thread(time.sleep, (600,))\n"
         "cli.main()"
     )
     command = [sys.executable, "-c", script, "merge", FIXTURES / "ranks/step", "-j3", "-qo", "forked.pftrace"]
     result = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True)
-    assert (result.stdout, result.stderr) == ("forked " * 3 if sys.platform == "linux" else "", "")
+    assert (result.stdout, result.stderr) == (
+        "forked " * 3 if sys.platform == "linux" and not has_thread else "",
+        "",
+    )
     assert (tmp_path / "forked.pftrace").read_bytes() == output_of(FIXTURES / "ranks/step", jobs=1)
 
 
 @pytest.mark.parametrize("jobs", [2, 3])
 def test_one_large_source_is_split_among_them(output_of, monkeypatch, many_windows, jobs):
-    monkeypatch.setattr(pool, "SECONDS_PER_WORKER", 1e-9)
+    monkeypatch.setattr(scheduling, "SECONDS_PER_WORKER", 1e-9)
     monkeypatch.setattr(json_stream, "BLOCK_BYTES", 2**15)
     path = DEMO / "torch.pt.trace.json.gz"
     assert output_of(path, jobs=jobs) == output_of(path, jobs=1)
 
 
-def test_a_process_that_has_led_takes_its_share_of_the_tasks(tmp_path):
-    leader = os.getpid()
-
-    def wait_for_the_leader(number):
-        if os.getpid() == leader:
-            (tmp_path / "led").touch()
-        deadline = time.monotonic() + 30
-        while not (tmp_path / "led").exists() and time.monotonic() < deadline:
-            time.sleep(0.01)
-        return number, os.getpid()
-
+def test_only_a_few_parts_of_a_file_are_in_memory(tmp_path):
+    taken = []
     with pool.Workers(2, None, tmp_path) as workers:
-        with workers.helping(seconds=10):
-            pass
-        numbers, pids = zip(*workers.map(wait_for_the_leader, range(9)), strict=True)
-        assert numbers == tuple(range(9))
-        assert os.getpid() in pids and len(set(pids)) == 2
-        assert list(workers.map(wait_for_the_leader, [0])) == [(0, os.getpid())]
-
-
-@pytest.mark.parametrize(("size", "helper_writes"), [(10, True), (5000, False)])
-def test_large_events_are_written_by_threads(
-    output_of, tmp_path, monkeypatch, many_windows, size, helper_writes
-):
-    submitted, submit = set(), pool.Processes.submit
-
-    def spy(self, work, task):
-        submitted.add(type(task).__name__)
-        return submit(self, work, task)
-
-    monkeypatch.setattr(pool, "SECONDS_PER_WORKER", 1e-9)
-    monkeypatch.setattr(pool.Processes, "submit", spy)
-    path = tmp_path / "trace.json"
-    write_trace(path, [event("op", 10 * n, 5, args={"body": f"{n:{size}}"}) for n in range(4000)])
-    assert output_of(path, jobs=2) == output_of(path, jobs=1)
-    assert ("WindowTask" in submitted) == helper_writes
+        workers.scale(2)
+        for done, (number, pid) in enumerate(
+            workers.map_parts(lambda n: (n, os.getpid()), (taken.append(n) or n for n in range(50)))
+        ):
+            assert (number, pid != os.getpid(), len(taken) <= done + 5) == (done, True, True)
+    assert len(taken) == 50
 
 
 def test_a_small_merge_starts_none(output_of, monkeypatch):
-    monkeypatch.setattr(pool, "Processes", lambda count: pytest.fail("workers were started"))
+    monkeypatch.setattr(pool, "process_pool", lambda count: pytest.fail("workers were started"))
     assert output_of(DEMO, jobs=64) == output_of(DEMO, jobs=1)
 
 
@@ -162,8 +142,8 @@ def test_a_dask_cluster_that_loses_a_worker_while_reading_and_one_while_writing(
 
 def test_a_script_needs_no_main_guard_and_the_library_prints_nothing(tmp_path):
     (tmp_path / "script.py").write_text(
-        "import sys, tracemerge.workers.pool\n"
-        "tracemerge.workers.pool.SECONDS_PER_WORKER = 1e-9\n"
+        "import sys, tracemerge.read.scheduling\n"
+        "tracemerge.read.scheduling.SECONDS_PER_WORKER = 1e-9\n"
         "stages = set()\n"
         "tracemerge.merge(sys.argv[1:], 'out.pftrace', jobs=2, progress=lambda s, *_: stages.add(s))\n"
         "print(*sorted(stages))\n"
@@ -191,8 +171,8 @@ def received_modules(folder):
 
 # With -c, the caller has the current folder on its own path, so it imports all that it needs first.
 WITH_WORKERS = (
-    "import loky, os, sys, tracemerge.api, tracemerge.workers.pool\n"
-    "tracemerge.workers.pool.SECONDS_PER_WORKER = 1e-9\n"
+    "import loky, os, sys, tracemerge.api, tracemerge.read.scheduling\n"
+    "tracemerge.read.scheduling.SECONDS_PER_WORKER = 1e-9\n"
     "os.chdir(sys.argv[1])\n"
     "print(len(tracemerge.merge(sys.argv[2], 'out.pftrace', jobs=2).sources), 'PYTHONSAFEPATH' in os.environ)"
 )
@@ -201,12 +181,15 @@ WITH_WORKERS = (
 @pytest.mark.parametrize(
     "started", [["script.py"], ["-E", "script.py"], ["-c", WITH_WORKERS]], ids=["script", "-E", "-c"]
 )
-def test_no_worker_imports_from_the_current_folder(tmp_path, started):
+@pytest.mark.parametrize("variables", [{}, process_tuning.environment()], ids=["spawned", "forked"])
+def test_no_worker_imports_from_the_current_folder(tmp_path, started, variables):
     (tmp_path / "script.py").write_text(WITH_WORKERS)
     (received := tmp_path / "received").mkdir()
     received_modules(received)
     command = [sys.executable, *started, received, FIXTURES / "ranks/step"]
-    result = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True, timeout=120)
+    result = subprocess.run(
+        command, cwd=tmp_path, env=os.environ | variables, capture_output=True, text=True, timeout=120
+    )
     assert (result.stdout, result.stderr, (received / "ran").exists()) == ("4 False\n", "", False)
 
 
@@ -218,8 +201,8 @@ def test_the_command_as_a_module_imports_nothing_from_the_current_folder(tmp_pat
 
 def test_a_merge_in_a_member_of_a_pool(output_of, tmp_path):
     (tmp_path / "script.py").write_text(
-        "import multiprocessing, sys, tracemerge.workers.pool\n"
-        "tracemerge.workers.pool.SECONDS_PER_WORKER = 1e-9\n"
+        "import multiprocessing, sys, tracemerge.read.scheduling\n"
+        "tracemerge.read.scheduling.SECONDS_PER_WORKER = 1e-9\n"
         "def merge(name): tracemerge.merge(sys.argv[1], name, jobs=2)\n"
         "if __name__ == '__main__':\n"
         "    with multiprocessing.Pool(1) as pool: pool.map(merge, ['pooled.pftrace'])"
@@ -232,7 +215,7 @@ def test_a_merge_in_a_member_of_a_pool(output_of, tmp_path):
 
 def test_a_dask_scheduler_without_workers_is_reported(output_of, tmp_path, monkeypatch):
     distributed = pytest.importorskip("distributed")
-    monkeypatch.setattr("tracemerge.workers.cluster.PATIENCE_SECONDS", 2)
+    monkeypatch.setattr("tracemerge.workers.executors.PATIENCE_SECONDS", 2)
     options = {"host": "127.0.0.1", "dashboard_address": "127.0.0.1:0", "silence_logs": 50}
     with (
         distributed.LocalCluster(n_workers=0, local_directory=tmp_path, **options) as cluster,

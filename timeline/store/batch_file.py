@@ -1,7 +1,7 @@
 """Batches parked on disk, so that memory does not grow with the input."""
 
 import os
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from itertools import groupby
 from pathlib import Path
@@ -30,9 +30,6 @@ class BatchFile:
     """Its path. Each source has several of these, and a `Path` is slow to make and to send."""
     offsets: list[int] = Factory(lambda: [0])
     first_rows: list[int] = Factory(lambda: [0])
-    borrowed: int = 0
-    lender: Callable[[int], pa.Buffer] | None = None
-    """Gives the bytes of the first so many batches."""
 
     @classmethod
     def unique(cls, folder: Path) -> "BatchFile":
@@ -52,11 +49,6 @@ class BatchFile:
     def size_of(self, index: int) -> int:
         return self.offsets[index + 1] - self.offsets[index]
 
-    def borrow(self, offsets: list[int], first_rows: list[int], lender: Callable[[int], pa.Buffer]) -> None:
-        """Makes an empty file begin with batches that stay elsewhere."""
-        self.offsets, self.first_rows = offsets, first_rows
-        self.borrowed, self.lender = len(self), lender
-
     def append(self, batch: pa.RecordBatch) -> None:
         with self._appending() as file, pa.ipc.new_stream(file, batch.schema) as writer:
             writer.write_batch(batch)
@@ -70,17 +62,18 @@ class BatchFile:
 
     @contextmanager
     def _appending(self) -> Iterator[BinaryIO]:
-        with open(self.name, "ab" if len(self) > self.borrowed else "wb") as file:  # noqa: PTH123
+        with open(self.name, "ab" if len(self) else "wb") as file:  # noqa: PTH123
             yield file
-            self.offsets.append(self.offsets[self.borrowed] + file.tell())
+            self.offsets.append(file.tell())
 
     def read(self, index: int) -> pa.RecordBatch:
         return pa.ipc.open_stream(self.read_bytes(index)).read_next_batch()
 
     def read_bytes(self, index: int) -> pa.Buffer:
-        if self.lender and index < self.borrowed:
-            return self.lender(index)
-        return read_part(self.name, self.offsets[index] - self.offsets[self.borrowed], self.size_of(index))
+        # Arrow's own reads are aligned. glibc may never reuse such a block for the next one of the same size.
+        with open(self.name, "rb") as file:  # noqa: PTH123
+            file.seek(self.offsets[index])
+            return pa.py_buffer(file.read(self.size_of(index)))
 
     def append_columns(self, columns: Sequence[NDArray[Any]]) -> None:
         """For plain numbers, which need no schema."""
@@ -116,13 +109,6 @@ class BatchFile:
 
     def delete(self) -> None:
         Path(self.name).unlink(missing_ok=True)
-
-
-def read_part(path: str | Path, start: int, size: int) -> pa.Buffer:
-    # Arrow's own reads are aligned. glibc may never reuse such a block for the next one of the same size.
-    with open(path, "rb") as file:  # noqa: PTH123
-        file.seek(start)
-        return pa.py_buffer(file.read(size))
 
 
 def unique_path(folder: Path) -> Path:
