@@ -6,16 +6,17 @@ from itertools import chain
 from typing import NamedTuple
 
 import numpy as np
+import pyarrow.compute as pc
 
-from tracemerge.timeline import Clock, Coded, Device, Kind, Recorder, Track, arrays
+from tracemerge.timeline import Coded, Device, Kind, Recorder, Track, arrays
 from tracemerge.timeline.arrays import Ints
 from tracemerge.timeline.model import arguments, events
 
-from ..gpu import Correlation, GpuActivity, Recorded
+from ..gpu import GpuActivity, Recorded
 from ..gpu.queues import BELOW_QUEUES
 from .chunk import Chunk, Id
 from .layout import Layout, Spot
-from .producers import PRODUCERS, DeviceRows, Producer
+from .producers import OURS, PRODUCERS, DeviceRows, Producer, Row, Slices
 
 _NOWHERE = (-1, -1)
 _UNNUMBERED = "The file does not say which device this was, so its number only counts those of this file."
@@ -51,8 +52,8 @@ class _Card(NamedTuple):
 
 
 class Devices:
-    def __init__(self, out: Recorder, clock: Clock, layout: Layout, file_name: str) -> None:
-        self._out, self._clock, self._layout, self._file_name = out, clock, layout, file_name
+    def __init__(self, out: Recorder, layout: Layout, gpu: GpuActivity, file_name: str) -> None:
+        self._out, self._layout, self._gpu, self._file_name = out, layout, gpu, file_name
 
     def recognise(self) -> Producer | None:
         titles = [self._layout.process_title(pid) for pid in self._layout.process_names]
@@ -80,7 +81,7 @@ class Devices:
                     break
 
     def decide(self, producer: Producer) -> None:
-        layout, with_kernels, on_device = self._layout, [], []
+        layout, on_device = self._layout, {}
         layout.are_pids_made_up = not producer.has_real_pids
         fits = list(self._fits(producer))
         cards = self._cards(fits, producer.index_in_pid) if producer.index_in_pid else {}
@@ -94,13 +95,11 @@ class Devices:
                 continue
             title = rows.title.format(**words)
             layout.tracks[spot] = Track(home, title, key=key, order=layout.thread_orders.get(spot[:2], 0))
-            on_device.append(spot)
-            if rows.kernels and re.fullmatch(rows.kernels, title):
-                with_kernels.append(spot)
+            on_device[spot] = Row(words["process"], words["row"], device.kind, rows.role)
         if on_device and producer.caveat:
             self._out.note(producer.caveat)
-        if with_kernels:
-            self._hand_over(producer, set(on_device), set(with_kernels))
+        if producer is not OURS:
+            self._hand_over(producer, on_device)
 
     def _cards(self, fits: list[_Fit], slots: int) -> dict[Id, _Card]:
         """Only a card's own process, the one with its kernels, shows that there is such a card.
@@ -113,7 +112,7 @@ class Devices:
             fit.pid: fit.pid % slots for fit in fits if isinstance(fit.pid, int) and fit.pid >= slots**2
         }
         numbers = {pid: number for pid, number in packed.items() if number != slots - 1} | labelled
-        own = dict.fromkeys(fit.pid for fit in fits if fit.rows.kernels)
+        own = dict.fromkeys(fit.pid for fit in fits if not fit.rows.group)
         if not {*numbers.values()} <= {numbers.get(pid) for pid in own}:
             numbers = labelled
         if len(own) == 1:
@@ -130,27 +129,22 @@ class Devices:
         index, scope = card or _Card(0, self._file_name)
         return Device(kind, index, scope=scope, description=_UNNUMBERED if scope else "")
 
-    def _hand_over(self, producer: Producer, on_device: set[Spot], with_kernels: set[Spot]) -> None:
+    def _hand_over(self, producer: Producer, on_device: dict[Spot, Row]) -> None:
         """The names that tell kernels from calls may come last, so the recorded events are read again."""
-        activity = GpuActivity(self._out, self._clock)
-        correlator = producer.correlator() if producer.correlator else None
-        spots = list(self._layout.spots)
-        numbers = np.array([self._out.declare(stand_in) for stand_in in self._layout.spots.values()])
-        order = np.argsort(numbers)
+        layout = self._layout
+        rows = [
+            on_device.get(spot) or Row(layout.process_title(spot.pid), layout.row_title(spot))
+            for spot in layout.spots
+        ]
+        dialect = producer.dialect(self._out, self._gpu, rows)
+        tracks, streams = list(layout.spots.values()), [(spot.pid, spot.tid) for spot in layout.spots]
+        numbers = arrays.to_arrow(np.array([self._out.declare(track) for track in tracks], np.int32))
         for first, batch in self._out.recorded():
-            at, is_ours = arrays.find(numbers[order], events.column(batch, "track"))
-            rows = np.flatnonzero(is_ours & (events.column(batch, "kind") == Kind.SLICE))
-            spot, args = Coded(spots, order[at[rows]]), batch["args"].take(arrays.to_arrow(rows))
-            name = Coded(batch["name"].dictionary.to_pylist(), arrays.to_numpy(batch["name"].indices)[rows])
-            begin, end = (events.column(batch, column)[rows] for column in ("begin", "end"))
-            recorded = Recorded(first + rows, spot.map(self._layout.stand_in), name, begin, end)
-            is_device = spot.among(on_device)
-            tied = correlator.of(name, args, is_device) if correlator else Correlation(rows, False)
-            is_known = np.broadcast_to(tied.is_known, len(rows))
-            for add, chosen in (
-                (activity.calls, is_known & ~is_device),
-                (activity.kernels, spot.among(with_kernels)),
-            ):
-                if len(own := np.flatnonzero(chosen)):
-                    add(recorded.take(own), Correlation(tied.id[own], is_known[own]))
-        activity.finish()
+            spots = arrays.to_numpy(pc.index_in(batch["track"], numbers).fill_null(-1))
+            chosen = np.flatnonzero((spots >= 0) & (events.column(batch, "kind") == Kind.SLICE))
+            spots, name = spots[chosen], Coded.from_arrow(batch["name"]).take(chosen)
+            begin, end, role = (events.column(batch, column)[chosen] for column in ("begin", "end", "role"))
+            recorded = Recorded(first + chosen, Coded(tracks, spots), name, begin, end, Coded(streams, spots))
+            dialect.read(
+                Slices(recorded, batch["args"].take(arrays.to_arrow(chosen)), Coded(rows, spots), role)
+            )

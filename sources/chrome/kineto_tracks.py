@@ -24,7 +24,7 @@ _MTIA_CATEGORIES = {"mtia_ccp_events", "mtia_insight", "mtia_counters"}
 _DEVICE_TITLE = re.compile(r"[A-Z]+ (\d{1,9})(?: Counters)?")
 _RANK_MARK = re.compile(r"\[[^\]]+\]|rank[ _-]?\d+", re.IGNORECASE)
 _FIRST_SYNC_ROW = 1_000_000
-_OVERHEAD_PID = -1
+OVERHEAD_PID = -1
 
 
 def on_device(chunk: Chunk) -> Mask:
@@ -99,9 +99,7 @@ class KinetoTracks:
             ):
                 spot = Spot(main, spot.tid, "t")
             elif spot.scope == "g" or isinstance(pid, str) or pid < 0:
-                return Track(
-                    layout.process(main), "Profiler overhead" if pid == _OVERHEAD_PID else "Profiler"
-                )
+                return Track(layout.process(main), "Profiler overhead" if pid == OVERHEAD_PID else "Profiler")
         track = layout.track(spot)
         if isinstance(track, Thread) and isinstance(track.process, Process):
             # The UI adds the tid itself.

@@ -11,14 +11,13 @@ from tracemerge.timeline.model.derived import NO_READING_CATEGORY
 from tracemerge.timeline.store.event_writer import NO_STACK
 
 from ..common.input import Input
-from ..gpu import Recorded
-from . import async_events, devices, flows, kineto, kineto_tracks, origins
+from ..gpu import GpuActivity, Recorded
+from . import async_events, devices, flows, header, kineto, kineto_tracks
 from .chunk import Chunk
 from .container import Container
 from .layout import Layout
-from .losses import report_losses
 from .named_ends import NamedEnds
-from .producers import OUR_MARK, OURS, Producer
+from .producers import OUR_MARK, OURS, ROLES_BY_CATEGORY, Producer
 
 _KINDS = {
     "X": Kind.SLICE,
@@ -43,11 +42,12 @@ class Trace:
         # A stand-in, since where the times count from may be the last key.
         self._clock = Clock(f"part {part}")
         self._layout = Layout(out, part)
-        self._kineto = kineto.Kineto(out, self._clock, self._layout)
+        self._gpu = GpuActivity(out, self._clock)
+        self._kineto = kineto.Kineto(out, self._clock, self._layout, self._gpu)
         self._async = async_events.AsyncEvents(out, self._clock, self._layout)
         self._flows = flows.Flows(out, self._layout)
         self._ends = NamedEnds(out)
-        self._times = origins.Times()
+        self._times = header.Times()
         self._from_chromium = False
 
     @cached_property
@@ -113,7 +113,10 @@ class Trace:
             self._ends.note(ids[halves], stack[halves], begin[halves], step, name.take(halves))
         self._times.note(begin)
         if not self._is_ours:
-            self._kineto.read(chunk, rows, Recorded(ids, *columns), args)
+            role = kineto.roles(chunk, rows)
+            others = np.array([ROLES_BY_CATEGORY.get(each, 0) for each in category.values], np.uint8)
+            self._out.role(ids, role | others[category.indices])
+            self._kineto.read(chunk, rows, Recorded(ids, *columns), args, role)
         self._flows.read_bound(chunk, rows, ids)
 
     def _counters(self, chunk: Chunk, rows: Ints) -> None:
@@ -151,13 +154,18 @@ class Trace:
         out, container = self._out, self._container
         self._async.flush()
         self._ends.pair()
-        linked = None if self._is_ours else self._kineto.finish(container)
-        self._flows.link(linked.work() if linked else ())
-        others = devices.Devices(out, self._clock, self._layout, self._file.name)
+        is_kineto = not self._is_ours and self._kineto.finish(container)
+        others = devices.Devices(out, self._layout, self._gpu, self._file.name)
         if producer := OURS if self._is_ours else others.recognise():
             others.decide(producer)
+        world_size, group_sizes = kineto.job_sizes(container)
+        has_gpu = is_kineto or producer is not None
+        linked = self._gpu.finish(world_size=world_size, group_sizes=group_sizes) if has_gpu else None
+        self._flows.link(linked.work() if linked else ())
         if self._times.first <= self._times.last:
-            report_losses(container, out, self._clock, self._times, linked.missing_kernels if linked else 0)
+            header.report_losses(
+                container, out, self._clock, self._times, linked.missing_kernels if linked else 0
+            )
         self._layout.settle()
         if self._is_ours:
             stated = {key: str(value) for key, value in container.key("otherData", dict).items()}
@@ -166,11 +174,11 @@ class Trace:
         self._settle_clock(producer)
 
     def _settle_clock(self, producer: Producer | None) -> None:
-        stated = origins.stated_origin(self._container, self._times, self._from_chromium)
+        stated = header.stated_origin(self._container, self._times, self._from_chromium)
         if stated and "hz" in self._file.options:
             raise self._file.error(f"`hz` cannot apply: its times are microseconds of {stated[0].name}")
         counts_cycles = bool(producer and producer.counts_cycles)
         if counts_cycles and len(self._layout.homes) > 1:
             self._out.warn("each tile counts from the start of its own trace, so the tiles are not aligned")
-        clock, origin = stated or (origins.own_clock(self._file, self._out, counts_cycles), 0)
-        self._out.rebind(self._clock, origins.with_resolution(clock, self._times), origin)
+        clock, origin = stated or (header.own_clock(self._file, self._out, counts_cycles), 0)
+        self._out.rebind(self._clock, header.with_resolution(clock, self._times), origin)

@@ -1,4 +1,4 @@
-"""Turns a GPU profiler's calls and kernels into arrows, and into the evidence that aligns clocks."""
+"""Turns a GPU profiler's calls and kernels into roles, arrows, waits, and evidence that aligns clocks."""
 
 import re
 from collections.abc import Sequence
@@ -6,92 +6,142 @@ from collections.abc import Sequence
 import numpy as np
 from attrs import evolve
 
-from tracemerge.timeline import Clock, Recorder, Role
+from tracemerge.timeline import Clock, Coded, Recorder, Role, SliceRole
 from tracemerge.timeline.arrays import Ints, Mask
-from tracemerge.timeline.model.evidence import Operations, RankGroup
+from tracemerge.timeline.model.communication import GLOO_PREFIX
+from tracemerge.timeline.model.evidence import NO_STEP, Operations, RankGroup
+from tracemerge.timeline.model.roles import WORK, has_role
 
-from .collectives import Collectives, kind_number
-from .launches import ANY_THREAD, Correlation, Launches, Linked
-from .recorded import Recorded
-from .steps import Steps, mark_steps
-from .work import state_computing, state_copies, state_no_work
+from .calls import Call, call_kinds, call_roles, without_suffixes
+from .collectives import Collective, Collectives, kind_number
+from .launches import Launches, Linked
+from .recorded import ANY_THREAD, Correlation, Recorded
+from .waits import SyncRecords, Waits
 
-_LAUNCH = re.compile(r"(?:cuda|cu|hip)\w*Launch")
-# Tools differ in whether they keep a call's version and its marks for per-thread streams.
-_CALL_SUFFIX = re.compile(r"(?:_v\d+|_ptsz|_spt)+$")
-_DEVICE_WAIT = re.compile(r"(?:cudaDevice|cuCtx|hipDevice|hipCtx)Synchronize")
-_NO_CORRELATION = -1
+# Some profilers list copies among the kernels, and ROCm does many copies with kernels of its own.
+_COPY = re.compile(
+    r"mem(?:ory)?_?(?:cpy|copy|set)|(?:copy)?(?:host|device)_?to_?(?:host|device)|fillbuffer"
+    r"|__amd_rocclr_(?:copy|fill)|%?copy-(?:start|done)",
+    re.IGNORECASE,
+)
+# PyTorch's `emit_nvtx` numbers each range, which hides that they are one operation.
+_NUMBERING = re.compile(r", (?:seq|op_id|sizes) = .*")
+_STEP = re.compile(rf"ProfilerStep#([0-9]{{1,9}})(?:{_NUMBERING.pattern})?")
 
 
 class GpuActivity:
-    """A reader records its events as usual, hands them over in any order, and then calls `finish`."""
+    """A reader records its events as usual, hands them over in any order, and then calls `finish`.
+
+    Each method gives its events their roles. An event is handed over only once.
+    """
 
     def __init__(self, out: Recorder, clock: Clock) -> None:
         self._out, self._clock = out, clock
-        self._launches, self._collectives, self._steps = (
-            Launches(out, clock),
-            Collectives(out, clock),
-            Steps(out),
-        )
+        self._launches, self._collectives = Launches(out, clock), Collectives(out, clock)
+        self._waits = Waits(out)
+        self._steps: dict[int, int] = {}
+        """Their numbers, by their begins."""
+
+    # On the host
 
     def calls(
         self, calls: Recorded, correlation: Correlation, *, may_launch_unnamed: Mask | bool = True
     ) -> None:
         """Calls of the runtime or driver. `may_launch_unnamed`: which can own work that names no thread."""
+        if not calls:
+            return
+        calls = evolve(calls, name=calls.name.used())
+        kinds = call_kinds(calls.name)
+        self._out.role(calls.ids, call_roles(calls.name))
+        self._out.device_waits(calls.ids[kinds == Call.DEVICE_SYNC])
         unnamed = evolve(correlation, is_known=correlation.is_known & may_launch_unnamed, thread=ANY_THREAD)
         named = evolve(correlation, is_known=correlation.is_known & (correlation.thread != ANY_THREAD))
         for each in (unnamed, named):
-            self._launches.add(calls, each, are_calls=True)
-        if len(rows := np.flatnonzero(calls.name.where(_LAUNCH.match))):
-            launches = evolve(calls, args=None).take(rows)
-            self._state_same("launches", evolve(launches, name=launches.name.map(_plain_call)))
-            ids = _ids(correlation)[rows]
-            self._steps.add_launches(ids[ids != _NO_CORRELATION], launches.begin[ids != _NO_CORRELATION])
-        if len(rows := np.flatnonzero(calls.name.where(_DEVICE_WAIT.match))):
-            self._out.device_waits(calls.ids[rows])
+            self._launches.add_calls(calls, each)
+        self._launches.missing.note_captures(calls, correlation, kinds)
+        self._waits.add_calls(calls, correlation, kinds)
+        if launches := calls.take(kinds == Call.LAUNCH):
+            self._state_same("launches", evolve(launches, name=launches.name.map(without_suffixes)))
 
-    def work(self, work: Recorded, correlation: Correlation) -> None:
-        """Copies and whatever else a device did that is no kernel."""
-        self._launches.add(work, correlation, are_calls=False)
-        state_copies(self._out, work)
+    def sync_records(self, records: SyncRecords) -> None:
+        """Which stream or event each waiting call meant."""
+        self._waits.add_records(records)
 
-    def side_effects(self, effects: Recorded, correlation: Correlation) -> None:
-        """What a call caused on a device besides its work, such as an allocation. It only gets an arrow."""
-        self._launches.add(effects, correlation, are_calls=False, have_run=False)
-        state_no_work(self._out)
+    def ranges(self, ranges: Recorded, described: Coded[Collective | None] | None = None) -> None:
+        """What a framework marks on the host's threads, among which are its steps and Gloo's operations.
 
-    def busy(self, work: Recorded) -> None:
-        """What keeps a device busy and is not given to `kernels`, such as a graph traced as a whole."""
-        state_computing(self._out, work.take(np.flatnonzero(~self._collectives.state_unpaired(work))))
+        The others keep their roles. Without `described`, the names say which of them communicate.
+        """
+        self.steps(ranges)
+        self._collectives.add(ranges, described or ranges.name.map(self.collective_of_range))
 
-    def kernels(self, kernels: Recorded, correlation: Correlation) -> None:
-        self._launches.add(kernels, correlation, are_calls=False)
-        self._launches.missing.note_kernels(np.broadcast_to(correlation.is_known, len(kernels.ids)))
-        is_collective = self._collectives.add_kernels(kernels, _ids(correlation))
-        state_computing(self._out, evolve(kernels, args=None).take(np.flatnonzero(~is_collective)))
+    def steps(self, ranges: Recorded) -> None:
+        """Finds PyTorch's steps among ranges."""
+        found = ranges.name.map(lambda name: int(step[1]) if (step := _STEP.fullmatch(name)) else NO_STEP)
+        numbers = np.array(found.values, np.int64)[found.indices]
+        rows = np.flatnonzero(numbers != NO_STEP)
+        self._out.steps(ranges.ids[rows], numbers[rows])
+        self._steps.update(zip(ranges.begin[rows].tolist(), numbers[rows].tolist(), strict=True))
+
+    def collective_of_range(self, name: str) -> Collective | None:
+        """Only Gloo communicates on the host. A range named for another operation just launches it."""
+        return self.collective_of_kernel(_NUMBERING.sub("", name)) if name.startswith(GLOO_PREFIX) else None
+
+    # On a device
+
+    def collective_of_kernel(self, name: str) -> Collective | None:
+        return Collective.named(name, self._out.communication_names)
+
+    def kernels(
+        self, kernels: Recorded, correlation: Correlation, described: Coded[Collective | None] | None = None
+    ) -> None:
+        """Without `described`, the names say which of them communicate."""
+        if not kernels:
+            return
+        kernels = evolve(kernels, name=kernels.name.used())
+        self._add_effects(kernels, correlation, _roles_by_name(kernels.name))
+        self._collectives.add(kernels, described or kernels.name.map(self.collective_of_kernel))
+        self._launches.missing.note_kernels(np.broadcast_to(correlation.is_known, len(kernels)))
         self._state_same("kernels", kernels)
 
-    def ranges(self, ranges: Recorded) -> None:
-        """What a framework marks on the host's threads. Only those that are `is_telling` are needed."""
-        self._collectives.add_ranges(ranges)
-        self._steps.add_ranges(ranges)
-        mark_steps(self._out, ranges)
+    def unmatched_kernels(self, kernels: Recorded, correlation: Correlation | None = None) -> None:
+        """Work that must not be matched with another source's, such as a graph that was traced whole."""
+        if not kernels:
+            return
+        names = kernels.name.used()
+        self._add_effects(kernels, correlation or Correlation.unknown(len(kernels)), _roles_by_name(names))
+        described = names.map(self.collective_of_kernel)
+        self._collectives.add(kernels, described.map(lambda each: each and Collective(each.operation)))
 
-    @staticmethod
-    def is_telling(name: str) -> bool:
-        return Collectives.is_telling(name) or Steps.is_telling(name)
+    def work(
+        self,
+        work: Recorded,
+        correlation: Correlation,
+        role: SliceRole | Ints = SliceRole.COPY,
+        *,
+        blocks_caller: Mask | bool = False,
+    ) -> None:
+        """Copies or, with another role, whatever else a device did that is no kernel.
 
-    def finish(self, *, world_size: int = 0, group_sizes: Sequence[int] = ()) -> Linked:
-        """If the file has them: the job's number of ranks, and the size of each group of this one."""
-        self._collectives.finish(self._steps, group_sizes, world_size)
-        return self._launches.link()
+        `blocks_caller` marks the copies to pageable memory, for which even an asynchronous call waits.
+        """
+        if work:
+            self._add_effects(work, correlation, np.broadcast_to(role, len(work)), blocks_caller)
+
+    def _add_effects(
+        self, effects: Recorded, correlation: Correlation, roles: Ints, blocks_caller: Mask | bool = False
+    ) -> None:
+        is_work = has_role(roles, WORK)
+        self._out.device_work(effects.ids, roles)
+        self._launches.add_effects(effects, correlation, is_work)
+        self._waits.add_work(
+            effects, evolve(correlation, is_known=correlation.is_known & is_work), blocks_caller
+        )
 
     def _state_same(self, series: str, events: Recorded) -> None:
         """Another tool on this process may have timed these too."""
         names = events.name.used()
         kinds = np.array(names.map(kind_number).values, np.int64)[names.indices]
-        operations = Operations(RankGroup(), kinds)
-        tracks = events.track.used()
         self._out.keyed(
             Role.SAME,
             series,
@@ -99,14 +149,18 @@ class GpuActivity:
             self._clock,
             events.begin,
             events.end,
-            tracks=tracks,
-            operations=operations,
+            tracks=events.track.used(),
+            operations=Operations(RankGroup(), kinds),
         )
 
+    def finish(self, *, world_size: int = 0, group_sizes: Sequence[int] = ()) -> Linked:
+        """If the file has them: the job's number of ranks, and the size of each group of this one."""
+        linked = self._launches.link(self._collectives.events())
+        self._collectives.finish(linked.launch_times, self._steps, group_sizes, world_size)
+        if linked.are_ids_sound:
+            self._waits.finish()
+        return linked
 
-def _plain_call(name: str) -> str:
-    return _CALL_SUFFIX.sub("", name)
 
-
-def _ids(correlation: Correlation) -> Ints:
-    return np.where(correlation.is_known, correlation.id.astype(np.int64), _NO_CORRELATION)
+def _roles_by_name(names: Coded[str]) -> Ints:
+    return np.where(names.where(_COPY.match), SliceRole.COPY, SliceRole.COMPUTE)

@@ -1,27 +1,65 @@
-"""Finds the operations between ranks among kernels and ranges. They are the evidence that aligns ranks."""
+"""Operations between ranks. Their slices get the role of communication, and are evidence to align ranks."""
 
 import re
 import zlib
 from collections import defaultdict
-from collections.abc import Sequence
-from typing import Any, NamedTuple
+from collections.abc import Mapping, Sequence
+from typing import NamedTuple
 
 import numpy as np
 
 from tracemerge.timeline import AnyTrack, Clock, Coded, Recorder, Role
-from tracemerge.timeline.arrays import Ints, Mask
-from tracemerge.timeline.model import arguments
-from tracemerge.timeline.model.communication import CommunicationNames, is_part, synchronises
-from tracemerge.timeline.model.evidence import Direction, Operations, RankGroup
+from tracemerge.timeline.arrays import Ints
+from tracemerge.timeline.model.communication import GLOO_PREFIX, CommunicationNames, is_part, synchronises
+from tracemerge.timeline.model.evidence import NO_STEP, Direction, Operations, RankGroup
 
 from .recorded import Recorded
-from .steps import Steps
 
-_GLOO = "gloo:"
-# In these some ranks only give or only take, and their ends say nothing of each other.
-_ROOTED = ("broadcast", "reduce", "gather", "scatter")
+# In these libraries, every rank that takes part in an operation runs one slice for it.
+_TWO_SIDED = re.compile(
+    r"(?:void )?(?:[nr]ccl(?:Symk?)?(?:Dev|Generic)?Kernel|rccl_main_kernel|mscclKernel)|gloo:"
+)
+# In these operations some ranks only give or only take, so their ends say nothing about each other.
+_ROOTED = re.compile("broadcast|reduce|gather|scatter")
 _DIRECTIONS = {"send": Direction.SENDS, "recv": Direction.RECEIVES}
-_NO_NUMBER = -1
+_NO_SEQUENCE = -1
+
+
+class Collective(NamedTuple):
+    """What a reader knows about one rank's part in an operation between ranks."""
+
+    operation: str
+    """The producer's word, like `AllReduce` or `all_gather_base`."""
+    is_evidence: bool = False
+    """The other ranks have a slice for the same operation, which may be matched with this one."""
+    is_whole: bool = True
+    """The slice is known to be the operation itself, and not just some work that belongs to it."""
+    is_gloo: bool = False
+    group: str | None = None
+    members: str = ""
+    """The ranks of the group, as the producer lists them."""
+    is_pair: bool = False
+    """The group has two ranks."""
+    sequence: int | None = None
+    """The group's count of its operations."""
+    peer: int | None = None
+    """The rank that is sent to or received from."""
+    size: str = ""
+    """A count or a shape."""
+    instruction: str = ""
+    """Which instruction of a compiled program it is."""
+
+    @staticmethod
+    def named(name: str, names: CommunicationNames) -> "Collective | None":
+        """All that the name of a kernel or of Gloo's range says. None if it does not communicate."""
+        if (operation := names.operation(name)) is None:
+            return None
+        is_evidence = synchronises(operation) or (bool(_TWO_SIDED.match(name)) and not is_part(operation))
+        return Collective(operation, is_evidence, is_gloo=name.startswith(GLOO_PREFIX))
+
+    @property
+    def direction(self) -> Direction:
+        return _DIRECTIONS.get(_plain(self.operation), Direction.BOTH)
 
 
 class _Series(NamedTuple):
@@ -30,13 +68,12 @@ class _Series(NamedTuple):
     group: RankGroup
 
 
-class _Operation(NamedTuple):
+class _Member(NamedTuple):
     event: int
     track: AnyTrack
     begin: int
     end: int
-    correlation: int
-    number: int
+    sequence: int
     kind: int
     synchronises: bool
 
@@ -44,61 +81,45 @@ class _Operation(NamedTuple):
 class Collectives:
     def __init__(self, out: Recorder, clock: Clock) -> None:
         self._out, self._clock = out, clock
-        self._series: defaultdict[_Series, list[_Operation]] = defaultdict(list)
+        self._series: defaultdict[_Series, list[_Member]] = defaultdict(list)
 
-    @staticmethod
-    def is_telling(name: str) -> bool:
-        return name.startswith(_GLOO)
+    def add(self, slices: Recorded, described: Coded[Collective | None]) -> None:
+        """Slices that are described by None are passed over."""
+        if not len(rows := np.flatnonzero(described.where(bool))):
+            return
+        own = described.take(rows).used()
+        self._out.communication(slices.ids[rows], own.map(lambda each: each.operation if each else ""))
+        placed = own.map(lambda each: _placed(each) if each and each.is_evidence else None)
+        slices, placed = slices.take(rows[placed.where(bool)]), placed.take(placed.where(bool))
+        columns = slices.ids.tolist(), slices.track.to_list(), slices.begin.tolist(), slices.end.tolist()
+        for place, event, track, begin, end in zip(placed.to_list(), *columns, strict=True):
+            assert place
+            self._series[place[0]].append(_Member(event, track, begin, end, *place[1:]))
 
-    def state_unpaired(self, kernels: Recorded) -> Mask:
-        """For kernels that must not be paired. Returns which of them communicate."""
-        chosen = kernels.name.where(_kind_by_name)
-        words = kernels.name.take(chosen).used().map(lambda name: _word(name, {}))
-        self._out.communication(kernels.ids[chosen], words)
-        return chosen
+    def events(self) -> Ints:
+        return np.array([member.event for members in self._series.values() for member in members], np.int64)
 
-    def add_kernels(self, kernels: Recorded, correlation: Ints) -> Mask:
-        """Returns which of them communicate."""
-        chosen = kernels.name.where(_kind_by_name)
-        if kernels.args is not None:
-            # PyTorch's own helper kernels inherit the arguments of the collective that they prepare.
-            described = arguments.lookup(kernels.args, "Collective name")[0]
-            chosen[described] |= kernels.name.take(described).where(lambda name: "at::native" not in name)
-        if len(rows := np.flatnonzero(chosen)):
-            self._add(kernels.take(rows), correlation[rows].tolist())
-        return chosen
-
-    def add_ranges(self, ranges: Recorded) -> None:
-        if len(rows := np.flatnonzero(ranges.name.where(self.is_telling))):
-            self._add(ranges.take(rows), [_NO_NUMBER] * len(rows))
-
-    def _add(self, found: Recorded, correlations: list[int]) -> None:
-        places = found.ids.tolist(), found.track.to_list(), found.begin.tolist(), found.end.tolist()
-        rows = zip(found.name.to_list(), found.arguments(), correlations, *places, strict=True)
-        words = []
-        for name, args, correlation, event, track, begin, end in rows:
-            words.append(_word(name, args))
-            series, kind, synchronises = _classify(name, args)
-            # Each rank counts its own sends and receives, so only a collective's number is shared.
-            number = _integer(args.get("Seq")) if series.group.direction is Direction.BOTH else _NO_NUMBER
-            self._series[series].append(
-                _Operation(event, track, begin, end, correlation, number, kind, synchronises)
-            )
-        self._out.communication(found.ids, Coded.from_list(words))
-
-    def finish(self, steps: Steps, group_sizes: Sequence[int], world_size: int) -> None:
-        """`group_sizes` are those of all the groups that this rank is in, if the file lists them."""
+    def finish(
+        self,
+        launch_times: Mapping[int, int],
+        steps: Mapping[int, int],
+        group_sizes: Sequence[int],
+        world_size: int,
+    ) -> None:
+        """`steps` has their numbers by their begins. `group_sizes` are of all groups that this rank is in."""
         is_only_group = world_size == 2 or (
             world_size > 0 and bool(group_sizes) and set(group_sizes) <= {1, world_size}
         )
-        steps.keep_launches_of(
-            np.array([each.correlation for found in self._series.values() for each in found])
-        )
-        for (role, name, group), found in self._series.items():
-            events, tracks, *numbers = zip(*found, strict=True)
-            begin, end, correlation, keys, kinds, synchronises = map(np.array, numbers)
+        step_begins = sorted(steps)
+        step_numbers = np.array([NO_STEP, *map(steps.__getitem__, step_begins)])
+        for (role, name, group), members in self._series.items():
+            events, tracks, *numbers = zip(*members, strict=True)
+            begin, end, keys, kinds, wait_for_all = map(np.array, numbers)
             if is_only_group and group.direction is Direction.BOTH:
                 group = group._replace(is_certain=True)
+            # A kernel may run long after its launch, and belongs to the step that launched it.
+            launched = [launch_times.get(member.event, member.begin) for member in members]
+            own_steps = step_numbers[np.searchsorted(step_begins, launched, side="right")]
             self._out.keyed(
                 role,
                 name,
@@ -108,56 +129,39 @@ class Collectives:
                 end,
                 events=events,
                 tracks=Coded.from_list(tracks),
-                operations=Operations(group, kinds, synchronises, steps.of(begin, correlation)),
+                operations=Operations(group, kinds, wait_for_all, own_steps),
             )
 
 
-_kind_by_name = CommunicationNames().operation
-
-
-def _word(name: str, args: dict[str, Any]) -> str:
-    return str(args.get("Collective name") or _kind_by_name(name))
-
-
-def _classify(name: str, args: dict[str, Any]) -> tuple[_Series, int, bool]:
-    """An operation's series, a number for its kind, and whether it is sure to wait for all ranks."""
-    by_name, word = _kind_by_name(name), _word(name, args)
-    kind = word.lower().replace("_", "")
-    if is_part(by_name or "") or (not synchronises(word) and any(known in kind for known in _ROOTED)):
-        return _Series(Role.EXCHANGE, word, RankGroup()), 0, False
-    direction = _DIRECTIONS.get(kind, Direction.BOTH)
-    is_named = "Process Group Name" in args
-    members = str(args.get("Process Group Ranks", ""))
-    peer = _integer(args.get("Dst Rank" if direction is Direction.SENDS else "Src Rank"))
-    is_pair = peer != _NO_NUMBER or re.fullmatch(r"\[\d+, ?\d+\]", members) is not None
+def _placed(collective: Collective) -> tuple[_Series, int, int, bool]:
+    """The series that it belongs to, and the last three fields of its `_Member`."""
+    kind, direction = _plain(collective.operation), collective.direction
+    is_shared = direction is Direction.BOTH
+    # Each rank counts its own sends and receives, so only a collective's number is the same on all ranks.
+    sequence = collective.sequence if is_shared and collective.sequence is not None else _NO_SEQUENCE
+    waits_for_all = synchronises(collective.operation)
+    if not waits_for_all and _ROOTED.search(kind):
+        return _Series(Role.EXCHANGE, collective.operation, RankGroup()), sequence, 0, False
+    is_named = collective.group is not None
     group = RankGroup(
-        is_certain=is_named and (direction is Direction.BOTH or is_pair),
+        is_certain=is_named and (is_shared or collective.is_pair or collective.peer is not None),
         is_named=is_named,
         direction=direction,
-        peer=None if direction is Direction.BOTH or peer == _NO_NUMBER else peer,
+        peer=None if is_shared else collective.peer,
     )
-    series = "collectives" if direction is Direction.BOTH else "sends and receives"
+    series = ("Gloo " if collective.is_gloo else "") + ("collectives" if is_shared else "sends and receives")
     if is_named:
-        series += f" of group {args['Process Group Name']} {members}".rstrip()
-    if name.startswith(_GLOO):
-        series = f"Gloo {series}"
-    if direction is not Direction.BOTH:
-        kind = "message"
-    elif "allreduce" in kind:
-        # Only an all-reduce is sure to be of one size on all ranks.
-        kind += str(args.get("In msg nelems") or args.get("Input Dims") or "")
-    return (
-        _Series(Role.COLLECTIVE, series, group),
-        kind_number(kind),
-        synchronises(word) and by_name is not None,
-    )
+        series += f" of group {collective.group} {collective.members}".rstrip()
+    # Only an all-reduce is sure to be of one size on all ranks.
+    size = collective.size if "allreduce" in kind else ""
+    number = kind_number(kind + size + collective.instruction if is_shared else "message")
+    return _Series(Role.COLLECTIVE, series, group), sequence, number, waits_for_all and collective.is_whole
+
+
+def _plain(operation: str) -> str:
+    return operation.lower().replace("_", "")
 
 
 def kind_number(kind: str) -> int:
-    """The same in every source."""
+    """A number for a text that is the same in every source."""
     return zlib.crc32(kind.encode(errors="backslashreplace"))
-
-
-def _integer(value: Any) -> int:
-    is_whole = re.fullmatch(r"[0-9]{1,18}(\.0)?", str(value))
-    return int(str(value).removesuffix(".0")) if is_whole else _NO_NUMBER

@@ -18,7 +18,7 @@ from ..common.lines.batch import Lines, Timing
 from ..common.lines.failures import Failures
 from ..common.lines.kernels import KernelNames
 from ..common.lines.line_recorder import LineRecorder
-from ..gpu.call_roles import call_roles
+from ..gpu.calls import call_roles
 from .grammar import CALL_HEAD, DURATION, KERNEL_NAME
 from .signatures import signature
 from .threads import Threads

@@ -1,24 +1,23 @@
 """NVTX ranges and marks, with their domains and payloads."""
 
-import re
-from typing import Any
+import struct
+from collections import defaultdict
+from typing import Any, NamedTuple
 
+import msgspec
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
-from attrs import evolve
 
-from tracemerge.timeline import Coded, Kind, Recorder, Track, arrays
+from tracemerge.timeline import Coded, Kind, Recorder, SliceRole, Track, arrays
 from tracemerge.timeline.arrays import Ints, Mask
 from tracemerge.timeline.model import arguments
 from tracemerge.timeline.model.tracks import AnyTrack
 
 from ..common.rows import Rows
-from ..common.sqlite import Column, Database, integer
+from ..common.sqlite import Column, Database, integer, text
 from ..gpu import GpuActivity, Recorded
-from .activity import only_where
 from .owners import Owners, pid_of, pids_of, tids_of
-from .payloads import Payloads
 from .session import Session
 
 TABLE = "NVTX_EVENTS"
@@ -49,22 +48,28 @@ _RAW_ENDS = f"""
     latest as (select globalTid, max("end") as raw from pushed group by globalTid, domainId)
     select distinct raw from pushed join latest using (globalTid) where start = raw or "end" = raw - ?
 """
-# PyTorch's `emit_nvtx` numbers each range, which hides that they are one operation.
-_NUMBERING = re.compile(r", (?:seq|op_id|sizes) = .*")
+
+_HEADER = struct.Struct("<4Q")  # domain, schema, size, and where the payload begins
+# NVTX's numbers for C's types, as `struct` spells them. `long` is left out: its size depends on the system.
+_FORMATS = {
+    **dict(enumerate("bBhHiI", 1)),
+    **dict(enumerate("qQbBhHiIqQfd", 9)),
+    22: "Q",
+    23: "Q",
+    42: "e",
+    43: "f",
+    44: "d",
+}
+_ENUM_FORMATS = {1: "B", 2: "H", 4: "I", 8: "Q"}
 
 
 class Nvtx:
     def __init__(
         self, database: Database, out: Recorder, session: Session, owners: Owners, gpu: GpuActivity
     ) -> None:
-        self._database, self._out, self._session, self._owners, self._gpu = (
-            database,
-            out,
-            session,
-            owners,
-            gpu,
-        )
-        self._payloads = Payloads(database)
+        self._database, self._out, self._gpu = database, out, gpu
+        self._session, self._owners = session, owners
+        self._payloads = _Payloads(database)
         # Each process numbers its own domains, and each domain its categories.
         self._domains: dict[tuple[int, int], str] = {}
         self._categories: dict[tuple[int, int, int], str] = {}
@@ -108,14 +113,11 @@ class Nvtx:
         is_started = np.isin(types, _STARTED)
         tracks = Coded.from_columns(threads, is_started.astype(np.int8)).map(lambda at: self._track(*at))
         names, args = rows.distinct("name"), self._arguments(rows, threads, is_started)
+        columns = tracks, names, begin, end
         ids = self._out.columns(
-            self._session.clock, tracks, names, begin, end, kind=kind, category="nvtx", args=args
+            self._session.clock, *columns, kind=kind, category="nvtx", args=args, role=SliceRole.RANGE
         )
-        if len(telling := np.flatnonzero(names.where(GpuActivity.is_telling) & (kind == Kind.SLICE))):
-            ranges = Recorded(ids, tracks, names, begin, end, args).take(telling)
-            self._gpu.ranges(
-                evolve(ranges, name=ranges.name.used().map(lambda name: _NUMBERING.sub("", name)))
-            )
+        self._gpu.ranges(Recorded(ids, *columns).take(kind == Kind.SLICE))
 
     def _times(self, rows: Rows, types: Ints) -> tuple[Ints, Ints, Ints]:
         """The begin, end and kind of each row.
@@ -155,12 +157,14 @@ class Nvtx:
         in_category = Coded.from_columns(pids_of(threads), domains, categories)
         last_threads, ends_elsewhere = rows.integers("endGlobalTid")
         columns: dict[str, Any] = {
-            "domain": only_where(domains != 0, in_domain.map(lambda key: self._domains.get(key, key[-1]))),
-            "category": only_where(
-                categories != 0, in_category.map(lambda key: self._categories.get(key, key[-1]))
+            "domain": arguments.only(
+                in_domain.map(lambda key: self._domains.get(key, key[-1])), domains != 0
             ),
-            "tid": only_where(is_started, Coded.from_integers(tids_of(threads))),
-            "endTid": only_where(ends_elsewhere, Coded.from_integers(tids_of(last_threads))),
+            "category": arguments.only(
+                in_category.map(lambda key: self._categories.get(key, key[-1])), categories != 0
+            ),
+            "tid": arguments.only(tids_of(threads), is_started),
+            "endTid": arguments.only(tids_of(last_threads), ends_elsewhere),
         }
         columns |= {name: rows.columns[name] for name in _VALUES if _has_any(rows, name)}
         if "uint64Value" in columns:
@@ -182,3 +186,59 @@ class Nvtx:
 
 def _has_any(rows: Rows, name: str) -> bool:
     return name in rows.columns and rows.columns[name].null_count < rows.count
+
+
+class _Field(NamedTuple):
+    position: int
+    name: str
+    type: int
+    offset: int
+    flags: int
+
+
+class _Payloads:
+    """Decodes structured payloads, such as NCCL's message sizes, by the schemas in the export."""
+
+    def __init__(self, database: Database) -> None:
+        key = (integer("domainId"), integer("schemaId"))
+        self._fields: defaultdict[tuple[int, int], set[_Field]] = defaultdict(set)
+        entry = (integer("idx"), text("name"), integer("type"), integer("offset"), integer("flags"))
+        for domain, schema, position, name, *numbers in database.select(
+            "NVTX_PAYLOAD_SCHEMA_ENTRIES", key + entry
+        ):
+            field = _Field(position or 0, name or f"field {position}", *(number or 0 for number in numbers))
+            self._fields[domain, schema].add(field)
+        enums = database.select("NVTX_PAYLOAD_ENUMS", (*key, integer("size")))
+        self._enum_formats = {(domain, enum): _ENUM_FORMATS.get(size) for domain, enum, size in enums}
+        words = database.select("NVTX_PAYLOAD_ENUM_ENTRIES", (*key, integer("value"), text("name")))
+        self._words = {(domain, enum, value or 0): word for domain, enum, value, word in words}
+
+    @staticmethod
+    def from_json(payload: str) -> dict[str, Any]:
+        try:
+            return msgspec.json.decode(payload, type=dict[str, Any])
+        except (msgspec.DecodeError, RecursionError):
+            return {"jsonText": payload}
+
+    def from_bytes(self, payload: bytes) -> dict[str, Any]:
+        """Its fields, or else its bytes in hexadecimal."""
+        try:
+            return self._decoded(payload) or {"binaryData": payload}
+        except struct.error:
+            return {"binaryData": payload}
+
+    def _decoded(self, payload: bytes) -> dict[str, Any] | None:
+        domain, schema, size, start = _HEADER.unpack_from(payload)
+        fields = sorted(self._fields.get((domain, schema), ()))
+        # The export does not say whose schema each is, so processes that disagree leave it unknown.
+        if start + size != len(payload) or len({field.position for field in fields}) < len(fields):
+            return None
+        values = {}
+        for field in fields:
+            form = _FORMATS.get(field.type) or self._enum_formats.get((domain, field.type))
+            is_located = 0 < field.offset < size or (field is fields[0] and not field.offset)
+            if not form or field.flags or not is_located:
+                return None
+            (value,) = struct.unpack_from(f"<{form}", payload, start + field.offset)
+            values[field.name] = self._words.get((domain, field.type, value), value)
+        return values

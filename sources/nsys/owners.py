@@ -2,6 +2,7 @@
 
 import re
 from collections import defaultdict
+from collections.abc import Iterable
 from typing import NamedTuple
 
 from attrs import evolve
@@ -13,7 +14,6 @@ from tracemerge.timeline.model.tracks import AnyTrack
 from ..common.programs import without_arguments
 from ..common.sqlite import Column, Database, integer, text
 from ..gpu import stream_track
-from . import tables
 
 # A global id packs a machine, a process and a thread. The last two have this many bits each.
 _ID_BITS = 24
@@ -51,13 +51,13 @@ class _Card(NamedTuple):
 class Owners:
     """The export lists the whole machine. Only what an event asks for becomes a track."""
 
-    def __init__(self, database: Database) -> None:
+    def __init__(self, database: Database, work_tables: Iterable[str]) -> None:
         self._database = database
         self._programs = dict(database.select("PROCESSES", (integer("pid"), text("name"))))
         self._thread_names = dict(database.select("ThreadNames", (integer("globalTid"), _THREAD_NAME)))
         ranks = database.select("MPI_RANKS", (integer("globalTid"), integer("rank")), "rank >= 0")
         self._mpi_ranks: dict[int, int] = {pid_of(thread or 0): rank for thread, rank in ranks}
-        self._devices = _Devices(database)
+        self._devices = _Devices(database, work_tables)
 
     def rank(self) -> int | None:
         """The rank of the whole export, unless it holds several workers."""
@@ -101,10 +101,10 @@ class Owners:
 class _Devices:
     """Events give the CUDA number of their GPU, which each process may count in another way."""
 
-    def __init__(self, database: Database) -> None:
+    def __init__(self, database: Database, work_tables: Iterable[str]) -> None:
         used: set[tuple[int, int]] = set()
-        for table in tables.ON_STREAMS:
-            found = database.select(table.name, (integer("globalPid"), integer("deviceId")))
+        for table in work_tables:
+            found = database.select(table, (integer("globalPid"), integer("deviceId")))
             used.update((pid_of(process or 0), index or 0) for process, index in found)
         self.pids = {pid for pid, _ in used}
         described = (integer("id"), integer("cuDevice"), text("name"), text("uuid"), text("busLocation"))

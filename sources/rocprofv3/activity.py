@@ -16,6 +16,7 @@ from tracemerge.timeline import (
     Process,
     Recorder,
     Role,
+    SliceRole,
     Thread,
     Track,
 )
@@ -27,13 +28,14 @@ from tracemerge.timeline.store.recording import Whereabouts
 from ..common.input import Input
 from ..common.rows import Rows
 from ..gpu import Correlation, GpuActivity, Recorded, queue_track
-from ..gpu.launches import ANY_THREAD
 from ..gpu.queues import copy_track
+from ..gpu.recorded import ANY_THREAD
 from .agents import Agents
 from .run import DISPATCHES
 
 TIMES = ("Start_Timestamp", "End_Timestamp")
 _MAY_COPY = re.compile("(hip|hsa).*(copy|memcpy|memset|prefetch|launch|module)", re.IGNORECASE)
+_MARKER = re.compile("MARKER_CORE")
 
 
 class Table(Enum):
@@ -102,6 +104,7 @@ class Activity:
             kind=np.where(usable, kind, Kind.VOID),
             category=rows.texts(table.value[0]),
             args=rows.arguments(without=shown),
+            role=SliceRole.ANNOTATION if table is Table.OPERATIONS else None,
         )
         if table is not Table.OPERATIONS or rows.spelling("Thread_Id"):
             self._hand_over(table, rows, Recorded(events, tracks, names, begin, end), np.flatnonzero(usable))
@@ -158,13 +161,23 @@ class Activity:
             np.array(process.values)[process.indices[usable]],
             np.where(is_named, threads.astype(np.int64), ANY_THREAD)[usable],
         )
-        if table is Table.CALLS:
-            called = Coded.from_columns(rows.distinct("Domain"), recorded.name).take(usable)
-            may_copy = called.where(lambda words: _MAY_COPY.match(" ".join(words)))
-            self._gpu.calls(recorded.take(usable), correlation, may_launch_unnamed=may_copy)
-        else:
-            takers = {Table.KERNELS: self._gpu.kernels, Table.COPIES: self._gpu.work}
-            takers.get(table, self._gpu.side_effects)(recorded.take(usable), correlation)
+        recorded = recorded.take(usable)
+        match table:
+            case Table.KERNELS:
+                self._gpu.kernels(recorded, correlation)
+            case Table.COPIES:
+                self._gpu.work(recorded, correlation)
+            case Table.OPERATIONS:
+                self._gpu.work(recorded, correlation, SliceRole.ANNOTATION)
+            case Table.CALLS:
+                domains = kinds.take(usable)
+                called = Coded.from_columns(domains, recorded.name)
+                may_copy = called.where(lambda words: _MAY_COPY.match(" ".join(words)))
+                self._gpu.calls(recorded, correlation, may_launch_unnamed=may_copy)
+                # A marker has a correlation id like a call, but is a range of the program's own.
+                markers = recorded.take(domains.where(_MARKER.match))
+                self._out.role(markers.ids, SliceRole.RANGE)
+                self._gpu.steps(markers.take(markers.end > markers.begin))
 
     def _tracks(self, table: Table, rows: Rows) -> Coded[AnyTrack]:
         match table:

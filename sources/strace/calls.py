@@ -16,7 +16,7 @@ from ..common.lines.batch import Lines, Timing
 from ..common.lines.line_recorder import LineRecorder
 from ..common.lines.shapes import Shapes
 from ..common.lines.values import TypedTexts
-from ..gpu.call_roles import call_roles
+from ..gpu.calls import call_roles
 from ..gpu.cuda_results import driver_status
 from . import grammar, secrets
 from .tasks import Tasks, is_telling

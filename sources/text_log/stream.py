@@ -20,7 +20,6 @@ from ..common.lines.failures import Failures
 from ..common.lines.kernels import KernelNames
 from ..common.lines.log import Log
 from ..common.lines.order import Order
-from ..gpu.work import state_no_work
 from ..hip import grammar as hip
 from ..hip import neighbours
 from ..hip.neighbours import Neighbours
@@ -139,7 +138,7 @@ class Stream:
         return self._zluda[writer].read(lines, last=last) if writer in self._zluda else lines
 
     def _zluda_calls(self, writer: int) -> Calls:
-        state_no_work(self._out)
+        self._out.device_work(np.empty(0, np.int64))
         timer = self._hip if self._habits.hip_times_zluda else None
         recorder = timer.recorder if timer else self.log.recorder
         self._cuda_failures = self._cuda_failures or Failures(recorder, "CUDA")

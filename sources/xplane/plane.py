@@ -1,5 +1,10 @@
-"""A plane, which is one device or the host, and the tables that give meaning to its events."""
+"""Decodes a plane, which is one device or the host. It holds lines, and a line holds events.
 
+Stats are named values, which become arguments. Events and stats have ids in place of names, and the plane's
+tables of metadata give the names.
+"""
+
+import zlib
 from collections import defaultdict
 from collections.abc import Iterator
 from typing import Any, NamedTuple
@@ -13,17 +18,130 @@ from tracemerge.timeline import Coded, arrays
 from tracemerge.timeline.arrays import Ints, Mask
 from tracemerge.timeline.errors import LimitError
 from tracemerge.timeline.model import arguments
+from tracemerge.timeline.model.arguments import Type
 from tracemerge.timeline.wire import decoding, wire
 from tracemerge.timeline.wire.decoding import Fields, Spans
+from tracemerge.timeline.wire.wire import FIXED64, VARINT
 from tracemerge.timeline.wording import UNKNOWN
 
 from ..common import limits
-from . import schema
-from .schema import MapEntry, Metadata
-from .stats import Index, Stats
+from ..common.input import valid_utf8
 from .walking import Field, Run, Walker
 
-_TABLES = (schema.Plane.EVENT_METADATA, schema.Plane.STAT_METADATA, schema.Plane.STATS)
+
+# The field numbers of XLA's messages.
+class _PlaneField:
+    NAME, LINES, EVENT_METADATA, STAT_METADATA, STATS = 2, 3, 4, 5, 6
+
+
+class _LineField:
+    ID, NAME, TIMESTAMP_NS, EVENTS, DISPLAY_NAME = 1, 2, 3, 4, 11
+
+
+class _EventField:
+    METADATA_ID, OFFSET_PS, DURATION_PS, STATS, OCCURRENCES = 1, 2, 3, 4, 5
+
+
+class _StatField:
+    METADATA_ID, DOUBLE, UINT64, INT64, STRING, BYTES, REFERENCE, GZIPPED_STRING = 1, 2, 3, 4, 5, 6, 7, 8
+
+
+class _MetadataField:
+    """Of events and of stats. The latter have only a name."""
+
+    NAME, DISPLAY_NAME, STATS = 2, 4, 5
+
+
+_MAP_KEY, _MAP_VALUE = 1, 2
+_TABLES = (_PlaneField.EVENT_METADATA, _PlaneField.STAT_METADATA, _PlaneField.STATS)
+_NUMBERS = (
+    (_StatField.DOUBLE, FIXED64, Type.DOUBLE),
+    (_StatField.UINT64, VARINT, Type.UNSIGNED),
+    (_StatField.INT64, VARINT, Type.INT),
+)
+_LONGEST_UNZIPPED = 2**16
+_HOLE = bytes(32)
+
+
+def _rows_of(wanted: Ints, ids: Ints) -> Ints:
+    """The row of each wanted id. An unknown one gets the row after the last."""
+    return arrays.to_numpy(pc.index_in(arrays.to_arrow(wanted), arrays.to_arrow(ids)).fill_null(len(ids)))
+
+
+class Stats:
+    """Decodes a plane's stats. A stat refers to its name by an id, and often to its value too."""
+
+    def __init__(self, ids: Ints, names: pa.BinaryArray, is_damaged: bool) -> None:
+        self.is_damaged = is_damaged
+        """Whether the plane has shown any damage so far."""
+        self._may_lack_names = is_damaged
+        self._ids = ids
+        self._names = pa.concat_arrays([self.whole_texts(names), arrays.binaries([UNKNOWN.encode()])])
+
+    def note_damage(self, is_broken: Mask) -> None:
+        if is_broken.any():
+            self.is_damaged = True
+
+    def whole_texts(self, texts: pa.BinaryArray) -> pa.BinaryArray:
+        """The texts as valid UTF-8. A hole within one long text breaks no field, so it is noticed here."""
+        data = arrays.binary_parts(texts)[1]
+        if data.min(initial=1) > 0 and data.max(initial=0) < 0x80:
+            return texts
+        listed = texts.to_pylist()
+        self.note_damage(np.array([_HOLE in text for text in listed]))
+        return arrays.binaries([UNKNOWN.encode() if _HOLE in text else valid_utf8(text) for text in listed])
+
+    def of_messages(self, messages: Fields, number: int) -> pa.ListArray:
+        """The arguments of each message, from its field with this number."""
+        owners, stats = messages.messages(number)
+        return self.grouped(stats.array(), np.bincount(owners, minlength=len(messages.broken)))
+
+    def grouped(self, stats: pa.BinaryArray, counts: Ints) -> pa.ListArray:
+        # Most stats repeat byte for byte, and each is decoded once.
+        distinct = pc.dictionary_encode(stats)
+        fields, codes = decoding.scan(Spans.of(distinct.dictionary)), arrays.to_numpy(distinct.indices)
+        self.note_damage(fields.broken)
+        entries, offsets = self._entries(fields), arrays.offsets_of(counts)
+        # A value means nothing without its name.
+        is_named = ~fields.broken
+        if self._may_lack_names:
+            is_named &= ~Coded.from_arrow(entries.field("key")).among(["", UNKNOWN])
+        if not is_named.all():
+            offsets, codes = arrays.offsets_of(is_named[codes])[offsets], codes[is_named[codes]]
+        return arrays.lists(offsets, arrays.coded(codes, entries))
+
+    def _entries(self, stats: Fields) -> pa.StructArray:
+        kinds, numbers = np.full(len(stats.broken), Type.NULL), np.zeros(len(stats.broken), np.int64)
+        for field, wire_type, kind in _NUMBERS:
+            values, is_present = stats.optional(field, wire_type)
+            kinds[is_present], numbers[is_present] = kind, values[is_present]
+        references, is_reference = stats.optional(_StatField.REFERENCE)
+        (plain, strings), (opaque, blobs), (zipped, packed) = map(
+            stats.last_message, (_StatField.STRING, _StatField.BYTES, _StatField.GZIPPED_STRING)
+        )
+        texts = arrays.empty_binaries(len(kinds))
+        for rows, own in (
+            (plain, self.whole_texts(strings.array())),
+            (np.flatnonzero(is_reference), self._named(references[is_reference])),
+            # These are messages of XLA's own, up to whole programs.
+            (opaque, arrays.binaries([b"(%d bytes)" % size for size in (blobs.end - blobs.start).tolist()])),
+            (zipped, arrays.binaries([_unzipped(packed.bytes_at(row)) for row in range(len(packed))])),
+        ):
+            kinds[rows], texts = Type.STRING, arrays.substituted(texts, rows, own)
+        keys = self._named(stats.number(_StatField.METADATA_ID)).view(pa.string())
+        return arguments.entries(keys, kinds, numbers, texts)
+
+    def _named(self, ids: Ints) -> pa.BinaryArray:
+        return self._names.take(arrays.to_arrow(_rows_of(ids, self._ids)))
+
+
+def _unzipped(packed: bytes) -> bytes:
+    unzip = zlib.decompressobj(wbits=32 + 15)
+    try:
+        text = valid_utf8(unzip.decompress(packed, _LONGEST_UNZIPPED))
+    except zlib.error:
+        return b"(%d bytes)" % len(packed)
+    return text if unzip.eof else text + b" (cut)"
 
 
 @frozen
@@ -39,19 +157,19 @@ class Line:
     def read(cls, walker: Walker, message: Field) -> "Line | None":
         """None if it has no events. Its name for display comes after them."""
         numbers, names, has_events = {}, {}, False
-        for field in walker.with_runs(message, [schema.Line.EVENTS]):
+        for field in walker.with_runs(message, [_LineField.EVENTS]):
             if isinstance(field, Run):
                 has_events = True
             elif field.wire_type == wire.VARINT:
                 numbers[field.number] = field.value
-            elif field.holds(schema.Line.NAME) or field.holds(schema.Line.DISPLAY_NAME):
+            elif field.holds(_LineField.NAME) or field.holds(_LineField.DISPLAY_NAME):
                 names[field.number] = walker.text(field)
-        name = names.get(schema.Line.DISPLAY_NAME) or names.get(schema.Line.NAME, "")
-        line = cls(message, numbers.get(schema.Line.ID, 0), name, numbers.get(schema.Line.TIMESTAMP_NS, 0))
+        name = names.get(_LineField.DISPLAY_NAME) or names.get(_LineField.NAME, "")
+        line = cls(message, numbers.get(_LineField.ID, 0), name, numbers.get(_LineField.TIMESTAMP_NS, 0))
         return line if has_events else None
 
     def blocks(self, walker: Walker) -> Iterator[Spans]:
-        found = walker.with_runs(self.field, [schema.Line.EVENTS])
+        found = walker.with_runs(self.field, [_LineField.EVENTS])
         return (run.messages for run in found if isinstance(run, Run))
 
 
@@ -63,30 +181,30 @@ class Plane:
     facts: dict[str, Any]
     """The plane's own stats."""
     event_metadata: list[Field]
-    """Stretches of the file. They can be large, so only one plane's are held at a time."""
+    """Where it lies in the file. It can be large, so only one plane's is held at a time."""
 
     @classmethod
     def read(cls, walker: Walker, message: Field) -> "Plane":
         name, lines = "", []
         stretches: defaultdict[int, list[Field]] = defaultdict(list)
         position, breaks = message.start, len(walker.breaks)
-        for field in walker.fields(message, schema.Plane.LINES):
-            if field.holds(schema.Plane.NAME):
+        for field in walker.fields(message, _PlaneField.LINES):
+            if field.holds(_PlaneField.NAME):
                 name = walker.text(field)
-            elif field.holds(schema.Plane.LINES) and (line := Line.read(walker, field)):
+            elif field.holds(_PlaneField.LINES) and (line := Line.read(walker, field)):
                 lines.append(line)
             elif field.number in _TABLES:
                 own = stretches[field.number]
                 start = own.pop().start if own and own[-1].end == position else position
                 own.append(field._replace(value=field.end - start))
             position = field.end
-        ids, named = _map(_messages(walker, stretches[schema.Plane.STAT_METADATA]))
+        ids, named = _map(_messages(walker, stretches[_PlaneField.STAT_METADATA]))
         is_cut = walker.is_cut and message.end == walker.size
         is_damaged = is_cut or len(walker.breaks) > breaks or bool(named.broken.any())
-        stats = Stats(ids, named.text(Metadata.NAME), is_damaged)
-        own_stats = _messages(walker, stretches[schema.Plane.STATS])
+        stats = Stats(ids, named.text(_MetadataField.NAME), is_damaged)
+        own_stats = _messages(walker, stretches[_PlaneField.STATS])
         (facts,) = arguments.to_rows(stats.grouped(own_stats, np.array([len(own_stats)])))
-        return cls(name, lines, stats, facts, stretches[schema.Plane.EVENT_METADATA])
+        return cls(name, lines, stats, facts, stretches[_PlaneField.EVENT_METADATA])
 
 
 class Events(NamedTuple):
@@ -106,17 +224,17 @@ class EventDecoder:
 
     def __init__(self, walker: Walker, plane: Plane) -> None:
         ids, metadata = _map(_messages(walker, plane.event_metadata), blanks=1)
-        self._index, self._stats = Index(ids), plane.stats
+        self._ids, self._stats = ids, plane.stats
         plane.stats.note_damage(metadata.broken)
         names, shown = (
             plane.stats.whole_texts(metadata.text(n)).view(pa.string())
-            for n in (Metadata.NAME, Metadata.DISPLAY_NAME)
+            for n in (_MetadataField.NAME, _MetadataField.DISPLAY_NAME)
         )
         self._names = pc.if_else(pc.equal(shown, ""), names, shown)
         # The name of a TPU op is its whole HLO instruction. JAX's own JSON keeps that under this key too.
         long_names = pc.if_else(pc.equal(names, self._names), None, names)
         self._common = arguments.extend(
-            plane.stats.of_messages(metadata, Metadata.STATS),
+            plane.stats.of_messages(metadata, _MetadataField.STATS),
             np.arange(len(names)),
             arguments.from_columns({"long_name": long_names}, len(names)),
         )
@@ -124,14 +242,14 @@ class EventDecoder:
     def __call__(self, block: Spans) -> Events:
         fields = decoding.scan(block)
         self._stats.note_damage(fields.broken)
-        rows = self._index.rows(fields.number(schema.Event.METADATA_ID))
+        rows = _rows_of(fields.number(_EventField.METADATA_ID), self._ids)
         used = Coded.from_integers(rows)
         names = Coded(self._names.take(arrays.to_arrow(np.array(used.values))).to_pylist(), used.indices)
-        args = self._stats.of_messages(fields, schema.Event.STATS)
+        args = self._stats.of_messages(fields, _EventField.STATS)
         if len(self._common.values):
             args = arguments.extend(args, np.arange(len(rows)), self._common.take(arrays.to_arrow(rows)))
-        offset, duration = fields.number(schema.Event.OFFSET_PS), fields.number(schema.Event.DURATION_PS)
-        is_total = fields.optional(schema.Event.OCCURRENCES)[1]
+        offset, duration = fields.number(_EventField.OFFSET_PS), fields.number(_EventField.DURATION_PS)
+        is_total = fields.optional(_EventField.OCCURRENCES)[1]
         unusable = {
             "damaged event": fields.broken,
             "total without a time": is_total,
@@ -156,9 +274,9 @@ def _messages(walker: Walker, stretches: list[Field]) -> pa.BinaryArray:
 
 
 def _map(entries: pa.BinaryArray, blanks: int = 0) -> tuple[Ints, Fields]:
-    """The keys of a protobuf map, and the fields of its values, with so many empty ones after them."""
+    """The keys of a protobuf map, and the fields of its values, followed by `blanks` empty values."""
     fields = decoding.scan(Spans.of(entries))
-    values = pa.concat_arrays([fields.text(MapEntry.VALUE), arrays.empty_binaries(blanks)])
+    values = pa.concat_arrays([fields.text(_MAP_VALUE), arrays.empty_binaries(blanks)])
     members = decoding.scan(Spans.of(values))
     members.broken[: len(entries)] |= fields.broken
-    return fields.number(MapEntry.KEY), members
+    return fields.number(_MAP_KEY), members

@@ -15,7 +15,7 @@ from ..common.lines.kernels import KernelNames
 from ..common.lines.line_recorder import LineRecorder
 from ..common.lines.log import Dialect, Writer
 from ..gpu import cuda_results
-from ..gpu.call_roles import call_roles
+from ..gpu.calls import call_roles
 from ..gpu.cuda_results import Outcome
 from ..hip.neighbours import at_the_line_before
 from . import functions

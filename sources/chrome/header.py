@@ -1,11 +1,14 @@
-"""What a file's times count, and from where."""
+"""What the keys around the events say: where the times count from, and what the producer lost."""
+
+import re
 
 import numpy as np
 from attrs import define, evolve
 
-from tracemerge.timeline import MONOTONIC, REALTIME, Clock, Recorder
+from tracemerge.timeline import MONOTONIC, REALTIME, Clock, Group, Recorder, Track
 from tracemerge.timeline.arrays import INT64_MAX, INT64_MIN, Ints
 from tracemerge.timeline.model.clocks import HOST_CLOCKS, exact_rate
+from tracemerge.timeline.wording import plural
 
 from ..common.input import Input
 from .container import Container
@@ -67,3 +70,32 @@ def own_clock(file: Input, out: Recorder, counts_cycles: bool) -> Clock:
 
 def with_resolution(clock: Clock, times: Times) -> Clock:
     return evolve(clock, resolution=_TICKS_PER_UNIT if times.are_whole else 1)
+
+
+def report_losses(
+    container: Container, out: Recorder, clock: Clock, times: Times, missing_kernels: int
+) -> None:
+    marks = Track(Group(), "Lost events")
+    log = "\n".join(map(str, container.key("INFO", list)))
+    if re.search(r"stopped early\? = [1-9]", log):
+        out.warn("the profiler's buffers filled up, and it stopped recording GPU work early")
+        out.loss(clock, marks, "GPU recording stopped early", times.last, None, None)
+    if (found := re.search(r"Out-of-range = ([1-9]\d{0,15})", log)) is not None:
+        left_out = f"the profiler left out {plural(int(found[1]), 'record')} as outside its capture window"
+        # Healthy traces have thousands, from the warm-up. They are a loss if kernels of the window are gone.
+        if missing_kernels:
+            out.warn(left_out)
+            out.lose(max(0, int(found[1]) - missing_kernels))
+        else:
+            out.note(left_out)
+    for line in container.key("ERROR", list)[:5]:
+        out.warn(f"the profiler logged an error: {line}")
+    if container.key("viztracer_metadata", dict).get("overflow"):
+        out.warn("the tracer's buffer overflowed, so the earliest events are lost")
+        out.loss(clock, marks, "earlier events overwritten", times.first, None, None)
+    if (dropped := container.key("dropped_events", int)) > 0:
+        out.warn(f"the producer dropped {plural(dropped, 'event')}")
+        out.loss(clock, marks, "events dropped", times.last, None, dropped)
+    for key in ("samples", "systemTraceEvents"):
+        if len(container.keys.get(key, b"")) > len(b"null"):
+            out.skip(f'the "{key}" section, which is not read')

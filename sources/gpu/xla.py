@@ -1,0 +1,124 @@
+"""What XLA's profiler means by its lines and stats. XPlane files and JAX's JSON have the same ones."""
+
+import re
+from enum import Enum, auto
+
+import numpy as np
+import pyarrow as pa
+
+from tracemerge.timeline import Coded, Recorder, SliceRole, arrays
+from tracemerge.timeline.model.communication import synchronises, xla_operation
+from tracemerge.timeline.wording import UNKNOWN
+
+from .activity import GpuActivity
+from .collectives import Collective
+from .recorded import Correlation, Recorded, integer_argument, text_argument
+
+STREAM_LINE = re.compile(r"Stream #([0-9]+)")
+OPS_LINE = "XLA Ops"
+_KERNEL = "kernel"
+_COPY_NAME = re.compile(r"Memcpy|Copy(?:Host|Device)To")
+_MEMSET_NAME = re.compile(r"Memset|FillBuffer")
+# These ops only hold others.
+_CONTROL_FLOW = ("while", "conditional", "call")
+_HOST_TRANSFER = re.compile("infeed|outfeed|host (?:send|recv)")
+
+
+class Content(Enum):
+    """What the events of a line are."""
+
+    HOST = auto()
+    STREAM = auto()
+    OPS = auto()
+    """What a TPU executes."""
+    DERIVED_OPS = auto()
+    """A GPU's kernels once more, under the names of the ops that they belong to."""
+    ANNOTATIONS = auto()
+    """Modules, steps, name scopes and the like."""
+
+    @staticmethod
+    def on_device(line: str, is_tpu: bool) -> "Content":
+        if STREAM_LINE.match(line):
+            return Content.STREAM
+        if is_tpu:
+            return Content.OPS if line == OPS_LINE else Content.ANNOTATIONS
+        return Content.DERIVED_OPS if line.endswith(" Ops") else Content.ANNOTATIONS
+
+
+def stream_categories(names: Coded[str], args: pa.ListArray) -> Coded[str]:
+    """PyTorch's categories for the events of a stream. An event whose name is lost has none."""
+    conditions = [
+        names.among([UNKNOWN]),
+        text_argument(args, "kernel_details").where(bool),
+        text_argument(args, "memcpy_details").where(bool) | names.where(_COPY_NAME.match),
+        text_argument(args, "memset_details").where(bool) | names.where(_MEMSET_NAME.match),
+    ]
+    return Coded(("", _KERNEL, "gpu_memcpy", "gpu_memset"), np.select(conditions, [0, 1, 2, 3], 1))
+
+
+def hand_over(
+    out: Recorder, gpu: GpuActivity, events: Recorded, args: pa.ListArray, content: Content
+) -> None:
+    match content:
+        case Content.HOST:
+            _host(out, gpu, events, args)
+        case Content.STREAM:
+            correlation = Correlation(*integer_argument(args, "correlation_id"))
+            categories = stream_categories(events.name, args)
+            is_kernel = categories.among([_KERNEL])
+            roles = np.where(categories.where(bool), SliceRole.COPY, SliceRole.ANNOTATION)
+            gpu.kernels(events.take(is_kernel), correlation.take(is_kernel))
+            gpu.work(events.take(~is_kernel), correlation.take(~is_kernel), roles[~is_kernel])
+        case Content.OPS:
+            _tpu_ops(out, gpu, events, text_argument(args, "hlo_category"))
+        case Content.DERIVED_OPS:
+            out.role(events.ids, SliceRole.DUPLICATE)
+        case Content.ANNOTATIONS:
+            out.role(events.ids, SliceRole.ANNOTATION)
+
+
+def _tpu_ops(out: Recorder, gpu: GpuActivity, ops: Recorded, categories: Coded[str]) -> None:
+    def described(category: str, name: str) -> Collective | None:
+        # The category of an asynchronous op does not say what it does.
+        says = name if category.startswith("async-") or not category else category
+        if operation := xla_operation(says):
+            return Collective(operation, says == category and _is_evidence(operation, says), is_whole=False)
+        # A custom call, such as a Pallas kernel, may communicate too.
+        operation = out.communication_names.operation(name)
+        return Collective(operation) if operation else None
+
+    is_holder, is_transfer = categories.among(_CONTROL_FLOW), categories.where(_HOST_TRANSFER.search)
+    out.role(ops.ids[is_holder], SliceRole.ANNOTATION)
+    out.device_work(ops.ids[is_transfer], SliceRole.COPY)
+    if kernels := ops.take(rows := np.flatnonzero(~is_holder & ~is_transfer)):
+        kinds = Coded.from_columns(categories.take(rows), kernels.name)
+        gpu.kernels(kernels, Correlation.unknown(len(kernels)), kinds.map(lambda kind: described(*kind)))
+
+
+def _host(out: Recorder, gpu: GpuActivity, events: Recorded, args: pa.ListArray) -> None:
+    is_hlo = text_argument(args, "hlo_op").where(bool)
+    is_op = is_hlo | integer_argument(args, "is_eager")[1]
+    is_frame = events.name.where(lambda name: name.startswith("$"))
+    out.role(events.ids, np.select([is_frame, is_op], [SliceRole.FRAME, SliceRole.OPERATOR], SliceRole.RANGE))
+    ids, is_call = integer_argument(args, "correlation_id")
+    gpu.calls(events.take(is_call), Correlation(ids[is_call]))
+    lasts = events.end > events.begin
+    numbers, is_step = integer_argument(args, "step_num")
+    out.steps(events.ids[is_step & lasts], numbers[is_step & lasts])
+    gpu.ranges(events.take(lasts))
+    if len(rows := np.flatnonzero(is_hlo & lasts & events.name.where(xla_operation))):
+        # Ops of the CPU backend have a `run_id`. A GPU's host may mark the same names as it enqueues them.
+        rows = rows[integer_argument(args.take(arrays.to_arrow(rows)), "run_id")[1]]
+        ops = Coded.from_columns(text_argument(args, "hlo_module").take(rows), events.name.take(rows))
+        gpu.ranges(events.take(rows), ops.map(lambda op: _cpu_collective(*op)))
+
+
+def _cpu_collective(module: str, name: str) -> Collective:
+    """XLA runs these through Gloo, and only the op's name says what it does."""
+    operation = xla_operation(name) or ""
+    return Collective(operation, _is_evidence(operation, name), is_gloo=True, instruction=f"{module} {name}")
+
+
+def _is_evidence(operation: str, category_or_name: str) -> bool:
+    is_even_exchange = operation == "all_to_all" and "ragged" not in category_or_name
+    return synchronises(operation) or is_even_exchange
