@@ -15,7 +15,7 @@ from tracemerge.timeline.model import events
 from tracemerge.timeline.signature import stated_by
 
 from . import flat
-from .carried import counting_carried
+from .exporter import counting_carried
 from .process_ids import process_ids
 
 # With the same dictionary in every file, and uncompressed, the first column is also our signature.

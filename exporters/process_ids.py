@@ -39,13 +39,6 @@ def process_ids(timeline: Timeline, hosts_apart: bool = False) -> dict[int, int]
     return ids
 
 
-def description_of(track: MergedTrack, written_id: int | None) -> str:
-    """The track's description, with the producer's pid or tid if another one is written."""
-    if track.number is None or written_id == track.number:
-        return track.description
-    return f"{track.description}\nRecorded as {track.kind.value} {track.number}.".lstrip()
-
-
 def distinct_ids(wanted: Mapping[int, int | None]) -> dict[int, int]:
     """Each track's wanted id, or a spare one if that is taken or is no positive 32-bit number."""
     owners: dict[int, int] = {}

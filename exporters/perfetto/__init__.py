@@ -1,3 +1,23 @@
-from .exporter import PerfettoExporter
+"""Writes the timeline as one Perfetto trace. Start reading at `trace.write`.
 
-__all__ = ["PerfettoExporter"]
+`header` and `descriptors` give the packets that precede the events. `sequence` turns each batch of events
+into packets, with `ends` for the place of each slice's end and `track_events` for each event's fields.
+"""
+
+from collections.abc import Mapping
+from typing import BinaryIO
+
+from tracemerge.timeline import Timeline
+from tracemerge.timeline.wire.perfetto_schema import FORMAT
+
+
+class PerfettoExporter:
+    """Perfetto's protobuf trace, for ui.perfetto.dev and its trace processor."""
+
+    name = FORMAT
+    suffixes = (".pftrace", ".perfetto-trace", ".perfetto", ".pb")
+
+    def write(self, timeline: Timeline, file: BinaryIO, suffix: str) -> Mapping[str, int]:
+        from .trace import write  # Perfetto's message classes are slow to import
+
+        return write(timeline, file)

@@ -4,9 +4,10 @@ from collections.abc import Iterable, Iterator
 from typing import Any
 
 import numpy as np
+import pyarrow as pa
 from perfetto.protos.perfetto.trace import perfetto_trace_pb2 as pb
 
-from tracemerge.timeline.arrays import Ints, utf8
+from tracemerge.timeline.arrays import Ints, binaries, utf8
 from tracemerge.timeline.coded import Coded
 from tracemerge.timeline.merged import Timeline, TrackKind
 from tracemerge.timeline.wire import wire
@@ -18,9 +19,8 @@ from tracemerge.timeline.wire.perfetto_schema import (
     ORIGIN_FIELD,
 )
 
-from ..process_ids import description_of, process_ids
-from .machines import Machines
-from .packets import packet
+from ..process_ids import process_ids
+from .header import Machines, framed, packet
 
 _UNITS = {name: number for number, name in COUNTER_UNITS.items()}
 
@@ -29,7 +29,7 @@ class Descriptors:
     """A track's uuid is its position plus one. Further lanes get the numbers after those, in turn."""
 
     def __init__(self, timeline: Timeline, machines: Machines, lanes: Iterable[tuple[int, int]]) -> None:
-        """A track and lane that is not among `lanes` is described when it appears."""
+        """`lanes` are pairs of a track and a lane. Any other lane is described when it first appears."""
         self._tracks = timeline.tracks
         self._machines = machines
         self._spread_tracks, self._has_process_order = timeline.spread_tracks, timeline.has_process_order
@@ -39,8 +39,12 @@ class Descriptors:
         self._lanes = {lane: uuid for uuid, lane in enumerate(lanes, len(self._tracks) + 1)}
         self._unsent: list[bytes] = []
 
-    def of_tracks(self, machine: int) -> Iterator[bytes]:
-        """The packet that describes each track and lane of a machine."""
+    def packets(self) -> pa.BinaryArray:
+        """The framed descriptors of all tracks, and of the lanes that are known."""
+        machines = range(len(self._machines))
+        return binaries([framed(own, machine) for machine in machines for own in self._of_machine(machine)])
+
+    def _of_machine(self, machine: int) -> Iterator[bytes]:
         own = np.flatnonzero(self._machines.of_track == machine).tolist()
         own = [index for index in own if not self._tracks[index].is_left_out]
         if ordering := self._ordering(own):
@@ -55,7 +59,7 @@ class Descriptors:
         ordering = {}
         if self._has_process_order:
             ordering["process_ordering"] = pb.TrackDescriptor.PROCESS_ORDERING_EXPLICIT
-        # A thread has a rank only if it brought one along.
+        # A thread has a rank only if the Perfetto input that it came from gave it one.
         threads = (self._tracks[index] for index in own if self._tracks[index].kind is TrackKind.THREAD)
         brought = (pb.TrackDescriptor.FromString(t.carried) for t in threads if t.carried_format == FORMAT)
         if any(described.sibling_order_rank for described in brought):
@@ -103,7 +107,7 @@ class Descriptors:
         described = pb.TrackDescriptor(uuid=uuid, **self._identity(index))
         if index in self._parents:
             described.child_ordering = pb.TrackDescriptor.EXPLICIT
-        if description := description_of(track, self._ids.get(index)):
+        if description := self._description(index):
             described.description = utf8(description)
         if track.carried_format == FORMAT:
             # Both may hold part of the process, thread or counter. Perfetto would read only the later part.
@@ -132,6 +136,13 @@ class Descriptors:
             # Processes that only kernel events show have rank 0, and come after these.
             "sibling_order_rank": track.order - self._roots if self._has_process_order else None,
         }
+
+    def _description(self, index: int) -> str:
+        """With the producer's pid or tid, if another one is written."""
+        track = self._tracks[index]
+        if track.number is None or self._ids.get(index) == track.number:
+            return track.description
+        return f"{track.description}\nRecorded as {track.kind.value} {track.number}.".lstrip()
 
 
 def _unit(unit: str) -> dict[str, Any]:

@@ -46,8 +46,10 @@ class _Slices(NamedTuple):
 
 
 class OpenSlices:
+    """The slices whose BEGIN is written and whose END is not, by their end."""
+
     def __init__(self, end: Ints, uuid: Ints, depth: Ints) -> None:
-        """These slices began earlier."""
+        """It starts with the slices that began in an earlier window."""
         self._open = _Slices(end, uuid, depth, np.zeros(len(end), np.int64)).take(arrays.stable_order(end))
 
     @property

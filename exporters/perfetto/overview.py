@@ -20,14 +20,15 @@ from tracemerge.timeline.wire import perfetto_schema as schema
 from tracemerge.timeline.wire.encoding import Column
 from tracemerge.timeline.wire.perfetto_schema import TRACE_PACKET, Event, Packet
 
-from . import clocks, track_events
-from .interning import Interning
-from .machines import Machines
-from .packets import packet
+from .header import CLOCK_IDS, Machines, packet, primary_clock
+from .track_events import Interning, begin_fields, end_fields
 
 
-class Waits:
-    """The arrows from waits to late members. Each has an id of its own, or Perfetto would chain them."""
+class WaitArrows:
+    """The arrows from the overview's waits to the member of the collective that came last.
+
+    Each has an id of its own, or Perfetto would chain them.
+    """
 
     def __init__(self, overview: Overview | None, machines: Machines) -> None:
         blame = Blame(*np.empty((4, 0), np.int64))
@@ -44,7 +45,10 @@ class Waits:
         return arrays.lists(arrays.offsets_of(has_arrow), arrays.to_arrow(_arrow_ids(rows[has_arrow])))
 
     def member_fields(self, batch: pa.RecordBatch, is_carrying: Mask) -> list[Column]:
-        """One colour for a collective's members, unless they carry it already, and the arrows' ends."""
+        """The fields that give a collective's members one colour, and that end the arrows at the last one.
+
+        Events that `is_carrying` marks came from a Perfetto input, and have their colour already.
+        """
         rows, entries = arguments.lookup(batch["args"], COLLECTIVE)
         is_member, collective = np.zeros(len(batch), bool), np.zeros(len(batch), np.int64)
         is_member[rows], collective[rows] = ~is_carrying[rows], arrays.to_numpy(entries.field("number"))
@@ -69,14 +73,7 @@ def _arrow_ids(rows: Ints) -> Ints:
 
 
 def overview_packets(
-    overview: Overview, timeline: Timeline, machines: Machines, waits: Waits
-) -> pa.BinaryArray:
-    packets: pa.BinaryArray = pa.concat_arrays(list(_packets(overview, timeline, machines, waits)))
-    return packets
-
-
-def _packets(
-    overview: Overview, timeline: Timeline, machines: Machines, waits: Waits
+    overview: Overview, timeline: Timeline, machines: Machines, arrows: WaitArrows
 ) -> Iterator[pa.BinaryArray]:
     of_rows = machines.of_track[column(overview.slices, "track")]
     for machine in np.unique(of_rows).tolist():
@@ -85,26 +82,22 @@ def _packets(
         uuid = column(slices, "track") + 1
         no_fields = Column.of(arrays.empty_binaries(len(rows)))
         begins = encoding.join(
-            *track_events.of_rows(_as_events(slices, waits.leaving(rows)), uuid, no_fields, interning)
+            *begin_fields(_as_events(slices, arrows.leaving(rows)), uuid, no_fields, interning)
         )
         own = {
             "trusted_packet_sequence_id": schema.OVERVIEW_SEQUENCES[machine],
             "machine_id": machine or None,
         }
-        yield _framed(
-            Column.of(arrays.binaries([packet(sequence_flags=schema.STATE_CLEARED)])), packet(**own)
-        )
+        yield _framed(Column.repeated(packet(sequence_flags=schema.STATE_CLEARED), 1), packet(**own))
         yield from (_framed(interned, packet(**own)) for interned in interning.take_new())
         # Each end comes before the next begin, which may have the same time.
         in_turn = np.arange(2 * len(rows)).reshape(2, -1).T.ravel()
-        events = encoding.chain(begins, track_events.of_ends(uuid))[in_turn]
+        events = encoding.chain(begins, end_fields(uuid))[in_turn]
         times = np.concatenate([column(slices, "begin"), column(slices, "end")])[in_turn]
         timed = encoding.join(
             encoding.messages(Packet.TRACK_EVENT, events), encoding.numbers(Packet.TIMESTAMP, times)
         )
-        yield _framed(
-            timed, packet(timestamp_clock_id=clocks.CLOCK_IDS[clocks.primary_clock(timeline)], **own)
-        )
+        yield _framed(timed, packet(timestamp_clock_id=CLOCK_IDS[primary_clock(timeline)], **own))
 
 
 def _as_events(slices: pa.RecordBatch, arrows: pa.ListArray) -> pa.RecordBatch:
@@ -121,5 +114,4 @@ def _as_events(slices: pa.RecordBatch, arrows: pa.ListArray) -> pa.RecordBatch:
 
 
 def _framed(contents: Column, envelope: bytes) -> pa.BinaryArray:
-    repeated = Column(arrays.binaries([envelope]), np.zeros(len(contents.sizes()), np.int32))
-    return encoding.messages(TRACE_PACKET, contents, repeated).array()
+    return encoding.messages(TRACE_PACKET, contents, Column.repeated(envelope, len(contents))).array()

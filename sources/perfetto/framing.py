@@ -10,10 +10,8 @@ import pyarrow as pa
 from attrs import frozen
 from zlib_ng import zlib_ng
 
-from tracemerge.timeline import arrays
-from tracemerge.timeline.arrays import Ints
 from tracemerge.timeline.errors import LimitError
-from tracemerge.timeline.wire import decoding, varints, wire
+from tracemerge.timeline.wire import decoding, wire
 from tracemerge.timeline.wire.decoding import Spans
 from tracemerge.timeline.wire.perfetto_schema import TRACE_PACKET, Packet
 
@@ -164,33 +162,10 @@ def _is_telling(tags: set[int]) -> bool:
 
 
 def _whole_packets(data: bytes) -> tuple[Spans, int]:
-    """The whole packets that the data begins with, and how many bytes they take.
-
-    Only a packet says where the next begins. So every byte that looks like a packet's tag is read as one,
-    and the true packets are those that the first leads to.
-    """
-    padded = varints.padded(data)
-    tags = np.flatnonzero(padded[:_SEARCHED_BYTES] == _PACKET_TAG)
-    lengths, starts = varints.read(padded, tags + 1)
-    ends = starts + lengths
-    whole = np.flatnonzero((lengths >= 0) & (lengths <= limits.MAX_RECORD_BYTES) & (ends <= len(data)))
-    tags, candidates = tags[whole], Spans(padded, starts, ends)[whole]
-    if not len(tags) or tags[0]:
-        return candidates[:0], 0
-    following, found = arrays.find(tags, candidates.end)
-    packets = candidates[_chain(np.where(found, following, len(tags)))]
-    used = int(packets.end[-1])
-    return Spans(varints.padded(padded[:used]), packets.start, packets.end), used
-
-
-def _chain(following: Ints) -> Ints:
-    """0, what follows 0, and so on, up to the one that is followed by `len(following)`."""
-    last = len(following)
-    chain, leap = np.zeros(1, np.int64), np.append(following, last)
-    # Each turn doubles both the chain and the length of a leap.
-    while chain[-1] != last:
-        chain, leap = np.concatenate([chain, leap.take(chain)]), leap.take(leap)
-    return chain[: np.count_nonzero(chain != last)]
+    """The whole packets that the data begins with, in a buffer of their own, and how many bytes they take."""
+    packets = decoding.leading_run(data, _PACKET_TAG, _SEARCHED_BYTES, limits.MAX_RECORD_BYTES)
+    used = int(packets.end.max(initial=0))
+    return Spans(decoding.padded(packets.data[:used]), packets.start, packets.end), used
 
 
 def _frame(data: bytes, position: int) -> tuple[int, int] | None:

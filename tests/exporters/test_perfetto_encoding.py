@@ -15,7 +15,7 @@ from perfetto.protos.perfetto.trace import perfetto_trace_pb2 as pb
 from support.generated import argument_sets, nested_rows, texts
 from support.perfetto_traces import packets_in
 from support.timelines import GPU_TRACKS, Row, timeline_of, track
-from tracemerge.exporters.perfetto import PerfettoExporter, interning, sequence
+from tracemerge.exporters.perfetto import PerfettoExporter, sequence, track_events
 from tracemerge.timeline import Kind, Pointer, Unsigned
 from tracemerge.timeline.merged import Carried, MergedSource
 from tracemerge.timeline.wire import encoding
@@ -142,7 +142,7 @@ def test_a_batch_of_large_lists_is_encoded_in_parts(monkeypatch):
 
 
 def test_full_tables_are_cleared_and_sent_again(monkeypatch):
-    monkeypatch.setattr(interning, "MAX_TABLE_BYTES", 1000)
+    monkeypatch.setattr(track_events, "MAX_TABLE_BYTES", 1000)
     rows = [Row(f"k{n}", n * 10, n * 10 + 5, args={"same": "text"}) for n in range(40)]
     data, _ = written(timeline_of(rows, batch_rows=3))
     assert replayed(data) == {row.name: [row.begin, row.end, 1] for row in rows}

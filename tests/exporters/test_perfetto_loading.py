@@ -6,7 +6,7 @@ import pytest
 
 from support.timelines import Row, export, timeline_of, track
 from support.trace_processor import Trace
-from tracemerge.exporters.perfetto import interning
+from tracemerge.exporters.perfetto import track_events
 from tracemerge.timeline import Kind, Pointer
 
 
@@ -75,7 +75,7 @@ def test_an_arrow_between_events_that_begin_together_keeps_its_direction(loaded)
 
 
 def test_many_tracks_across_batches_and_cleared_tables(loaded, monkeypatch):
-    monkeypatch.setattr(interning, "MAX_TABLE_BYTES", 50_000)
+    monkeypatch.setattr(track_events, "MAX_TABLE_BYTES", 50_000)
     chance, rows, epoch = random.Random(3), [], 1_700_000_000 * 10**9
     for index in range(150):
         times = sorted(epoch + chance.randrange(10**6) for _ in range(20))

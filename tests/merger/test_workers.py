@@ -108,13 +108,13 @@ def test_a_dask_cluster_that_loses_a_worker_while_reading_and_one_while_writing(
 
     class Dies(distributed.WorkerPlugin):
         def setup(self, worker):
-            from tracemerge.exporters.perfetto import compression
+            from tracemerge.exporters.perfetto import trace
 
-            def compress_or_die(chunk, compress=compression.compress):
+            def compress_or_die(chunk, compress=trace.compress):
                 self.die_once("writing")
                 return compress(chunk)
 
-            compression.compress = compress_or_die
+            trace.compress = compress_or_die
 
         def transition(self, key, start, finish, **_):
             if finish == "executing":

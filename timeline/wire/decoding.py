@@ -5,20 +5,23 @@ take that step together, so a column of them costs one round of NumPy for each f
 """
 
 from collections.abc import Iterable
-from typing import TypeAlias
+from typing import Any, TypeAlias
 
 import numpy as np
 import pyarrow as pa
 from attrs import frozen
+from numpy.typing import NDArray
 
 from .. import arrays
-from ..arrays import Bytes, Ints, Mask
-from . import varints, wire
+from ..arrays import Bytes, Ints, Mask, words
+from . import wire
 from .encoding import by_owner
 from .wire import DELIMITED, FIXED64, VARINT
 
 _TOO_FEW_FOR_COLUMNS = 40
 _HIGH_TAG = 4095
+_PADDING = np.zeros(32, np.uint8)
+_TOP_BITS = np.uint64(0x8080808080808080)
 _NOWHERE = np.empty(0, np.int64)
 
 Changes: TypeAlias = list[tuple[Ints, pa.BinaryArray]]
@@ -38,7 +41,7 @@ class Spans:
     @classmethod
     def of(cls, values: pa.BinaryArray) -> "Spans":
         offsets, data = arrays.binary_parts(values)
-        return cls(varints.padded(data), offsets[:-1].astype(np.int64), offsets[1:].astype(np.int64))
+        return cls(padded(data), offsets[:-1].astype(np.int64), offsets[1:].astype(np.int64))
 
     def __len__(self) -> int:
         return len(self.start)
@@ -178,8 +181,8 @@ def scan(messages: Spans) -> Fields:
 
 
 def _next_fields(data: Bytes, start: Ints, limit: Ints) -> tuple[Ints, Ints, Ints, Mask]:
-    tag, after_tag = varints.read(data, start)
-    value, end = varints.read(data, after_tag)
+    tag, after_tag = read_varints(data, start)
+    value, end = read_varints(data, after_tag)
     wire_type = tag & 7
     size = value * (wire_type == DELIMITED)
     end += size
@@ -212,27 +215,28 @@ def unpack(lists: Spans, wire_type: int = VARINT) -> tuple[Ints, Ints]:
         return counts, arrays.words(lists.data)[starts].view(np.int64)
     positions, owners = arrays.ranges(lists.start, sizes), np.repeat(np.arange(len(lists)), sizes)
     begins = arrays.run_starts(owners) | (lists.data[positions - 1] < 0x80)
-    return np.bincount(owners[begins], minlength=len(lists)), varints.read(lists.data, positions[begins])[0]
+    return np.bincount(owners[begins], minlength=len(lists)), read_varints(lists.data, positions[begins])[0]
 
 
-def leading_run(data: bytes, tag: int) -> Spans:
+def leading_run(data: bytes, tag: int, searched: int | None = None, longest: int = 2**31) -> Spans:
     """The contents of the whole delimited fields with this one-byte tag that the data begins with.
 
     Only a field says where the next begins. So every byte that equals the tag is read as one, and the true
-    fields are those that the first leads to.
+    fields are those that the first leads to. The run ends at a field that starts beyond the `searched`
+    bytes, or is longer than `longest`.
     """
-    padded = varints.padded(data)
-    tags = np.flatnonzero(padded == tag)
-    sizes, starts = varints.read(padded, tags + 1)
-    whole = np.flatnonzero((sizes >= 0) & (sizes <= len(data) - starts))
-    tags, candidates = tags[whole], Spans(padded, starts, starts + sizes)[whole]
+    buffer = padded(data)
+    tags = np.flatnonzero(buffer[:searched] == tag)
+    sizes, starts = read_varints(buffer, tags + 1)
+    whole = np.flatnonzero((sizes >= 0) & (sizes <= longest) & (sizes <= len(data) - starts))
+    tags, candidates = tags[whole], Spans(buffer, starts, starts + sizes)[whole]
     if not len(tags) or tags[0]:
         return candidates[:0]
     following, found = arrays.find(tags, candidates.end)
-    return candidates[chain(np.where(found, following, len(tags)))]
+    return candidates[_chain(np.where(found, following, len(tags)))]
 
 
-def chain(following: Ints) -> Ints:
+def _chain(following: Ints) -> Ints:
     """0, what follows 0, and so on, up to the one that is followed by `len(following)`."""
     last = len(following)
     reached, leap = np.zeros(1, np.int64), np.append(following, last)
@@ -240,3 +244,34 @@ def chain(following: Ints) -> Ints:
     while reached[-1] != last:
         reached, leap = np.concatenate([reached, leap.take(reached)]), leap.take(leap)
     return reached[: np.count_nonzero(reached != last)]
+
+
+def padded(data: bytes | Bytes) -> Bytes:
+    """A buffer in which a tag and a value can be read from any position with no check."""
+    return np.concatenate([np.frombuffer(data, np.uint8), _PADDING])
+
+
+def read_varints(data: Bytes, positions: Ints) -> tuple[Ints, Ints]:
+    """The value at each position as its 64 bits, signed, and the position after it."""
+    first = data.take(positions)
+    values, after = first.astype(np.int64), positions + 1
+    if len(longer := np.flatnonzero(first > 0x7F)):
+        values[longer], after[longer] = _read_long(data, positions[longer])
+    return values, after
+
+
+def _read_long(data: Bytes, positions: Ints) -> tuple[Ints, Ints]:
+    word: NDArray[Any] = words(data)[positions]
+    last_bytes = ~word & _TOP_BITS
+    used = last_bytes ^ (last_bytes - 1)
+    word &= used
+    # Close the gaps between the groups of seven bits: within pairs of bytes, then fours, then all eight.
+    word = word & 0x007F007F007F007F | (word & 0x7F007F007F007F00) >> 1
+    word = word & 0x00003FFF00003FFF | (word & 0x3FFF00003FFF0000) >> 2
+    word = word & 0x000000000FFFFFFF | (word & 0x0FFFFFFF00000000) >> 4
+    values, after = word.view(np.int64), positions + (np.bitwise_count(used) >> 3)
+    if len(longest := np.flatnonzero(last_bytes == 0)):
+        ninth, tenth = (data.take(after[longest] + step).astype(np.int64) for step in (0, 1))
+        values[longest] |= (ninth & 0x7F) << 56 | (tenth & ninth >> 7) << 63
+        after[longest] += 1 + (ninth >> 7)
+    return values, after

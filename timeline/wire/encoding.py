@@ -30,6 +30,13 @@ class Column:
     def of(cls, table: pa.BinaryArray) -> "Column":
         return cls(table, np.arange(len(table), dtype=np.int32), is_plain=True)
 
+    @classmethod
+    def repeated(cls, value: bytes, count: int) -> "Column":
+        return cls(arrays.binaries([value]), np.zeros(count, np.int32))
+
+    def __len__(self) -> int:
+        return len(self.codes)
+
     def __getitem__(self, rows: Ints) -> "Column":
         return Column(self.table, rows if self.is_plain else self.codes.take(rows))
 

@@ -1,3 +1,0 @@
-from .exporter import ChromeExporter
-
-__all__ = ["ChromeExporter"]
