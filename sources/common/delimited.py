@@ -1,4 +1,8 @@
-"""CSV and its kin: which line is the header, what parts the cells, and the rows below."""
+"""CSV and its kin: which line is the header, which character separates the cells, and the rows below.
+
+Arrow splits lines into cells quickly, but it lets one stray quote swallow all that follows, and it cannot
+mend a row. So it gets only the blocks in which every line is a regular row. The rest are read line by line.
+"""
 
 import csv
 import re
@@ -13,13 +17,17 @@ from tracemerge.timeline import arrays
 from tracemerge.timeline.errors import unknown
 
 from . import limits
-from .csv_cells import Cells
+from .holes import Listener
 from .input import HEAD_BYTES, Input
+from .lines.text import lengths
 from .rows import TextRows, folded, spelling_among
-from .text_blocks import Listener, whole_lines
+from .text_blocks import whole_lines
 
 _LINES_SEARCHED = 50
 _MOST_UNNAMED_AT_END = 16
+_MAX_RECORD_CHARACTERS = 8 * 2**20
+_MOST_COLUMNS_FOR_ARROW = 512  # it reserves the size of a block for each
+_QUOTED = r'"((?:[^"]|"")*+)"'
 
 
 class Header(NamedTuple):
@@ -81,16 +89,30 @@ def rows_of(
     limits.check_columns(len(header.names))
     names, first = _distinct_names(header.names), 1
     starts_with_number = spelling_among(numeric, header.names[0]) is not None
-    cells = Cells(header.names, header.delimiter, out, hash_is_comment=starts_with_number)
+    cells = _Cells(header.names, header.delimiter, out, hash_is_comment=starts_with_number)
     for columns in cells.of(_below(header, whole_lines(file, out), out), first_line=header.line + 2):
         columns = [pc.utf8_trim_whitespace(column) for column in columns]
-        kept = np.logical_or.reduce([np.diff(arrays.binary_parts(column)[0]) > 0 for column in columns])
+        kept = np.logical_or.reduce([lengths(column) > 0 for column in columns])
         repeated = kept & _is_header(columns, header)
         out.tally("repeated headers", np.count_nonzero(repeated))
         if not (kept := kept & ~repeated).all():
             columns = [column.filter(arrays.to_arrow(kept)) for column in columns]
         yield TextRows(dict(zip(names, columns, strict=True)), len(columns[0]), first, header.delimiter)
         first += len(kept)
+
+
+def split_cells(data: bytes, delimiter: str, width: int) -> list[pa.StringArray]:
+    """The columns of regular rows. Raises `ArrowInvalid` if a row has another width."""
+    import pyarrow.csv
+
+    names = list(map(str, range(width)))
+    table = pyarrow.csv.read_csv(
+        pa.BufferReader(data),
+        pyarrow.csv.ReadOptions(use_threads=False, block_size=len(data) + 1, column_names=names),
+        pyarrow.csv.ParseOptions(delimiter=delimiter),
+        pyarrow.csv.ConvertOptions(column_types=dict.fromkeys(names, pa.string())),
+    )
+    return [column.combine_chunks() for column in table.columns]
 
 
 def _distinct_names(names: list[str]) -> list[str]:
@@ -121,3 +143,102 @@ def _is_header(columns: list[pa.StringArray], header: Header) -> arrays.Mask:
         if same.any():
             same &= arrays.to_mask(pc.is_in(column, arrays.strings([name, f"\ufeff{name}"])))
     return same
+
+
+class _Cells:
+    """With `hash_is_comment`, no row can begin with `#`, since the first column holds numbers."""
+
+    def __init__(self, names: Sequence[str], delimiter: str, out: Listener, *, hash_is_comment: bool) -> None:
+        self._width, self._delimiter, self._out = len(names), delimiter, out
+        self._hash_is_comment = hash_is_comment
+        # A header may end in separators, and the rows not.
+        self._named = max((number for number, name in enumerate(names, 1) if name), default=1)
+        self._line = 0
+        self._has_warned = False
+        sign, pad = f"[{delimiter}]", "[ ]*" if delimiter == "\t" else "[ \t]*"
+        regular = rf'(?:"(?:[^"\r\n]|"")*"|[^"{delimiter}\r\n]*)'
+        self._regular_lines = rf"^(?:{regular}(?:{sign}{regular})*\r?\n)*$"
+        whole = rf'(?:{pad}{_QUOTED}{pad}|(?!{pad}")[^{delimiter}\n]*+)'
+        self._record = re.compile(rf"{whole}(?:{sign}{whole})*+(?=\n)")
+        self._open_at_end = re.compile(rf'(?:{whole}{sign})*+{pad}"(?:[^"]|"")*+\Z')
+        self._cell = re.compile(rf"(?:^|{sign})(?:{pad}{_QUOTED})?([^{delimiter}]*)")
+
+    def of(self, blocks: Iterator[bytes], first_line: int) -> Iterator[list[pa.StringArray]]:
+        """The columns of each block of whole lines."""
+        self._line, rest = first_line, ""
+        for block in filter(None, blocks):
+            block = block if block.endswith(b"\n") else block + b"\n"
+            if not rest and (columns := self._regular(block)):
+                self._line += block.count(b"\n")
+            else:
+                columns, rest = self._loose(rest + block.decode().replace("\r\n", "\n"), more=True)
+            yield columns
+        if rest:
+            yield self._loose(rest, more=False)[0]
+
+    def _regular(self, block: bytes) -> list[pa.StringArray] | None:
+        if self._width > _MOST_COLUMNS_FOR_ARROW:
+            return None
+        if self._hash_is_comment and (block.startswith(b"#") or b"\n#" in block):
+            return None
+        if (
+            b'"' in block
+            and not pc.match_substring_regex(arrays.binaries([block]), self._regular_lines)[0].as_py()
+        ):
+            return None
+        try:
+            return split_cells(block, self._delimiter, self._width)
+        except pa.ArrowInvalid:
+            return None
+
+    def _loose(self, text: str, more: bool) -> tuple[list[pa.StringArray], str]:
+        """The columns, and the start of a row whose quotes may close in the next block."""
+        cells: list[str] = []
+        start = 0
+        while start < len(text):
+            record = text[start : text.index("\n", start)]
+            if '"' in record and not self._is_comment(record):
+                may_go_on = more and len(text) - start < _MAX_RECORD_CHARACTERS
+                if whole := self._record.match(text, start):
+                    record = whole[0]
+                    self._check_line_breaks(record)
+                elif may_go_on and self._open_at_end.match(text, start):
+                    break
+                elif self._open_at_end.match(record):
+                    self._warn("opens a quote that it does not close; the quote was read as text")
+            cells += self._row(record)
+            start, self._line = start + len(record) + 1, self._line + record.count("\n") + 1
+        return [arrays.strings(cells[column :: self._width]) for column in range(self._width)], text[start:]
+
+    def _row(self, record: str) -> list[str]:
+        """As many cells as the header has, or none."""
+        if self._is_comment(record):
+            self._out.tally("comment lines")
+            return []
+        limits.check_values(record.count(self._delimiter))
+        if '"' in record:
+            cells = [quoted.replace('""', '"') + bare for quoted, bare in self._cell.findall(record)]
+        else:
+            cells = record.split(self._delimiter)
+        if len(cells) >= self._named and not "".join(cells[self._width :]).strip():
+            return cells[: self._width] + [""] * (self._width - len(cells))
+        if record.startswith("# ") or (record.startswith(("#", "```")) and len(cells) == 1):
+            self._out.tally("comment lines")
+        elif "".join(cells).strip(" \t\x1a"):
+            self._out.skip("wrong number of columns", 1, f"line {self._line}")
+        return []
+
+    def _is_comment(self, line: str) -> bool:
+        return self._hash_is_comment and line.startswith("#")
+
+    def _check_line_breaks(self, record: str) -> None:
+        """Two stray quotes can be valid CSV. But a real cell's lines rarely all look like rows."""
+        lines = record.split("\n")
+        if len(lines) > 1 < self._width and all(n.count(self._delimiter) == self._width - 1 for n in lines):
+            last = self._line + len(lines) - 1
+            self._warn(f"opens a quote that closes on line {last}, so what looks like rows is in one cell")
+
+    def _warn(self, what: str) -> None:
+        if not self._has_warned:
+            self._out.warn(f"line {self._line} {what}")
+        self._has_warned = True

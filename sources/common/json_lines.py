@@ -14,9 +14,11 @@ from tracemerge.timeline import arrays
 from tracemerge.timeline.model.arguments import only
 
 from . import limits, raw_json
+from .holes import Listener
 from .input import Input
+from .lines.text import expanded
 from .rows import Rows
-from .text_blocks import Listener, whole_lines
+from .text_blocks import whole_lines
 
 # Python writes these numbers and a template leaves that comma, though JSON has neither.
 _STRING_OR_INVALID = re.compile(rb'"(?:[^"\\]|\\.)*+"?|(NaN|-?Infinity)|(,)(?=\s*[}\]])')
@@ -61,8 +63,7 @@ class JsonRows(Rows):
         return pa.binary()
 
     def texts(self, name: str) -> pa.StringArray:
-        values = raw_json.texts(self._column(name))
-        return arrays.strings(values.values).take(arrays.to_arrow(values.indices))
+        return expanded(raw_json.texts(self._column(name)))
 
     def written(self, name: str) -> pa.StringArray:
         unquoted = pc.replace_substring_regex(self._column(name).view(pa.string()), r'^" *| *"$|^null$', "")

@@ -15,12 +15,12 @@ from tracemerge.timeline.arrays import Mask
 
 POINT, COMMA = ".", ","
 _SPACES = r" '\x{a0}\x{202f}\x{2019}"
-_OTHER = {POINT: COMMA, COMMA: POINT}
+OTHER_MARK = {POINT: COMMA, COMMA: POINT}
 
 
 def _number(mark: str) -> str:
     # In India, all groups but the last have two digits.
-    grouped = (rf"[1-9]\d{{0,2}}([{sign}]\d{{2,3}})*[{sign}]\d{{3}}" for sign in (_OTHER[mark], _SPACES))
+    grouped = (rf"[1-9]\d{{0,2}}([{sign}]\d{{2,3}})*[{sign}]\d{{3}}" for sign in (OTHER_MARK[mark], _SPACES))
     return rf"^[+-]?(\d*|{'|'.join(grouped)})([{mark}]\d+)?([eE][+-]?\d+)?$"
 
 
@@ -49,21 +49,13 @@ def marks_in(texts: pa.StringArray) -> Marks:
     return Marks(point & ~comma, comma & ~point, _matches(texts, _EITHER))
 
 
-def has_other_mark(texts: pa.StringArray, mark: str) -> bool:
-    return holds(texts, _OTHER[mark])
-
-
-def with_mark(texts: pa.StringArray, mark: str) -> Mask:
-    return arrays.to_mask(pc.match_substring(texts, mark))
-
-
 def plain(texts: pa.StringArray, mark: str) -> pa.StringArray:
     """With a decimal point and no groups. A cell that is no number with this mark stays no number."""
     if mark == POINT and not holds(texts, ", '\xa0\x80"):  # the last two are bytes of the wide spaces
         return texts
     is_number = pc.match_substring_regex(texts, _NUMBERS[mark])
-    digits = pc.replace_substring_regex(texts, f"[{_OTHER[mark]}{_SPACES}]", "")
-    others = pc.replace_substring(texts, _OTHER[mark], "?")
+    digits = pc.replace_substring_regex(texts, f"[{OTHER_MARK[mark]}{_SPACES}]", "")
+    others = pc.replace_substring(texts, OTHER_MARK[mark], "?")
     return pc.if_else(is_number, pc.replace_substring(digits, mark, POINT), others)
 
 

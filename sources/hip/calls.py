@@ -12,12 +12,10 @@ from tracemerge.timeline import Coded, Kind, arrays
 from tracemerge.timeline.arrays import Ints, Mask
 from tracemerge.timeline.model.arguments import non_empty, only
 
-from ..common.lines import split_calls, text
-from ..common.lines.argument_lists import ArgumentLists
-from ..common.lines.batch import Lines, Timing
-from ..common.lines.failures import Failures
-from ..common.lines.kernels import KernelNames
-from ..common.lines.line_recorder import LineRecorder
+from ..common.lines import text
+from ..common.lines.batch import LineRecorder, Lines, Timing
+from ..common.lines.calls import Failures, KernelNames, pair_calls
+from ..common.lines.values import ArgumentLists
 from ..gpu.calls import call_roles
 from .grammar import CALL_HEAD, DURATION, KERNEL_NAME
 from .signatures import signature
@@ -44,7 +42,7 @@ class Calls:
             return
         head = text.Captures(lines.shapes, CALL_HEAD)
         name, entry, returned = Coded.from_arrow(head.text("name")), head.has("entry"), head.has("status")
-        partner, waiting = split_calls.pair(lines, name, entry, returned, last=last)
+        partner, waiting = pair_calls(lines, name, entry, returned, last=last)
         kernel = _kernel_rows(lines, name, entry, ~head.found, partner)
         rows = np.flatnonzero((entry & ~waiting) | (returned & (partner < 0)))
         waiting[kernel[waiting & (kernel >= 0)]] = True

@@ -11,9 +11,8 @@ from tracemerge.timeline.arrays import Ints, Mask
 from tracemerge.timeline.model.arguments import non_empty
 
 from ..common.lines import text
-from ..common.lines.batch import Lines
-from ..common.lines.kernels import KernelNames
-from ..common.lines.line_recorder import LineRecorder
+from ..common.lines.batch import LineRecorder, Lines
+from ..common.lines.calls import KernelNames
 from ..common.lines.log import Dialect, Log, Writer
 from ..common.lines.stamps import SYNC_ADVICE
 from .calls import Calls, written_kernels

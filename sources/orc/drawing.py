@@ -12,8 +12,7 @@ from tracemerge.timeline.arrays import Ints, Mask
 from tracemerge.timeline.coded import groups
 from tracemerge.timeline.model.arguments import non_empty, only
 
-from ..common.lines.batch import UNKNOWN, Lines
-from ..common.lines.line_recorder import LineRecorder
+from ..common.lines.batch import UNKNOWN, LineRecorder, Lines
 from . import pairing
 from .connections import Connections
 from .messages import REMARKS, Remark, Side, What

@@ -73,7 +73,7 @@ class Messages:
         what[other.has("failed")] = What.SEND_FAILED
         what = np.where(message.found, np.array(opcodes.values)[opcodes.indices], what)
         torn = _torn(lines, message)
-        self._out.skip("torn line", np.count_nonzero(torn), lines.place(torn))
+        self._out.skip("torn line", *lines.count_and_place(torn))
         glued = lines.glued_before(np.where(torn, 0, message.span("all")[0]))
         others = (lines[(what == UNKNOWN) & ~torn & ~other.has("block")] + glued).in_order()
         ours = lines.with_text(_names(lines, what, message)).having(

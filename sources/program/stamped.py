@@ -5,10 +5,9 @@ from collections.abc import Iterator
 from tracemerge.timeline import Recorder
 
 from ..common.input import Input
-from ..common.lines.batch import Lines
-from ..common.lines.line_recorder import LineRecorder
+from ..common.lines.batch import LineRecorder, Lines
 from ..common.lines.log import NOTHING, Dialect, Log
-from ..common.lines.prefixes import UNIX_SECONDS
+from ..common.lines.stamps import UNIX_SECONDS
 
 _OBSERVED = "lines are drawn where they arrived, which is late if the program buffered them"
 

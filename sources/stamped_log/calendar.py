@@ -15,7 +15,7 @@ import numpy as np
 from tracemerge.timeline import arrays
 from tracemerge.timeline.arrays import Ints, Mask
 
-from ..common import dates, local_times
+from ..common import dates
 from ..common.dates import Day
 from .days import DayOrders
 from .headers import Grade
@@ -72,7 +72,7 @@ class Calendar:
         self.unclear_zones: set[str] = set()
         self.has_unclear_hour = False
         """A stamp is in an hour that summer time repeats or leaves out, and the order does not settle it."""
-        self._local_times: dict[tzinfo, local_times.LocalTimes] = {}
+        self._local_times: dict[tzinfo, dates.LocalTimes] = {}
         self._year = given.year if given else 0
         runs = self._runs(first, grades)
         start = None if given else _start_by_own_dates(runs)
@@ -118,13 +118,13 @@ class Calendar:
 
     def _in_utc(self, times: Ints, zone: tzinfo, is_local: Mask, is_firm: Mask) -> Ints:
         """The local times. In a repeated hour, the order of the firm lines decides, and the others follow."""
-        in_order = self._local_times.setdefault(zone, local_times.LocalTimes(zone))
+        in_order = self._local_times.setdefault(zone, dates.LocalTimes(zone))
         utc, is_clear = in_order.in_utc(times, is_local & is_firm)
         self.has_unclear_hour |= not is_clear.all()
         is_sure = is_firm & is_clear
         latest = arrays.forward_filled(utc, is_sure, self._latest)
         self._latest = int(latest[-1])
-        first, second = local_times.meanings(times, zone)
+        first, second = dates.utc_meanings(times, zone)
         follows = (first < second) & (np.abs(second - latest) < np.abs(first - latest))
         return np.where(is_sure, utc, np.where(follows, second, first))[is_local]
 

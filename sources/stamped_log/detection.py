@@ -9,10 +9,11 @@ import pyarrow as pa
 from tracemerge.timeline.arrays import Ints
 
 from ..common.input import Input
-from ..common.lines import prefixes, sniffing, text
+from ..common.lines import sniffing, stamps, text
 from ..common.lines.batch import Lines
-from ..common.lines.prefixes import Prefix
+from ..common.lines.decoding import is_json_log
 from ..common.lines.sniffing import MOST
+from ..common.lines.stamps import Prefix
 from . import grammar, progress_bars
 from .headers import Grade, Headers
 from .origins import Tags
@@ -33,7 +34,7 @@ def is_log(file: Input) -> bool:
     """The fewer of its lines have times, the more its name must say, since prose quotes logs."""
     if "time_format" in file.options:
         return not sniffing.is_prose(file) and sniffing.has_anywhere(file, TimeFormat(file).pattern)
-    if _TABLE_NAME.fullmatch(file.name) and not sniffing.is_wrapped_in_json(file):
+    if _TABLE_NAME.fullmatch(file.name) and not is_json_log(file.text_head):
         return False
     # A quick look spares most other files the large patterns.
     lines = _sample(file)
@@ -78,7 +79,7 @@ def grades_of(lines: pa.StringArray) -> Ints:
 def collectors_prefix(file: Input) -> Prefix:
     """What a collector put before every line, if the lines' first times are not their programs' own."""
     lines = _sample(file)
-    prefix = prefixes.candidates(lines)[-1]
+    prefix = stamps.prefix_candidates(lines)[-1]
     if not prefix.stamp or prefix.writer:
         return prefix if prefix.stamp else Prefix()
     found, grades = prefix.find(lines), _sampled_grades(file)
@@ -103,7 +104,7 @@ def _sampled_grades(file: Input) -> Ints:
 
 def _is_stamped_throughout(file: Input) -> bool:
     lines = _sample(file)
-    prefix = prefixes.candidates(lines)[-1]
+    prefix = stamps.prefix_candidates(lines)[-1]
     if not prefix.stamp or len(lines) < 2 or _is_aligned_table(lines):
         return False
     # Without words it is a table of numbers.

@@ -14,7 +14,7 @@ from tracemerge.timeline.arrays import Ints, Mask
 from ..common.dates import TIME_OF_DAY
 from ..common.lines import text
 from ..common.lines.batch import UNKNOWN
-from ..common.lines.shapes import Shapes
+from ..common.lines.text import Shapes
 from . import grammar
 
 _LONGEST_LEAD, _LONGEST_LEVEL = 200, len("[CRITICAL] [")

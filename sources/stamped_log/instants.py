@@ -6,8 +6,7 @@ from attrs import evolve
 from tracemerge.timeline import Coded, Group, Track, arrays
 
 from ..common.lines import text
-from ..common.lines.batch import Lines
-from ..common.lines.line_recorder import LineRecorder
+from ..common.lines.batch import LineRecorder, Lines
 from ..common.lines.log import Writer
 from .headers import Grade, Headers
 from .origins import Tags, origins_of

@@ -13,8 +13,7 @@ from tracemerge.timeline.model.arguments import non_empty
 
 from ..common.input import Input
 from ..common.lines import text
-from ..common.lines.batch import Lines, Timing
-from ..common.lines.line_recorder import LineRecorder
+from ..common.lines.batch import LineRecorder, Lines, Timing
 from ..common.lines.log import SEVERAL_HOSTS
 from . import grammar
 from .headers import Grade, Headers
@@ -123,8 +122,8 @@ class Messages:
         timed = self._times.of(written, grades)
         is_misfit = headers.grade >= Grade.PLAIN
         is_misfit[rows[timed.rows]] = False
-        self._misfits += int(is_misfit.sum())
-        self._first_misfit = self._first_misfit or lines.place(is_misfit) or ""
+        count, place = lines.count_and_place(is_misfit)
+        self._misfits, self._first_misfit = self._misfits + count, self._first_misfit or place or ""
         return timed._replace(rows=rows[timed.rows])
 
     def _draw(self, lines: Lines, tags: Tags, headers: Headers, is_timed: Mask, is_at_start: bool) -> None:

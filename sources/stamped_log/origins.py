@@ -11,7 +11,7 @@ from tracemerge.timeline.model.tracks import AnyTrack
 
 from ..common.lines import text
 from ..common.lines.batch import UNKNOWN
-from ..common.lines.shapes import Shapes
+from ..common.lines.text import Shapes
 from . import grammar
 from .headers import Fields
 

@@ -11,11 +11,11 @@ from tracemerge.timeline.arrays import Ints, Mask
 from tracemerge.timeline.wording import some
 
 from ..common import options
+from ..common.dates import GUESSED_HOUR
 from ..common.input import Input
 from ..common.lines import stamps
 from ..common.lines.batch import UNKNOWN
 from ..common.lines.order import Order
-from ..common.local_times import GUESSED
 from .belief import Belief
 from .calendar import Calendar
 from .headers import Grade
@@ -79,7 +79,7 @@ class Times:
         if day := self._calendar.unclear_day:
             self._out.warn(f"no line tells which is the day and which the month in {day!r}; set `date`")
         if self._calendar.has_unclear_hour:
-            self._out.warn(GUESSED)
+            self._out.warn(GUESSED_HOUR)
         if zones := sorted(self._calendar.unclear_zones):
             self._out.warn(
                 f"{some(zones)} may name several zones, or one that is not known;"

@@ -11,10 +11,10 @@ from tracemerge.timeline import Coded, Kind, arrays
 from tracemerge.timeline.arrays import Ints, Mask
 from tracemerge.timeline.model.arguments import non_empty, only
 
-from ..common.lines import split_calls, text
-from ..common.lines.batch import Lines, Timing
-from ..common.lines.line_recorder import LineRecorder
-from ..common.lines.shapes import Shapes
+from ..common.lines import text
+from ..common.lines.batch import LineRecorder, Lines, Timing
+from ..common.lines.calls import pair_calls
+from ..common.lines.text import Shapes
 from ..common.lines.values import TypedTexts
 from ..gpu.calls import call_roles
 from ..gpu.cuda_results import driver_status
@@ -74,7 +74,7 @@ class Calls:
     def _calls(self, lines: Lines, last: bool) -> None:
         parts = _Parts(lines.text)
         begins, ends = ~parts.resumed & ~parts.returned, parts.resumed & parts.returned
-        partner, waiting = split_calls.pair(lines, parts.name, begins, ends, last=last)
+        partner, waiting = pair_calls(lines, parts.name, begins, ends, last=last)
         self.waiting = lines[waiting]
         # Among other lines, ltrace may resume a call only to suspend it again.
         again = parts.resumed & ~parts.returned

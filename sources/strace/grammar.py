@@ -9,8 +9,8 @@ import pyarrow as pa
 
 from ..common.dates import TIME_OF_DAY
 from ..common.lines import text
-from ..common.lines.shapes import Shapes
 from ..common.lines.stamps import FRACTION
+from ..common.lines.text import Shapes
 
 _ID = r"(?:\[pid +(?P<pid>\d{1,9})(?P<task><[^>]*>)?\] |(?P<tid>\d{1,9})(?P<comm><[^>]*>)? )"
 _TIME = rf"(?P<whole>\d{{1,10}}|{TIME_OF_DAY}){FRACTION} "

@@ -7,7 +7,7 @@ from pathlib import Path, PurePath
 from tracemerge.timeline import Recorder
 
 from ..common.input import Input
-from ..common.lines import prefixes, sniffing, stamps, text
+from ..common.lines import sniffing, stamps, text
 from ..stamped_log import detection
 from . import grammar
 
@@ -22,7 +22,7 @@ class StraceReader:
         if not sniffing.holds(file, grammar.MARK, grammar.CLUE):
             return False
         lines = sniffing.lines_like(file, grammar.MARK)
-        lines = prefixes.choose(lines, grammar.START).strip(lines)
+        lines = stamps.choose_prefix(lines, grammar.START).strip(lines)
         ours = text.pick(lines, text.matches(lines, f"^{grammar.START}"))
         certain = int(text.matches(ours, grammar.UNMISTAKABLE).sum())
         has_calls = certain >= 3 or (certain > 0 and 8 * len(ours) >= len(sniffing.first_lines(file).texts))

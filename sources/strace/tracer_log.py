@@ -7,12 +7,12 @@ import numpy as np
 from tracemerge.timeline import Recorder, arrays
 
 from ..common.input import Input
-from ..common.lines import sniffing, split_calls, text
-from ..common.lines.batch import UNKNOWN, Lines
-from ..common.lines.line_recorder import LineRecorder
+from ..common.lines import sniffing, text
+from ..common.lines.batch import UNKNOWN, LineRecorder, Lines
+from ..common.lines.calls import broken_calls, held_from
 from ..common.lines.log import Dialect, Log
-from ..common.lines.shapes import Shapes
 from ..common.lines.stamps import Form, Stamps
+from ..common.lines.text import Shapes
 from ..stamped_log import progress_bars
 from ..stamped_log.instants import draw_instants
 from . import grammar
@@ -110,9 +110,9 @@ class _TracerLog:
         ends = text.matches(lines.shapes, f"{grammar.ENDS}|{grammar.EVENT}")
         marks = np.flatnonzero(starts | ends)
         if len(marks) and not ends[marks[-1]] and not last:
-            lines, self._held = split_calls.held_from(lines, int(marks[-1]))
+            lines, self._held = held_from(lines, int(marks[-1]))
             starts, ends = starts[: len(lines)], ends[: len(lines)]
-        first, rest = split_calls.broken(starts, ends)
+        first, rest = broken_calls(starts, ends)
         whole = text.joined(text.pick(lines.text, first), text.pick(lines.text, rest))
         ends[first] = True
         # With no header and no ending, `name(` is likelier the program's own text.

@@ -16,9 +16,9 @@ from tracemerge.timeline import REALTIME, Clock, Kind, Recorder, arrays
 from tracemerge.timeline.arrays import Ints, Mask
 from tracemerge.timeline.model.clocks import NANOSECONDS_PER_SECOND
 
-from ..common import local_times
+from ..common import dates
+from ..common.dates import LocalTimes
 from ..common.input import Input
-from ..common.local_times import LocalTimes
 from ..common.options import day_of, timezone_of
 from ..common.rows import UNIT_PLACES, Rows
 from ..common.tabular import read_rows
@@ -156,10 +156,10 @@ class Times:
             times, is_clear = self._local_begins.in_utc(times, usable & ~found.has_zone)
         else:
             # An end in a repeated hour is the first such time after its begin.
-            first, second = local_times.meanings(times, self._zone)
+            first, second = dates.utc_meanings(times, self._zone)
             times = np.where(found.has_zone, times, np.where(first < near, second, first))
             is_clear = found.has_zone | (first <= second)
-        return times, self._kept(rows, usable, is_clear, local_times.UNCLEAR)
+        return times, self._kept(rows, usable, is_clear, dates.UNCLEAR_HOUR)
 
     def _decide(self, found: Moments, row: int) -> None:
         self._has_day, self._has_zone = bool(found.has_day[row]), bool(found.has_zone[row])
@@ -192,7 +192,7 @@ class Times:
         times = found.nanoseconds.copy()
         if near is not None:
             # Begins are in UTC by now, and these not yet.
-            local = near + (near - local_times.meanings(near, self._zone)[0] if self._zone else 0)
+            local = near + (near - dates.utc_meanings(near, self._zone)[0] if self._zone else 0)
             before = np.where(found.has_zone, near, local) - DAY // 24
             return np.where(found.has_day, times, before + (times - before) % DAY)
         if not len(own := times[usable]):

@@ -9,10 +9,10 @@ from tracemerge.timeline.arrays import Ints
 from tracemerge.timeline.coded import groups
 from tracemerge.timeline.wording import some
 
+from ..common.dates import UNCLEAR_HOUR
 from ..common.input import Input
 from ..common.lines import text
 from ..common.lines.stamps import BARE_STAMP, Stamps
-from ..common.local_times import UNCLEAR
 from .cards import Devices, cards_of, has_garbled_number, names_its_cards
 from .headers import Tool
 from .readings import readings_of
@@ -49,10 +49,10 @@ class Drawing:
             return
         self._stamps = self._stamps or self._first_stamps(stamps)
         times, known, is_clear = self._stamps.times(stamps)
-        self._out.skip(_NO_TIME, np.count_nonzero(~known), rows.place(~known))
-        self._out.skip(UNCLEAR, np.count_nonzero(~is_clear), rows.place(~is_clear))
+        self._out.skip(_NO_TIME, *rows.count_and_place(~known))
+        self._out.skip(UNCLEAR_HOUR, *rows.count_and_place(~is_clear))
         garbled = known & is_clear & has_garbled_number(rows)
-        self._out.skip("no number of a GPU", np.count_nonzero(garbled), rows.place(garbled))
+        self._out.skip("no number of a GPU", *rows.count_and_place(garbled))
         known &= is_clear & ~garbled
         if not known.any():
             return
@@ -118,7 +118,7 @@ class Drawing:
         assert turns
         places = turns.places(times, ends_the_log=ends_the_log)
         placed = places >= 0
-        self._out.skip("row of an incomplete round", np.count_nonzero(~placed), rows.place(~placed))
+        self._out.skip("row of an incomplete round", *rows.count_and_place(~placed))
         if placed.any():
             self._draw(rows.take(placed), times[placed], places[placed])
 

@@ -74,7 +74,7 @@ def readings_of(rows: Rows, out: Recorder) -> dict[Quantity, Floats]:
         out.tally("readings that the tool did not have", np.count_nonzero(is_missing))
         out.tally("lists of readings by engine, not drawn", np.count_nonzero(is_list))
         if unit:
-            out.skip(f"`{name}` is no number", np.count_nonzero(is_text), rows.place(is_text))
+            out.skip(f"`{name}` is no number", *rows.count_and_place(is_text))
         else:
             out.tally(f"words in `{name}`, not drawn", np.count_nonzero(is_text))
     return found

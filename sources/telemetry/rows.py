@@ -6,15 +6,16 @@ from typing import NamedTuple
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
-import pyarrow.csv
 
 from tracemerge.timeline import Recorder, arrays
 from tracemerge.timeline.arrays import Ints, Mask
 
-from ..common import holes
+from ..common.delimited import split_cells
 from ..common.input import Input
 from ..common.lines import decoding, text
-from ..common.lines.batch import Lines
+from ..common.lines.batch import Lines, count_and_place
+from ..common.text_blocks import rows_around_holes
+from ..common.unpacking import stream_of
 from . import headers
 from .headers import Header
 
@@ -34,14 +35,14 @@ class Rows(NamedTuple):
         cells = {name: text.pick(column, chosen) for name, column in self.cells.items()}
         return Rows(self.header, cells, self.line[chosen])
 
-    def place(self, chosen: Mask) -> str | None:
-        return f"line {self.line[chosen.argmax()]}" if chosen.any() else None
+    def count_and_place(self, chosen: Mask) -> tuple[int, str | None]:
+        return count_and_place(self.line, chosen)
 
 
 def read_rows(file: Input, out: Recorder) -> Iterator[Rows]:
     header = headers.given_header(file) if "fields" in file.options else None
     count, last_line = 0, ""
-    with holes.rows_around_holes(file.open_text(), out) as stream:
+    with stream_of(rows_around_holes(file, out)) as stream:
         for block in decoding.gathered(decoding.blocks(stream)):
             lines = Lines.numbered(block.lines, count + 1)
             count += len(lines)
@@ -103,7 +104,7 @@ def _whole_rows(lines: Lines, header: Header, out: Recorder) -> Lines:
     delimiters = arrays.to_numpy(pc.count_substring(unquoted, _delimiter(header)))
     is_whole = (delimiters == len(header.names) - 1) & ~text.matches(unquoted, '["\r]')
     is_broken = ~is_whole & text.matches(texts, _ROW)
-    out.skip("wrong number of columns", np.count_nonzero(is_broken), lines.place(is_broken))
+    out.skip("wrong number of columns", *lines.count_and_place(is_broken))
     out.tally("lines of other output", np.count_nonzero(~is_whole & ~is_broken))
     return lines[is_whole]
 
@@ -116,17 +117,7 @@ def _split(lines: Lines, header: Header) -> Rows:
     # A quote only opens a cell if it is its first character.
     texts = pc.replace_substring(lines.text, f'{_delimiter(header)} "', f'{_delimiter(header)}"')
     ended = text.joined(texts, arrays.empty_binaries(len(texts)).view(pa.string()), separator="\n")
-    data = arrays.binary_parts(ended)[1]
-    keys = [str(index) for index in range(len(header.names))]
-    table = pyarrow.csv.read_csv(
-        pa.BufferReader(pa.py_buffer(data)),
-        pyarrow.csv.ReadOptions(use_threads=False, block_size=len(data) + 1, column_names=keys),
-        pyarrow.csv.ParseOptions(delimiter=_delimiter(header)),
-        pyarrow.csv.ConvertOptions(column_types=dict.fromkeys(keys, pa.string())),
-    )
-    cells = {
-        name: pc.ascii_trim_whitespace(column.combine_chunks())
-        for name, column in zip(header.names, table.columns, strict=True)
-        if name
-    }
+    columns = split_cells(arrays.binary_parts(ended)[1].tobytes(), _delimiter(header), len(header.names))
+    cells = dict(zip(header.names, map(pc.ascii_trim_whitespace, columns), strict=True))
+    cells.pop("", None)
     return Rows(header, cells, lines.number)

@@ -7,10 +7,10 @@ import numpy as np
 from tracemerge.timeline import Recorder
 
 from ..common.input import Input
-from ..common.lines import prefixes, sniffing
+from ..common.lines import sniffing, stamps
 from ..common.lines.batch import UNKNOWN, Lines
 from ..common.lines.log import NOTHING, Dialect, Log
-from ..common.lines.prefixes import Prefix
+from ..common.lines.stamps import Prefix
 from ..hip import grammar as hip
 from ..hip import runtime_log
 from ..orc import messages as orc
@@ -87,7 +87,7 @@ def _prefix(file: Input, dialect: Dialect) -> Prefix:
     if dialect.mark != NOTHING:
         # A date before a call is a collector's, unless a logger relays a few calls among its messages.
         prefix, lines = (
-            prefixes.choose(sniffing.lines_like(file, dialect.mark), dialect.start),
+            stamps.choose_prefix(sniffing.lines_like(file, dialect.mark), dialect.start),
             sniffing.lines_like(file, ""),
         )
         if any(prefix) and (calls.is_call_log(file) or prefix.count(lines) >= sniffing.MOST * len(lines)):

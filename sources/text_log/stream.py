@@ -16,8 +16,7 @@ from tracemerge.timeline.coded import groups
 
 from ..common.lines import text
 from ..common.lines.batch import UNKNOWN, Lines, Timing
-from ..common.lines.failures import Failures
-from ..common.lines.kernels import KernelNames
+from ..common.lines.calls import Failures, KernelNames
 from ..common.lines.log import Log
 from ..common.lines.order import Order
 from ..hip import grammar as hip

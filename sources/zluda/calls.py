@@ -8,12 +8,10 @@ from tracemerge.timeline.model.arguments import non_empty, only
 
 from ..common.input import Input
 from ..common.lines import text, values
-from ..common.lines.argument_lists import ArgumentLists
-from ..common.lines.batch import UNKNOWN, Lines
-from ..common.lines.failures import Failures
-from ..common.lines.kernels import KernelNames
-from ..common.lines.line_recorder import LineRecorder
+from ..common.lines.batch import UNKNOWN, LineRecorder, Lines
+from ..common.lines.calls import Failures, KernelNames
 from ..common.lines.log import Dialect, Writer
+from ..common.lines.values import ArgumentLists
 from ..gpu import cuda_results
 from ..gpu.calls import call_roles
 from ..gpu.cuda_results import Outcome

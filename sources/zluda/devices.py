@@ -10,11 +10,10 @@ from tracemerge.timeline.arrays import Ints, Mask
 
 from ..common.input import Input
 from ..common.lines import text
-from ..common.lines.argument_lists import ArgumentLists
-from ..common.lines.batch import UNKNOWN, Lines
-from ..common.lines.kernels import KernelNames
-from ..common.lines.line_recorder import LineRecorder
+from ..common.lines.batch import UNKNOWN, LineRecorder, Lines
+from ..common.lines.calls import KernelNames
 from ..common.lines.log import Writer
+from ..common.lines.values import ArgumentLists
 from . import memory
 from .driver import ARGUMENTS, DEFAULT_STREAM, NO_WORK, PER_THREAD_STREAM, Driver, Ordinal, Work
 from .functions import launches_kernel

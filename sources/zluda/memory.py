@@ -11,7 +11,7 @@ import numpy as np
 from tracemerge.timeline import Coded, arrays
 from tracemerge.timeline.arrays import Ints, Mask
 
-from ..common.lines.argument_lists import ArgumentLists
+from ..common.lines.values import ArgumentLists
 from . import functions
 
 _ALLOCATE = (

@@ -7,8 +7,9 @@ from attrs import frozen
 from tracemerge.timeline import Coded, arrays
 from tracemerge.timeline.arrays import Ints, Mask
 
-from ..common.lines import split_calls, text
+from ..common.lines import text
 from ..common.lines.batch import Lines
+from ..common.lines.calls import MAX_HELD_LINES, broken_calls, held_from
 from .grammar import CALL, DARK_NAME, KNOWN_NAME, RESULT, TAG
 
 _HEAD = rf"^(?P<indent> *)(?:(?P<name>\w+|{DARK_NAME})(?P<open>\())?"
@@ -44,9 +45,9 @@ def untagged(lines: Lines) -> tuple[Lines, Lines]:
 
 def complete_groups(lines: Lines) -> tuple[Lines, Lines]:
     """The lines up to the last outermost call, and the rest, to which more may belong."""
-    skipped = max(len(lines) - split_calls.MAX_HELD_LINES, 0)
+    skipped = max(len(lines) - MAX_HELD_LINES, 0)
     rows = skipped + np.flatnonzero(text.matches(lines.text[skipped:], rf"^(?:{KNOWN_NAME})\("))
-    return split_calls.held_from(lines, int(rows[-1]) if len(rows) else 0)
+    return held_from(lines, int(rows[-1]) if len(rows) else 0)
 
 
 def parse(lines: Lines, *, tags_notes: bool) -> tuple[Records, Lines]:
@@ -73,7 +74,7 @@ def parse(lines: Lines, *, tags_notes: bool) -> tuple[Records, Lines]:
 def _mended(lines: Lines) -> Lines:
     """Strings are not escaped, so one with a line end in it spreads its call over several lines."""
     starts = text.matches(lines.shapes, CALL) | (lines.column("tagged") > 0)
-    rows = np.column_stack(split_calls.broken(starts, text.matches(lines.shapes, RESULT))).tolist()
+    rows = np.column_stack(broken_calls(starts, text.matches(lines.shapes, RESULT))).tolist()
     spread = [(first, last) for first, last in rows if "(" in lines.text[first].as_py()]
     if not spread:
         return lines

@@ -7,7 +7,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from tracemerge.sources.common.json_numbers import varying_numbers
+from tracemerge.sources.common.json_templates import varying_numbers
 
 PADDING = b" " * 64
 PIECES = [

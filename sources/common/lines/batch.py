@@ -1,19 +1,24 @@
-"""Some lines of a log, as columns."""
+"""Some lines of a log as columns, and their drawing as events."""
 
 from collections.abc import Mapping
 from enum import IntEnum
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 from attrs import Factory, evolve, frozen
 
-from tracemerge.timeline import arrays
+from tracemerge.timeline import Clock, Coded, Kind, Recorder, SliceRole, arrays
 from tracemerge.timeline.arrays import Ints, Mask
+from tracemerge.timeline.model import arguments
+from tracemerge.timeline.model.arguments import only
+from tracemerge.timeline.model.tracks import AnyTrack
+from tracemerge.timeline.store.event_writer import Text
 
 from . import text
-from .shapes import Shapes
+from .text import Shapes
 
 UNKNOWN = -1
 
@@ -29,6 +34,10 @@ class Timing(IntEnum):
     """It has the time of a line near it."""
     ORDINAL = 3
     """Its place in the log stands in for a time."""
+
+
+_TIMINGS = [timing.name.lower() for timing in Timing]
+_COLLECTED = "times come from the lines' prefixes: when each was seen, often milliseconds late"
 
 
 @frozen(eq=False)
@@ -79,7 +88,7 @@ class Lines:
         return self if (np.diff(self.number) >= 0).all() else self[np.argsort(self.number, kind="stable")]
 
     def glued_before(self, stop: Ints) -> "Lines":
-        """The output with no line end that came before another writer's line, which begins at `stop`."""
+        """The text before `stop`, where that is above 0: output with no line end, before another line."""
         rows = stop > 0
         fronts = self[rows]
         texts = pc.ascii_rtrim_whitespace(text.between(fronts.text, 0, stop[rows]))
@@ -104,6 +113,69 @@ class Lines:
         timings = np.where(known, timing, Timing.BOUNDED)
         return evolve(self, time=arrays.forward_filled(time, known, before), timing=timings)
 
-    def place(self, chosen: Mask) -> str | None:
-        """Where the first chosen line is, for the report."""
-        return f"line {self.number[chosen.argmax()]}" if chosen.any() else None
+    def count_and_place(self, chosen: Mask) -> tuple[int, str | None]:
+        return count_and_place(self.number, chosen)
+
+
+def count_and_place(numbers: Ints, chosen: Mask) -> tuple[int, str | None]:
+    """How many lines are chosen and where the first is, as `Recorder.skip` takes them."""
+    return int(np.count_nonzero(chosen)), f"line {numbers[chosen.argmax()]}" if chosen.any() else None
+
+
+class LineRecorder:
+    """Draws lines as events that say where in the log they are, and how they got their time."""
+
+    def __init__(self, out: Recorder, clock: Clock, observed: str = _COLLECTED) -> None:
+        """`observed` is the note for the report if a collector gave the lines their times."""
+        self.out, self.clock, self._observed = out, clock, observed
+
+    def draw(
+        self,
+        lines: Lines,
+        track: AnyTrack | Coded[AnyTrack],
+        name: Text,
+        category: Text,
+        args: Mapping[str, Any] | None = None,
+        *,
+        parsed: pa.ListArray | None = None,
+        kind: Ints | None = None,
+        end: Ints | None = None,
+        role: SliceRole | Ints = SliceRole.LOG,
+    ) -> Ints:
+        """One event for each line, an instant unless `kind` says otherwise. `parsed` are more arguments.
+
+        In a log with no times every line is one step long, which leaves room for its name.
+        """
+        if not len(lines):
+            return np.empty(0, np.int64)
+        if (lines.timing == Timing.OBSERVED).any():
+            self.out.note(self._observed)
+        kind = np.full(len(lines), Kind.INSTANT) if kind is None else kind
+        end = lines.time if end is None else np.where(kind == Kind.SLICE, end, lines.time)
+        if self.clock.order_only:
+            kind, end = np.where(kind == Kind.INSTANT, Kind.SLICE, kind), end + 1
+        columns = {**(args or {}), **_place_and_timing(lines)}
+        column = arguments.from_columns({k: c for k, c in columns.items() if _is_used(c)}, len(lines))
+        if parsed is not None:
+            column = arguments.extend(parsed, np.arange(len(lines)), column)
+        return self.out.columns(
+            self.clock, track, name, lines.time, end, kind=kind, category=category, args=column, role=role
+        )
+
+
+def _is_used(column: Any) -> bool:
+    """Whether any event has this argument. Readers may pass columns that none has."""
+    if isinstance(column, Coded):
+        return bool((column.indices >= 0).any())
+    return isinstance(column, np.ndarray) or column.null_count < len(column)
+
+
+def _place_and_timing(lines: Lines) -> dict[str, Any]:
+    # Line numbers do not repeat, so they are coded here without a search for repeats.
+    columns: dict[str, Any] = {"line": arrays.coded(np.arange(len(lines)), arrays.to_arrow(lines.number))}
+    if (unmeasured := lines.timing != Timing.MEASURED).any():
+        columns["timing"] = only(Coded(_TIMINGS, lines.timing), unmeasured)
+    for key in ("not_before_ns", "not_after_ns", "seen_ns"):
+        if key in lines.more:
+            columns[key] = only(lines.more[key], lines.more[key] != UNKNOWN)
+    return columns

@@ -2,8 +2,10 @@
 
 import re
 from collections.abc import Iterable, Iterator
+from contextlib import suppress
 from typing import BinaryIO, NamedTuple
 
+import msgspec
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
@@ -12,7 +14,7 @@ from tracemerge.timeline import arrays
 
 from .. import holes
 from ..input import valid_utf8
-from . import json_logs, text
+from . import text
 
 BLOCK_BYTES = 2**20
 GATHERED_BYTES, GATHERED_LINES = 3 * 2**20, 2**15
@@ -42,6 +44,7 @@ class Block(NamedTuple):
 
 
 def blocks(stream: BinaryIO) -> Iterator[Block]:
+    """The stream's lines, about a megabyte at a time."""
     started, shortened = b"", False
     for piece in pieces(stream, BLOCK_BYTES):
         first, newline, rest = piece.partition(b"\n")
@@ -72,7 +75,7 @@ def around_holes(blocks: Iterable[Block], out: holes.Listener) -> Iterator[Block
 
 
 def gathered(blocks: Iterable[Block]) -> Iterator[Block]:
-    """Several blocks as one, since a pattern is compiled anew for each, and lines repeat more in more."""
+    """Joins small blocks. A pattern is compiled anew for each block, and larger ones repeat more shapes."""
     parts: list[Block] = []
     for block in blocks:
         size, count = sum(part.lines.nbytes for part in parts), sum(len(part.lines) for part in parts)
@@ -90,7 +93,7 @@ def _joined(parts: list[Block]) -> Block:
 
 
 def pieces(stream: BinaryIO, size: int) -> Iterator[bytes]:
-    """A bare carriage return is a progress bar's, unless the text has no other line end."""
+    """The bytes, with `HOLE` for each hole. A bare carriage return ends a line only if nothing else does."""
     bare_returns = None
     for piece in _with_holes_marked(stream, size):
         if bare_returns is None:
@@ -124,10 +127,69 @@ def split(data: bytes) -> pa.StringArray:
 
 
 def plain(data: bytes) -> bytes:
-    data = json_logs.as_plain(data)
+    """Valid UTF-8, with no terminal codes and no JSON around the lines."""
+    if is_json_log(data):
+        data = b"\n".join(map(_unwrapped, data.split(b"\n")))
     if not data.isascii():
         data = valid_utf8(data).replace(_NO_BREAK_SPACE, b" ")
     for escape in map(str.encode, _ESCAPES):
         if escape[:1] in data:
             data = re.sub(re.escape(escape) + _CODE, b"", data)
     return _OTHER_CODES.sub(b"", data) if b"\x1b" in data or b"\x08" in data else data
+
+
+# Logs that a collector wrapped in JSON, one object a line, are turned into that collector's plain form.
+
+
+_JOURNAL_KEY, _DOCKER_START = b'"__REALTIME_TIMESTAMP"', b'{"log":"'
+
+
+class _Entry(msgspec.Struct):
+    """An entry of `journalctl -o json`, or of Docker's json-file driver."""
+
+    realtime: int | None = msgspec.field(default=None, name="__REALTIME_TIMESTAMP")
+    monotonic: int | None = msgspec.field(default=None, name="__MONOTONIC_TIMESTAMP")
+    boot: str = msgspec.field(default="", name="_BOOT_ID")
+    host: str = msgspec.field(default="-", name="_HOSTNAME")
+    program: str = msgspec.field(default="-", name="SYSLOG_IDENTIFIER")
+    pid: int | None = msgspec.field(default=None, name="_PID")
+    # A message with a colour code in it is written as a list of bytes.
+    message: str | list[int] | None = msgspec.field(default=None, name="MESSAGE")
+    log: str = ""
+    time: str = ""
+
+    def plain(self) -> bytes:
+        if self.realtime is None:
+            return f"{self.time} {self.log.rstrip()}".encode()
+        message = bytes(self.message) if isinstance(self.message, list) else (self.message or "").encode()
+        writer = self.program.replace(" ", "_") + ("" if self.pid is None else f"[{self.pid}]")
+        return (
+            f"{self.realtime // 10**6}.{self.realtime % 10**6:06} {self.host} {writer}: ".encode() + message
+        )
+
+
+_DECODER = msgspec.json.Decoder(_Entry, strict=False)
+_UNREADABLE = (ValueError, RecursionError, msgspec.DecodeError)
+
+
+def is_json_log(data: bytes) -> bool:
+    return data.startswith(_DOCKER_START) or (data.startswith(b"{") and _JOURNAL_KEY in data)
+
+
+def _unwrapped(line: bytes) -> bytes:
+    """What is not an entry stays as it is."""
+    try:
+        return _DECODER.decode(line).plain().replace(b"\n", b" ")
+    except _UNREADABLE:
+        return line
+
+
+def journal_clock_readings(head: bytes) -> Iterator[tuple[int, int]]:
+    """Realtime and monotonic nanoseconds that the journal read together, in the first boot that it holds."""
+    boot = None
+    for line in head.split(b"\n") if is_json_log(head) else ():
+        with suppress(*_UNREADABLE):
+            entry = _DECODER.decode(line)
+            boot = entry.boot if boot is None else boot
+            if entry.realtime is not None and entry.monotonic is not None and entry.boot == boot:
+                yield entry.realtime * 1000, entry.monotonic * 1000

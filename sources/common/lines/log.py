@@ -12,13 +12,11 @@ from tracemerge.timeline.arrays import Ints, Mask
 from tracemerge.timeline.model.tracks import AnyTrack
 
 from .. import holes
+from ..dates import GUESSED_HOUR
 from ..input import Input
-from ..local_times import GUESSED
-from . import decoding, json_logs, prefixes, sniffing, text
-from .batch import UNKNOWN, Lines, Timing
-from .line_recorder import LineRecorder
-from .prefixes import Prefix
-from .stamps import Form, Stamps
+from . import decoding, sniffing, text
+from .batch import UNKNOWN, LineRecorder, Lines, Timing
+from .stamps import Form, Prefix, Stamps, choose_prefix
 
 NOTHING = r"$.^"
 SEVERAL_HOSTS = "the log holds lines of several hosts, whose clocks are taken as equal"
@@ -79,7 +77,7 @@ class Log:
         if prefix and not prefix.count(lines):
             lines = sniffing.lines_like(file, "")
         is_wanted = file.options.get("prefix") != "none"
-        self._prefix = prefix or (prefixes.choose(lines, dialect.start) if is_wanted else Prefix())
+        self._prefix = prefix or (choose_prefix(lines, dialect.start) if is_wanted else Prefix())
         self.first_lines = self._prefix.strip(lines)
         self._stamps: Stamps | None = None
         self._hosts: set[str] = set()
@@ -112,24 +110,25 @@ class Log:
         self.out.tally("lines of other output", np.count_nonzero(text.lengths(self.unbroken(lines).text)))
 
     def unbroken(self, others: Lines) -> Lines:
-        """The lines that are really of other output. What is left of one of the grammar's own is a loss."""
+        """The lines without those that are the remains of a broken call, which are counted as skipped."""
         if self._dialect.remnant == NOTHING:
             return others
         broken = text.matches(others.text, self._dialect.remnant)
-        self.out.skip("broken line", np.count_nonzero(broken), others.place(broken))
+        self.out.skip("broken line", *others.count_and_place(broken))
         return others[~broken]
 
     def times(self, stamps: Stamps, found: text.Captures) -> tuple[Ints, Mask]:
         """Each line's time, and whether it has one."""
         times, known, is_clear = stamps.times(found)
         if not is_clear.all():
-            self.out.warn(GUESSED)
+            self.out.warn(GUESSED_HOUR)
         return times, known
 
     def with_own_times(self, lines: Lines, clock: Clock, own: Ints, known: Mask, before: int) -> Lines:
         """Like `Lines.timed`, for the times that the program itself wrote.
 
-        A collector stamped each line after its own time. Each second's promptest line bounds the two clocks.
+        A collector stamped each line after its own time. In each second, the line with the least delay
+        gives a bound between the two clocks.
         """
         timed = lines.timed(own, known, Timing.MEASURED, before)
         if (observed := known & (lines.timing == Timing.OBSERVED)).any() and clock.name != self.clock.name:
@@ -154,7 +153,7 @@ class Log:
         self._holes += int(is_stump.sum())
         is_cut = is_stump.copy()
         is_cut[is_stump] = self._are_cut(text.pick(texts, is_stump))
-        self.out.skip("line cut short", np.count_nonzero(is_cut), lines.place(is_cut))
+        self.out.skip("line cut short", *lines.count_and_place(is_cut))
         return lines[~is_cut]
 
     def _ends_inside(self, last: Lines) -> bool:
@@ -206,7 +205,7 @@ class Log:
             self.out.estimated(self.clock, None)
         elif self._hosts:
             self.out.identify(host=min(self._hosts))
-        if readings := list(json_logs.clock_readings(self.file.text_head)):
+        if readings := list(decoding.journal_clock_readings(self.file.text_head)):
             wall, uptime = np.array(readings, object).T.tolist()
             microseconds = evolve(MONOTONIC, resolution=1000)
             self.out.samples(evolve(REALTIME, resolution=1000), wall, microseconds, uptime, uptime)

@@ -9,8 +9,8 @@ import pyarrow as pa
 
 from .. import holes
 from ..input import HEAD_BYTES, Input
-from . import decoding, json_logs, text
-from .shapes import Shapes
+from . import decoding, text
+from .text import Shapes
 
 # A program may print a great deal before the first line that is ours.
 _SNIFFED_BYTES = 4 * 2**20
@@ -34,15 +34,12 @@ _NO_LINE_OF_JSON = re.compile(rb'(?m)^(?:[^\s{}\[\]",]|\[\w)')
 
 
 def is_prose(file: Input) -> bool:
+    """Whether it has the name of a README or the like, which may quote a log."""
     return bool(_PROSE_BY_NAME.fullmatch(file.name))
 
 
 def is_named_like_a_log(file: Input) -> bool:
     return bool(_LOG_NAME.fullmatch(file.name))
-
-
-def is_wrapped_in_json(file: Input) -> bool:
-    return json_logs.are_in(file.text_head)
 
 
 @lru_cache(maxsize=1)
@@ -52,7 +49,9 @@ def may_be_log(file: Input) -> bool:
     head = _plain_start(file)
     if head.lstrip().startswith((b'{"', b"{\n", b"[{", b"[\n")):
         # A job may begin by printing its settings.
-        return json_logs.are_in(head) or (is_named_like_a_log(file) and bool(_NO_LINE_OF_JSON.search(head)))
+        return decoding.is_json_log(head) or (
+            is_named_like_a_log(file) and bool(_NO_LINE_OF_JSON.search(head))
+        )
     start = head[:4096]  # binary data is told by its control characters
     return len(start) - len(start.translate(None, bytes(range(7)))) <= len(start) // 64
 
@@ -92,7 +91,7 @@ def lines_like(file: Input, pattern: str, *, invert: bool = False) -> pa.StringA
 
 
 def holds(file: Input, pattern: str, clue: bytes = b"") -> bool:
-    """`clue` is as for `may_hold`."""
+    """Whether one of the first lines has the pattern. `clue` is as for `may_hold`."""
     return may_hold(file, clue) and bool(text.matches(first_lines(file), pattern).any())
 
 

@@ -9,7 +9,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from tracemerge.sources.common.lines import decoding, text
-from tracemerge.sources.common.lines.shapes import Shapes
+from tracemerge.sources.common.lines.text import Shapes
 from tracemerge.timeline import arrays
 from tracemerge.timeline.coded import Coded
 from tracemerge.timeline.model import arguments
