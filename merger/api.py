@@ -9,8 +9,7 @@ from tracemerge.exporters.registry import exporter_for, exporters
 from tracemerge.timeline.errors import UsageError
 
 from .inputs.manifest import AnyPath
-from .outputs import STANDARD_OUTPUT, target_path
-from .parts import PartNames
+from .outputs import STANDARD_OUTPUT, PartNames, target_path
 from .report.contents import add_contents
 from .report.model import Report
 from .report.near_values import why_nothing_is_kept

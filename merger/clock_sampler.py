@@ -14,8 +14,7 @@ from pathlib import Path
 from tracemerge.sources.clock_samples import VERSION
 from tracemerge.timeline.errors import TracemergeError
 
-from .outputs import STANDARD_OUTPUT, target_path
-from .replacing import refuse_to_destroy
+from .outputs import STANDARD_OUTPUT, refuse_to_destroy, target_path
 
 DEFAULT_INTERVAL = 0.5
 _TRIES = 8

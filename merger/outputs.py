@@ -1,6 +1,10 @@
-"""Files that appear under their names only when all of them are complete."""
+"""The files that we write. They appear under their names only when all of them are complete.
+
+A recording cannot be made again, so a file is replaced only if it is ours or clearly no input.
+"""
 
 import errno
+import glob
 import io
 import os
 import secrets
@@ -12,13 +16,24 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any, BinaryIO
 
-from tracemerge.timeline.errors import TracemergeError, UsageError
+import msgspec
+import pyarrow as pa
+from attrs import frozen
 
+from tracemerge.sources import Input
+from tracemerge.timeline import arrays
+from tracemerge.timeline.errors import InputError, TracemergeError, UsageError
+from tracemerge.timeline.model.origins import PART_KEY, Part
+from tracemerge.timeline.signature import is_our_output
+
+from .inputs.claims import detect
+from .inputs.lookalikes import Content, describe, is_ours
 from .inputs.manifest import AnyPath
-from .inputs.reach import is_stream
-from .replacing import refuse_to_destroy
+from .inputs.walking import is_stream
 
 STANDARD_OUTPUT = Path("-")
+_PLACEHOLDER_BYTES = 256
+_LEAST_DIGITS = 3
 
 
 def target_path(given: AnyPath) -> Path:
@@ -33,7 +48,7 @@ def _is_stream(path: Path) -> bool:
 
 
 @contextmanager
-def _blaming(path: Path) -> Iterator[None]:
+def _naming_in_errors(path: Path) -> Iterator[None]:
     try:
         yield
     except OSError as error:
@@ -48,7 +63,7 @@ def check_writable(path: Path) -> None:
     """Fails now, not after minutes of reading."""
     if path == STANDARD_OUTPUT:
         return
-    with _blaming(path):
+    with _naming_in_errors(path):
         if path.is_dir():
             raise UsageError(f"{path} is a folder; name the file to write")
         if not path.parent.is_dir():
@@ -67,7 +82,7 @@ class _OutputFile(io.FileIO):
 
     def __init__(self, path: Path, written: Path) -> None:
         self._path = path
-        with _blaming(path):
+        with _naming_in_errors(path):
             if path == STANDARD_OUTPUT:
                 sys.stdout.flush()
                 super().__init__(sys.stdout.fileno(), "w", closefd=False)
@@ -75,11 +90,11 @@ class _OutputFile(io.FileIO):
                 super().__init__(written, "w")
 
     def write(self, data: Any) -> int:
-        with _blaming(self._path):
+        with _naming_in_errors(self._path):
             return super().write(data)
 
     def close(self) -> None:
-        with _blaming(self._path):
+        with _naming_in_errors(self._path):
             super().close()
 
 
@@ -133,6 +148,104 @@ class Outputs:
 
     def publish(self) -> None:
         for path, partial in self._partial.items():
-            with _blaming(path):
+            with _naming_in_errors(path):
                 partial.replace(path)
         self._partial.clear()
+
+
+def refuse_to_destroy(path: Path, *, is_signed: bool = True) -> None:
+    """Raises unless the file is absent, empty, our own, or clearly no input.
+
+    A format that is not `is_signed`, such as a plugin's, leaves nothing to know our own files by.
+    """
+    if not path.is_file() or not path.stat().st_size:
+        return
+    try:
+        what = _why_to_keep(Input(path), is_signed)
+    except (OSError, InputError):
+        what = "cannot be read to see what it holds"
+    if what:
+        raise UsageError(f"{path} exists and {what}; choose another name, or replace it with --force")
+
+
+def _why_to_keep(file: Input, is_signed: bool) -> str | None:
+    if is_ours(file):
+        return None
+    if reader := detect(file, None, []):
+        return f"is a recording ({reader.name}), not an earlier output"
+    if not is_signed or _is_placeholder_or_page(file):
+        return None
+    return "may be an input, since it is no earlier output"
+
+
+def _is_placeholder_or_page(file: Input) -> bool:
+    text = file.text_head.strip()
+    is_one_short_line = len(text) < _PLACEHOLDER_BYTES and b"\n" not in text
+    return describe(file).content is Content.TEXT and (is_one_short_line or text.startswith(b"<"))
+
+
+@frozen
+class PartNames:
+    """The numbered files of a split output. Each says whose part it is, so that no other file is touched."""
+
+    output: Path
+    suffix: str
+
+    def of(self, total: int) -> list[Path]:
+        width = max(_LEAST_DIGITS, len(str(total)))
+        return [self._name(f"{number:0{width}}") for number in range(1, total + 1)]
+
+    def mark(self, number: int, start: int | None) -> Part:
+        return Part(self._stated_name, number, start)
+
+    def check(self, path: Path) -> None:
+        """Raises if a part would replace any other file. The user never named that one."""
+        if path.is_file() and path.stat().st_size and not self._is_part(path):
+            raise UsageError(
+                f"{path} exists and is no part of an earlier split of {self.output.name}; "
+                "choose another name, or replace it with --force"
+            )
+
+    def earlier(self) -> Iterator[Path]:
+        """The files that a split of this name has written."""
+        before, after = map(glob.escape, self._halves())
+        return filter(self._is_part, self.output.parent.glob(f"{before}.[0-9]*{after}"))
+
+    def _is_part(self, path: Path) -> bool:
+        """A part that was copied or renamed is the user's."""
+        before, after = self._halves()
+        digits, part = path.name.removeprefix(f"{before}.").removesuffix(after), _part_in(path)
+        return part is not None and (part.of, str(part.number)) == (self._stated_name, digits.lstrip("0"))
+
+    @property
+    def _stated_name(self) -> str:
+        return arrays.utf8(self.output.name).decode()
+
+    def _name(self, digits: str) -> Path:
+        before, after = self._halves()
+        return self.output.with_name(f"{before}.{digits}{after}")
+
+    def _halves(self) -> tuple[str, str]:
+        name = self.output.name
+        stem = name[: -len(self.suffix)] if name.lower().endswith(self.suffix) else name
+        return stem, name[len(stem) :]
+
+
+def _part_in(path: Path) -> Part | None:
+    with suppress(OSError, InputError, KeyError, pa.ArrowException, msgspec.DecodeError):
+        if path.is_file() and is_our_output(head := Input(path).head):
+            return Part.from_json(_stated_part(path, head))
+    return None
+
+
+def _stated_part(path: Path, head: bytes) -> object:
+    if head.startswith(b"PAR1"):
+        from pyarrow.parquet import read_metadata
+
+        with path.open("rb") as file:
+            return read_metadata(file).metadata[PART_KEY.encode()]
+    if head.startswith(b"{"):  # its first line ends where the events begin
+        return msgspec.json.decode(head.partition(b"\n")[0] + b"]}")["otherData"][PART_KEY]
+    from tracemerge.exporters.perfetto.header import stated_attributes
+
+    return stated_attributes(io.BytesIO(head))[PART_KEY]

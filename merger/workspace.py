@@ -19,6 +19,7 @@ from .analysis.first_screen import FirstScreens
 from .analysis.member_arguments import MemberArguments
 from .inputs.manifest import AnyInput, AnyPath, Manifest, Source
 from .inputs.plan import Overrides, make_plan
+from .notation import parse_size
 from .outputs import Outputs, check_writable
 from .read.cache import DEFAULT_SIZE, Cache
 from .read.read_job import NO_ROOM
@@ -29,7 +30,6 @@ from .report.model import Report, StrictError
 from .report.stage import make_report, other_faults
 from .report.unused_settings import unused_settings
 from .select.selection import Selection
-from .sizes import parse_size
 from .sort.stage import Stream, Streamed
 from .sort.windows import Ordered
 from .workers.executors import dask_executor

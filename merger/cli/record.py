@@ -17,7 +17,7 @@ from tracemerge.timeline.wording import parse_duration
 from .. import api
 from ..clock_sampler import DEFAULT_INTERVAL, sample_clocks, sampling_clocks
 from ..record.child import Child, own_environment
-from ..record.names import free_path
+from ..record.tool import free_path
 from ..select.selection import Selection
 from .commands import show, ui_option
 from .options import force_option
@@ -25,8 +25,7 @@ from .report_text import summary
 from .terminal import print_error, print_warning, printable, progress_bar
 
 if TYPE_CHECKING:
-    from ..record.account import Account
-    from ..record.plan import Plan
+    from ..record.plan import Account, Plan
 
 _TIMELINE = "timeline.pftrace"
 _RECORD_EXAMPLES = """\b

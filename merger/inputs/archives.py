@@ -21,7 +21,7 @@ if TYPE_CHECKING:
 
 MAX_DEPTH = 100
 """How many folders, archives and manifests may lie within each other."""
-_PIECE = 2**13  # small, since a read that meets damage gives nothing
+_READ_BYTES = 2**13  # small, since a read that meets damage gives nothing
 _MOST_LINK_HOPS = 40
 _BAD_NAME = (errno.EEXIST, errno.EISDIR, errno.ENOTDIR, errno.ENAMETOOLONG, errno.EILSEQ)
 
@@ -139,7 +139,7 @@ class Unpacked:
             self.damage.append(f"the member {name} was left out, since no file can have its name here")
             return
         with file:
-            while piece := content.read(_PIECE):
+            while piece := content.read(_READ_BYTES):
                 self._outermost._count(file.write(piece))
         if is_repeated and not filecmp.cmp(earlier, target, shallow=False):
             self.damage.append(f"different members are called {name}, and only the last was read")

@@ -1,19 +1,21 @@
-"""Reads a TOML manifest, and checks one that was built in Python."""
+"""Reads a TOML manifest. Checks it, or one that was built in Python, and the options of its sources."""
 
 import math
 import re
 import tomllib
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
+from pathlib import Path
 from typing import Any, TypeVar
 
 from attrs import NOTHING, fields_dict
 
-from tracemerge.sources import Input
+from tracemerge.sources import Input, Option, Reader
+from tracemerge.sources.reader import options_of
+from tracemerge.sources.registry import readers
 from tracemerge.timeline.errors import UsageError, unknown
 
 from .manifest import SOURCE_KEYS, ClockSpec, Events, Manifest, Match, ObservedHost, Source, Sync
-from .settings import check_keys
 
 T = TypeVar("T")
 _MOST_BYTES = 64 * 2**20
@@ -26,6 +28,14 @@ _TYPES: dict[str, Any] = {
     "offset": (str, int),
 }
 _TYPE_WORDS = {str: "text in quotes", int: "an integer", list: "a list", _NUMBER: "a number"}
+_FLAGS = {"true": True, "yes": True, "1": True, "false": False, "no": False, "0": False}
+_OPTION_TYPE_WORDS: dict[type, str] = {
+    bool: "true or false",
+    int: "an integer",
+    float: "a number",
+    str: "text",
+    Path: "a path",
+}
 
 
 def read_manifest(file: Input) -> Manifest:
@@ -166,3 +176,43 @@ def _checked_match(match: Match) -> Match:
     if given not in ({"outer", "inner"}, {"cause", "effect"}):
         raise UsageError("a match needs `outer` and `inner`, or `cause` and `effect`")
     return match
+
+
+def check_keys(keys: Iterable[str], format: Any, also: Iterable[str] = ()) -> None:
+    """Each key must mean something to the named format, or else to some reader."""
+    candidates = [readers().named(format)] if isinstance(format, str) else readers().by_name.values()
+    known = dict.fromkeys(
+        [*also, *SOURCE_KEYS, *(key for reader in candidates for key in options_of(reader))]
+    )
+    for key in keys:
+        if key not in known:
+            raise UsageError(unknown("key", key, known))
+
+
+def options_for(reader: Reader, given: Mapping[str, Any]) -> dict[str, Any]:
+    """The options that this reader takes, each as its type."""
+    accepted = options_of(reader)
+    return {key: _converted(key, value, accepted[key]) for key, value in given.items() if key in accepted}
+
+
+def _converted(key: str, value: Any, option: Option) -> Any:
+    types = option.type if isinstance(option.type, tuple) else (option.type,)
+    if not isinstance(value, types):
+        value = _parsed(key, value, types)
+    if option.choices and value not in option.choices:
+        raise UsageError(unknown(f"`{key}`", str(value), option.choices))
+    return value
+
+
+def _parsed(key: str, value: Any, types: tuple[type, ...]) -> Any:
+    """The command line has only text, and TOML makes a number of `pid = 7`."""
+    for kind in types:
+        try:
+            if kind is bool:
+                return _FLAGS[str(value).lower()]
+            if kind in (int, float, str, Path) and not isinstance(value, bool | list | dict):
+                return kind(str(value))
+        except (KeyError, ValueError):
+            continue
+    wanted = " or ".join(_OPTION_TYPE_WORDS.get(kind, kind.__name__) for kind in types)
+    raise UsageError(f"`{key}` must be {wanted}, not {value!r}")

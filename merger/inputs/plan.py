@@ -14,18 +14,13 @@ from tracemerge.timeline.errors import TracemergeError, UsageError, unknown
 from tracemerge.timeline.model.communication import CommunicationNames
 from tracemerge.timeline.wording import plural
 
-from .claims import Claim, answers_to, labelled
-from .copies import copied, head_key, is_named_like, repacked, settings_key
-from .detection import detect
-from .ignoring import Ignored
+from .claims import Claim, Request, answers_to, detect, labelled, unused_requests
+from .ignoring import Ignored, Siblings, copied, head_key, is_named_like, repacked, settings_key
 from .lookalikes import NOT_READ, describe, is_earlier_output
 from .manifest import AnyInput, ClockSpec, Match, Source, Sync
-from .missing_traces import Siblings
+from .manifest_file import check_keys, options_for
 from .perfetto_manifest import PerfettoManifests, is_perfetto_manifest
-from .reach import Reach
-from .requests import Request, unheeded
-from .settings import check_keys, options_for
-from .walking import Candidate, Failures, Walk
+from .walking import Candidate, Failures, Reach, Walk
 
 Overrides: TypeAlias = Mapping[str, Mapping[str, Any]]
 
@@ -98,8 +93,8 @@ def make_plan(
     ignored.reasons |= dict.fromkeys(walk.special, "is a pipe, a socket or a device; name it to read it")
     _check_result(claims, failures.messages, ignored.reasons)
 
-    requests = [*(evolve(request, yields_to=overriding) for request in walk.requests), *overriding]
-    warnings += unheeded(requests, claims)
+    requests = [*(evolve(request, overridden_by=overriding) for request in walk.requests), *overriding]
+    warnings += unused_requests(requests, claims)
     manifests = PerfettoManifests()
     for file in manifest_files:
         claims = manifests.apply(file, claims)

@@ -1,27 +1,43 @@
-"""Follows folders, globs, archives and manifests down to single files."""
+"""Follows folders, globs, archives and manifests down to single files.
 
+Pipes and events in memory become plain files in the temporary folder, so that every reader gets a file.
+"""
+
+import glob
 import os
+import shutil
+import sys
+import tempfile
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
+from itertools import chain, islice
 from pathlib import Path
+from typing import Any
 
+import msgspec
+import pyarrow as pa
 from attrs import Factory, define, evolve, frozen
 
 from tracemerge.sources import Input
+from tracemerge.sources.reader import options_of
+from tracemerge.sources.registry import readers
 from tracemerge.timeline.errors import InputError, UsageError
 
-from . import globs, staging
-from .archives import Unpacked, is_archive
+from .archives import MAX_DEPTH, Unpacked, is_archive
+from .claims import Request
 from .manifest import AnyInput, ClockSpec, Manifest, Match, Source, Sync
-from .manifest_file import check_manifest, read_manifest
-from .reach import Reach, is_stream
-from .requests import Request
-from .settings import check_keys, with_paths_from
+from .manifest_file import check_keys, check_manifest, read_manifest
 
 MANIFEST_NAME = "merge.toml"
 CACHE_SUFFIX = ".tracemerge-cache"
 _MOST_TIMES_OPENED = 100
+# Their files look like any other, but hold a process's environment or the like, and some never end.
+_KERNEL_FOLDERS = (Path("/proc"), Path("/sys"))
+STANDARD_INPUT = "-"
+_COPY_BYTES = 2**20
+_TEMPLATE_COLUMNS = ("name", "category", "track", "device", "pid", "tid")
+_NUMBER_COLUMNS = ("begin", "end", "duration", "value")
 
 
 @frozen(eq=False)
@@ -59,8 +75,53 @@ class Failures:
                 self.paths.append(path)
 
 
+@frozen
+class Reach:
+    """What a path may lead to. A manifest file may have come from someone else, so it may name less."""
+
+    base: Path = Path()
+    """The folder that paths count from."""
+    manifest: str | None = None
+    """The file that states the paths. None for the user's own words, which may name anything."""
+    archive: Unpacked | None = None
+    """The archive that they must stay in."""
+    depth: int = 0
+
+    def deeper(self, shown: str) -> "Reach":
+        if self.depth == MAX_DEPTH:
+            raise InputError(
+                self.manifest or shown[:200], f"folders, archives and manifests nest over {MAX_DEPTH} deep"
+            )
+        return evolve(self, depth=self.depth + 1)
+
+    def path_of(self, given: str | os.PathLike[str]) -> Path:
+        """Raises if that is out of reach. The path may be a glob."""
+        shown = os.fspath(given)
+        if "\0" in shown or len(shown) > 4000:
+            raise InputError(shown[:80], "is no valid path")
+        path = self.base / os.path.expanduser(shown)  # noqa: PTH111 (Path's own raises for an unknown user)
+        if not self.manifest:
+            return path
+        # An unpacked archive has no symbolic links, so a path leaves it only by a step that is written out.
+        if self.archive and not _stays_in(self.archive.folder, path):
+            raise InputError(
+                self.manifest, f"{shown} is outside the archive, which its manifest may not leave"
+            )
+        if STANDARD_INPUT in (shown, str(path)) or is_stream(path) or _is_the_kernels(path):
+            raise InputError(
+                self.manifest, f"{shown} is a device, a pipe or the like, which a manifest may not name"
+            )
+        return path
+
+    def allows(self, found: Path) -> bool:
+        """For what a folder or a glob turned up, which may be a link."""
+        return not (self.manifest and _is_the_kernels(found))
+
+
 @define
 class Walk:
+    """Gathers the files that the inputs lead to, and all that their manifests say."""
+
     scratch: Path
     failures: Failures
     candidates: list[Candidate] = Factory(list)
@@ -83,7 +144,7 @@ class Walk:
             check_manifest(given)
             self._add_manifest(given, reach, defaults)
             return
-        source = with_paths_from(reach, given) if isinstance(given, Source) else Source(given)
+        source = _with_paths_from(reach, given) if isinstance(given, Source) else Source(given)
         own, first = source.settings(), len(self.candidates)
         source = Source(source.path, **defaults.settings() | own) if defaults else source
         check_keys(source.options, source.format)
@@ -96,7 +157,7 @@ class Walk:
 
     def _add_source(self, source: Source, reach: Reach) -> None:
         if not isinstance(source.path, str | os.PathLike):
-            source = staging.store_events(source, self.scratch)
+            source = _store_events(source, self.scratch)
             self.candidates.append(Candidate(source.path, source.label or "events in memory", source, True))
             return
         shown = os.fspath(source.path)
@@ -106,9 +167,9 @@ class Walk:
                 self._add_path(path, shown, source, reach)
 
     def _add_path(self, path: Path, shown: str, source: Source, reach: Reach) -> None:
-        if str(path) == staging.STANDARD_INPUT or is_stream(path):
-            copy = staging.copy_pipe(path, self.scratch)
-            self._add_file(copy, "stdin" if shown == staging.STANDARD_INPUT else shown, source, reach, True)
+        if str(path) == STANDARD_INPUT or is_stream(path):
+            copy = _copy_pipe(path, self.scratch)
+            self._add_file(copy, "stdin" if shown == STANDARD_INPUT else shown, source, reach, True)
         elif path.is_dir():
             self._add_folder(path, shown, source, reach, set())
         elif path.is_symlink() and not path.exists():
@@ -119,7 +180,7 @@ class Walk:
             self._add_glob(shown, source, reach)
 
     def _add_glob(self, pattern: str, source: Source, reach: Reach) -> None:
-        found = globs.expand(pattern, reach.base)
+        found = expand_glob(pattern, reach.base)
         if not found:
             raise InputError(pattern, "no file matches")
         seen: set[Path] = set()
@@ -217,3 +278,125 @@ class Walk:
 
 def _is_hidden(name: str) -> bool:
     return name.startswith(".") or name == "__MACOSX" or name.endswith(CACHE_SUFFIX)
+
+
+def is_stream(path: Path) -> bool:
+    return os.path.exists(path) and not (path.is_file() or path.is_dir())  # noqa: PTH110 (Path's own may raise)
+
+
+def _is_the_kernels(path: Path) -> bool:
+    return any(map(Path(os.path.realpath(path)).is_relative_to, _KERNEL_FOLDERS))
+
+
+def _stays_in(folder: Path, path: Path) -> bool:
+    if not path.is_relative_to(folder):
+        return False
+    depth = 0
+    for part in path.relative_to(folder).parts:
+        depth += {"..": -1, "**": 0}.get(part, 1)  # `**` may stand for no folder at all
+        if depth < 0:
+            return False
+    return True
+
+
+def _with_paths_from(reach: Reach, source: Source) -> Source:
+    """Options that name a file count from the manifest's folder, like `path`."""
+    keys = {
+        key
+        for r in readers().by_name.values()
+        for key, option in options_of(r).items()
+        if option.type is Path
+    }
+    moved: dict[str, Any] = {
+        key: reach.path_of(str(source.options[key])).absolute() for key in keys & source.options.keys()
+    }
+    return Source(source.path, **source.settings() | moved) if moved else source
+
+
+def expand_glob(pattern: str, base: Path) -> list[str]:
+    """The matching names, sorted, and spelled as the pattern spells them.
+
+    The standard `**` follows a circle of links over and over, so that part is done here.
+    """
+    if pattern.count("/") > MAX_DEPTH:
+        raise InputError(pattern[:200], f"its folders nest over {MAX_DEPTH} deep")
+    return sorted(set(_matches(os.path.expanduser(pattern), base)))  # noqa: PTH111
+
+
+def _matches(pattern: str, base: Path) -> Iterator[str]:
+    parts = pattern.split("/")
+    if "**" not in parts:
+        yield from glob.iglob(pattern, root_dir=base)  # noqa: PTH207
+        return
+    at = parts.index("**")
+    before, after = "/".join([*parts[:at], ""]), "/".join(parts[at + 1 :])
+    seen: set[Path] = set()
+    for top in sorted(_matches(before, base)) if before else [""]:
+        for folder in _folders_from(top, base, seen):
+            if after:
+                yield from _within(folder, after, base)
+                continue
+            if folder and (folder == top or parts[-1] != "**"):
+                yield folder
+            if parts[-1] == "**":
+                yield from _within(folder, "*", base)
+
+
+def _folders_from(folder: str, base: Path, seen: set[Path]) -> Iterator[str]:
+    """This folder and all below it, each once, with a slash at the end."""
+    waiting = [folder]
+    while waiting:
+        folder = waiting.pop()
+        if (real := (base / folder).resolve()) not in seen:
+            seen.add(real)
+            yield folder
+            waiting += sorted(_within(folder, "*/", base), reverse=True)
+
+
+def _within(folder: str, pattern: str, base: Path) -> Iterator[str]:
+    return (folder + name for name in _matches(pattern.lstrip("/"), base / folder))
+
+
+def _copy_pipe(path: Path, scratch: Path) -> Path:
+    copy = Path(tempfile.mkdtemp(dir=scratch)) / ("stdin" if str(path) == STANDARD_INPUT else path.name)
+    with copy.open("wb") as file:
+        if str(path) == STANDARD_INPUT:
+            shutil.copyfileobj(sys.stdin.buffer, file, _COPY_BYTES)
+        else:
+            with path.open("rb") as pipe:
+                shutil.copyfileobj(pipe, file, _COPY_BYTES)
+    return copy
+
+
+def _store_events(source: Source, scratch: Path) -> Source:
+    """The same source as a file. With no format and no options, columns are taken by their names."""
+    path, events = Path(tempfile.mkdtemp(dir=scratch)) / "events", source.path
+    if hasattr(events, "__arrow_c_stream__"):
+        batches = pa.RecordBatchReader.from_stream(events)
+        columns = batches.schema.names
+        options = pa.ipc.IpcWriteOptions(unify_dictionaries=True)
+        with pa.ipc.new_file(str(path), batches.schema, options=options) as writer:
+            writer.write_table(batches.read_all(), max_chunksize=2**16)
+    elif isinstance(events, Iterable) and not isinstance(events, bytes | Mapping):
+        columns = _write_rows(iter(events), path)
+    else:
+        raise UsageError(f"an input is a path, a table or an iterable of rows, not {type(events).__name__}")
+    named = {}
+    if "begin" in columns and "begin" not in source.options:
+        named = {key: key for key in _NUMBER_COLUMNS if key in columns}
+        named |= {key: f"{{{key}}}" for key in _TEMPLATE_COLUMNS if key in columns}
+    return Source(path, **named | source.settings())
+
+
+def _write_rows(rows: Iterator[Any], path: Path) -> list[str]:
+    encoder = msgspec.json.Encoder(enc_hook=lambda value: value.tolist())  # for NumPy's numbers
+    first = list(islice(rows, 1000))
+    with path.open("wb") as file:
+        for chunk in chain([first], iter(lambda: list(islice(rows, 10_000)), [])):
+            try:
+                file.write(encoder.encode_lines(chunk))
+            except (TypeError, AttributeError, ValueError) as error:
+                raise UsageError(
+                    f"a row holds a value that is no number, text, list or dict: {error}"
+                ) from None
+    return [key for row in first if isinstance(row, Mapping) for key in row]

@@ -1,30 +1,40 @@
-"""Carries out a plan. The manifest comes first and every file is written as it goes, so the folder merges
-however the recording ends."""
+"""Carries out a plan.
+
+The manifest comes first and every file is written as it goes, so even a killed recording merges.
+"""
 
 import os
+import shutil
 import signal
 import stat
+import subprocess
+import tempfile
 import time
 from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import AbstractContextManager, ExitStack, closing, contextmanager, suppress
 from pathlib import Path
+from typing import Any
+
+import msgspec
+import tomli_w
+from attrs import asdict
 
 from tracemerge.sources.program.grammar import ENDED, PROGRAM, STARTED
 from tracemerge.timeline.errors import TracemergeError
 
 from ..clock_sampler import sampling_clocks
+from ..inputs.manifest import Manifest, Source
 from ..inputs.walking import MANIFEST_NAME
 from .child import Child
-from .manifest_text import manifest_text
-from .names import give_plain_names, reserved
 from .plan import Plan
-from .polling import polling
-from .relay import Relay, open_relays
-from .stamping import StampedLog
+from .relay import Relay, StampedLog, open_relays
+from .tool import Poller, give_plain_names, reserved
 
 Warn = Callable[[str], None]
 _LINES_IN_A_BLOCK = 8
 _PRIVATE = 0o700
+_PATIENCE_SECONDS = 3
 
 
 class FolderTaken(Exception):
@@ -46,7 +56,7 @@ def record(plan: Plan, environment: dict[str, str], warn: Warn) -> int:
             for setup in plan.setups:
                 stack.enter_context(_only_warning(setup.around(), warn))
                 for poller in setup.pollers:
-                    stack.enter_context(polling(poller, plan.folder, warn, **options))
+                    stack.enter_context(_polling(poller, plan.folder, warn, **options))
             child = signals.enter_context(Child())
             relays = stack.enter_context(_relaying(plan.folder, child, warn))
             if account:
@@ -155,3 +165,74 @@ def _plain_errors(folder: Path) -> Iterator[None]:
         yield
     except OSError as error:
         raise TracemergeError(f"{error.filename or folder}: {error.strerror}") from None
+
+
+@contextmanager
+def _polling(poller: Poller, folder: Path, warn: Callable[[str], None], **options: Any) -> Iterator[None]:
+    """Runs a tool's poller beside the program. The `options` are `Popen`'s.
+
+    Its output goes through a pipe, so that it ends if we are killed. In its own session, Ctrl-C passes it by.
+    """
+    with (
+        (folder / poller.output).open("xb", buffering=0) as output,
+        tempfile.TemporaryFile() as complaints,
+        subprocess.Popen(
+            poller.command,
+            bufsize=0,
+            stdin=subprocess.DEVNULL,
+            stdout=subprocess.PIPE,
+            stderr=complaints,
+            start_new_session=True,
+            **options,
+        ) as process,
+        ThreadPoolExecutor(1) as thread,
+    ):
+        assert process.stdout
+        copying = thread.submit(shutil.copyfileobj, process.stdout, output)
+        try:
+            yield
+        finally:
+            status = process.poll()
+            _stop(process)
+        if status is not None:
+            complaints.seek(0)
+            said = complaints.read(300).decode(errors="replace").strip() or f"see {poller.output}"
+            warn(f"{Path(poller.command[0]).name} ended before the program, with status {status}: {said}")
+        if failure := copying.exception():
+            warn(f"{poller.output} ends early: {failure}")
+
+
+def _stop(process: "subprocess.Popen[bytes]") -> None:
+    """Ctrl-C lets it write what it holds. A script's children are in its group, and hold the pipe too."""
+    _signal_group(process, signal.SIGINT)
+    with suppress(subprocess.TimeoutExpired):
+        process.wait(_PATIENCE_SECONDS)
+    _signal_group(process, signal.SIGKILL)
+
+
+def _signal_group(process: "subprocess.Popen[bytes]", number: int) -> None:
+    with suppress(ProcessLookupError):
+        os.killpg(process.pid, number)
+
+
+def manifest_text(manifest: Manifest) -> str:
+    """As TOML with a `[[header]]` for each part, so that people can append more."""
+    sources = [each if isinstance(each, Source) else Source(each) for each in manifest.sources]
+    tables = [("source", {"path": source.path, **source.settings()}) for source in sources]
+    tables += [("sync", _given(sync)) for sync in manifest.syncs]
+    tables += [("match", _given(match)) for match in manifest.matches]
+    # Given a whole list, the library would write its short tables inline.
+    texts = [f"[[{key}]]\n" + _toml({key: table}).removeprefix(f"[{key}]\n") for key, table in tables]
+    texts += [_toml({"clocks": {name: _given(clock)}}) for name, clock in manifest.clocks.items()]
+    return "\n".join(texts)
+
+
+def _given(part: Any) -> dict[str, Any]:
+    return asdict(part, filter=lambda field, value: value != field.default)
+
+
+def _toml(document: dict[str, Any]) -> str:
+    def plain(value: Any) -> Any:
+        return value.tolist() if hasattr(value, "tolist") else str(value)  # NumPy's numbers, and paths
+
+    return tomli_w.dumps(msgspec.to_builtins(document, enc_hook=plain))

@@ -1,5 +1,6 @@
-"""What a tool of `tracemerge record --with` is."""
+"""What a tool of `tracemerge record --with` is, and what it may know of the run: its folder, and its rank."""
 
+import os
 import shutil
 from collections.abc import Callable, Collection, Mapping, Sequence
 from contextlib import AbstractContextManager, nullcontext
@@ -11,6 +12,18 @@ from attrs import Factory, frozen
 from tracemerge.timeline.errors import TracemergeError
 
 from ..inputs.manifest import Manifest
+
+_RESERVED = ".tracemerge"
+# A rank and the rank on its host. The innermost launcher comes first: torchrun may run under srun.
+RANK_VARIABLES = {
+    "RANK": "LOCAL_RANK",
+    "OMPI_COMM_WORLD_RANK": "OMPI_COMM_WORLD_LOCAL_RANK",
+    "MV2_COMM_WORLD_RANK": "MV2_COMM_WORLD_LOCAL_RANK",
+    "PALS_RANKID": "PALS_LOCAL_RANKID",
+    "PMI_RANK": "MPI_LOCALRANKID",
+    "PMIX_RANK": "SLURM_LOCALID",
+    "SLURM_PROCID": "SLURM_LOCALID",
+}
 
 
 @frozen
@@ -64,3 +77,51 @@ class Tool(Protocol):
     def prepare(self, run: Run) -> Setup:
         """Check that it can run here, or raise `TracemergeError`. The run's folder does not exist yet."""
         ...
+
+
+def reserved(name: str) -> str:
+    """The name of one of our files while the program runs, like `stdout.tracemerge.log`.
+
+    The program writes to the same folder, and may use the plain name. A file's content decides its format, so
+    the folder merges under either name.
+    """
+    return f"{Path(name).stem}{_RESERVED}{Path(name).suffix}"
+
+
+def free_path(folder: Path, name: str) -> Path:
+    """The plain name, unless the program has taken it."""
+    return folder / (reserved(name) if os.path.lexists(folder / name) else name)
+
+
+def give_plain_names(folder: Path) -> None:
+    for path in sorted(folder.glob(f"*{_RESERVED}.*")):
+        path.rename(free_path(folder, path.stem.removesuffix(_RESERVED) + path.suffix))
+
+
+@frozen
+class Rank:
+    number: int
+    is_first_on_host: bool
+    restarts: int
+
+    @property
+    def name(self) -> str:
+        return f"rank{self.number}-restart{self.restarts}" if self.restarts else f"rank{self.number}"
+
+
+def rank_in(environment: Mapping[str, str]) -> Rank | None:
+    """What torchrun, mpirun or srun has told a process about its place in the job."""
+
+    def number(name: str) -> int | None:
+        value = environment.get(name, "")
+        return int(value) if value.isdecimal() and len(value) < 10 else None
+
+    # Slurm gives the rank 0 to a batch script and an interactive shell too. Those have no step, one of the
+    # ten-digit steps that stand for them, or a terminal of `srun --pty` to themselves.
+    is_lone_terminal = "SLURM_PTY_PORT" in environment and number("SLURM_STEP_NUM_TASKS") in (None, 1)
+    is_srun_task = number("SLURM_STEP_ID") is not None and not is_lone_terminal
+    for name, local_name in RANK_VARIABLES.items():
+        if (rank := number(name)) is not None and (name != "SLURM_PROCID" or is_srun_task):
+            is_first = not (number(local_name) or number("SLURM_LOCALID"))
+            return Rank(rank, is_first, number("TORCHELASTIC_RESTART_COUNT") or 0)
+    return None

@@ -1,20 +1,49 @@
-"""The tools of `--with` that only need to say which variables, wrapper or poller they take."""
+"""The built-in tools of `--with`, each with the variables, wrapper or poller that it takes."""
 
 import os
+import sqlite3
 import subprocess
+import tempfile
 from collections.abc import Iterator, Mapping
+from contextlib import closing, contextmanager
+from functools import cache, partial
 from pathlib import Path
 
+from tracemerge.sources import Input
+from tracemerge.sources.nsys.report import exported
 from tracemerge.timeline.errors import TracemergeError
+from tracemerge.timeline.plugins import Registry
 
-from .launchers import rank_in
-from .names import reserved
-from .tool import Poller, Run, Setup
+from .tool import RANK_VARIABLES, Poller, Run, Setup, Tool, rank_in, reserved
 
 _VULKAN_LAYER = "VK_LAYER_SHADER_PROFILER"
 _NVIDIA_FIELDS = (
     "timestamp,index,uuid,pci.bus_id,name,power.draw,utilization.gpu,memory.used,clocks.sm,temperature.gpu"
 )
+_IS_RANK = " or ".join(f"value glob '{name}=*'" for name in RANK_VARIABLES)
+_ENVIRONMENT_ROWS = {
+    "StringIds": "instr(cast(value as blob), x'00')",  # variables, with a NUL after each
+    "TARGET_INFO_SYSTEM_ENV": "name = 'DeviceEnvironment'",
+    "META_DATA_CAPTURE": f"name like '%ENVIRONMENT_VARIABLE' and not ({_IS_RANK})",
+}
+# An earlier tool's wrapper goes around a later one's.
+_BUILT_IN = (
+    "tracemerge.record.tools:Hip",
+    "tracemerge.record.tools:Zluda",
+    "tracemerge.record.tools:Vulkan",
+    "tracemerge.record.tools:Nsys",
+    "tracemerge.record.tools:Rocprofv3",
+    "tracemerge.record.tools:Att",
+    "tracemerge.record.tools:Strace",
+    "tracemerge.record.tools:Telemetry",
+    "tracemerge.record.npu:Npu",
+)
+
+
+@cache
+def tools() -> Registry[Tool]:
+    """Plugins from the entry-point group `tracemerge.tools`, then our own."""
+    return Registry.load("tracemerge.tools", _BUILT_IN, Tool)
 
 
 class Hip:
@@ -101,6 +130,21 @@ class Telemetry:
         return Setup(pollers=[Poller([*query, *repeat], reserved("telemetry.csv"))])
 
 
+class Nsys:
+    """Its report holds the environments of the machine's processes, so only a cleaned export stays."""
+
+    name = "nsys"
+
+    def prepare(self, run: Run) -> Setup:
+        report = run.folder / "nsys.nsys-rep"
+        options = ["--trace=cuda,nvtx,osrt", "--sample=none", "--cpuctxsw=none"]
+        return Setup(
+            wrapper=[run.find("nsys"), "profile", *options, "--output", str(report).replace("%", "%%"), "--"],
+            around=partial(_exporting, report),
+            conflicts=["rocprofv3", "att"],
+        )
+
+
 def _rocprofv3(run: Run, *options: str) -> list[str]:
     # Its database would hold the environment.
     output = ["--output-format", "csv", "-d", str(run.folder / "rocprofv3")]
@@ -140,3 +184,26 @@ def _vulkan_layers(environment: Mapping[str, str]) -> Iterator[Path]:
     for place in _paths(environment, "VK_LAYER_PATH") or usual:
         files = [place] if place.suffix == ".json" else place.glob("*.json")
         yield from (file for file in files if os.access(file, os.R_OK))
+
+
+@contextmanager
+def _exporting(report: Path) -> Iterator[None]:
+    yield
+    if not report.exists():
+        raise TracemergeError("nsys wrote no report")
+    try:
+        with tempfile.TemporaryDirectory(prefix=".", dir=report.parent) as scratch:
+            export = exported(Input(report, scratch=Path(scratch))).path
+            _remove_environment(export)
+            export.rename(report.with_suffix(".sqlite"))
+        report.unlink()
+    except (TracemergeError, OSError, sqlite3.Error) as error:
+        raise TracemergeError(f"{error}; the report was kept, and it holds the environment") from None
+
+
+def _remove_environment(export: Path) -> None:
+    with closing(sqlite3.connect(export, isolation_level=None)) as database:
+        tables = {name for (name,) in database.execute("select name from sqlite_master")}
+        for table in sorted(tables & _ENVIRONMENT_ROWS.keys()):
+            database.execute(f"delete from {table} where {_ENVIRONMENT_ROWS[table]}")
+        database.execute("vacuum")  # deleted rows stay in the file until then

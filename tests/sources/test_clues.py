@@ -5,7 +5,7 @@ import gzip
 import pytest
 
 from support.data import FIXTURES
-from tracemerge.inputs.detection import detect
+from tracemerge.inputs.claims import detect
 from tracemerge.sources import Input
 from tracemerge.sources.common.lines import sniffing
 

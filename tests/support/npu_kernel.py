@@ -14,7 +14,7 @@ import struct
 import time
 from typing import NamedTuple
 
-from tracemerge.record.npu.kernel import Kernel
+from tracemerge.record.npu.driver import Kernel
 
 from .npu_formats import Entry
 

@@ -1,19 +1,50 @@
-"""The three requests of the amdxdna driver that concern the firmware's trace."""
+"""Finds the NPU, and makes the three requests of the amdxdna driver that concern the firmware's trace."""
 
 import ctypes
 import errno
 import os
 import struct
+import time
+from contextlib import closing
 from pathlib import Path
 from typing import NamedTuple
 
-from .kernel import Kernel
+from tracemerge.timeline.errors import TracemergeError
 
 _SET_STATE, _GET_ARRAY = 0xC0106448, 0xC018644A
 _TRACE_STATE, _TRACE_STATUS, _TRACE_DATA = 6, 8, 4
 # It follows the payload: the position, the payload's size, and whether to wait.
 _FOOTER = struct.Struct("<QIB3x")
 _LARGEST_RING = 4 << 20
+_AMD = 0x1022
+_PHOENIX, _STRIX = 0x1502, 0x17F0
+_NPU3 = (0x17F1, 0x17F2, 0x17F3, 0x1B0A, 0x1B0B, 0x1B0C)
+_NEEDED_DRIVER = "AMD's own driver (github.com/amd/xdna-driver), 1.7 or later"
+
+
+class Kernel:
+    """The system calls that reach the driver and tracefs. Tests put a simulated kernel behind them."""
+
+    root = Path("/")
+    """Where `dev` and `sys` are."""
+
+    def is_root(self) -> bool:
+        return os.geteuid() == 0
+
+    def now(self) -> int:
+        return time.clock_gettime_ns(time.CLOCK_MONOTONIC_RAW)
+
+    def ioctl(self, descriptor: int, request: int, argument: bytes) -> None:
+        """Unlike `fcntl.ioctl` in newer Pythons, this is not retried when a signal ends its wait."""
+        libc = ctypes.CDLL(None, use_errno=True)
+        if libc.ioctl(descriptor, ctypes.c_ulong(request), ctypes.create_string_buffer(argument)) < 0:
+            raise OSError(ctypes.get_errno(), os.strerror(ctypes.get_errno()))
+
+    def mkdir(self, folder: Path) -> None:
+        folder.mkdir()
+
+    def rmdir(self, folder: Path) -> None:
+        folder.rmdir()
 
 
 class Status(NamedTuple):
@@ -22,7 +53,7 @@ class Status(NamedTuple):
     categories: int
 
 
-class Piece(NamedTuple):
+class Chunk(NamedTuple):
     end: int
     """The position after it, in bytes since the recorder was turned on."""
     data: bytes
@@ -59,13 +90,13 @@ class Driver:
         argument = struct.pack("<IIQ", _TRACE_STATE, 16, ctypes.addressof(self._buffer))
         self._kernel.ioctl(self.descriptor, _SET_STATE, argument)
 
-    def read(self, position: int, *, wait: bool, most: int = _LARGEST_RING) -> Piece:
+    def read(self, position: int, *, wait: bool, most: int = _LARGEST_RING) -> Chunk:
         """What the ring still holds from `position` on. Only a signal ends a wait in which nothing comes."""
         _FOOTER.pack_into(self._buffer, most, position, 0, wait)
         try:
             self._get(_TRACE_DATA, most + _FOOTER.size)
         except InterruptedError:
-            return Piece(position, b"")
+            return Chunk(position, b"")
         except OSError as error:
             if error.errno == errno.EINVAL and position:
                 raise Restarted(0) from None
@@ -74,8 +105,58 @@ class Driver:
                 raise Restarted(0 if stated == position else stated) from None
             raise
         end, size, _ = _FOOTER.unpack_from(self._buffer, most)
-        return Piece(end, ctypes.string_at(self._buffer, size))
+        return Chunk(end, ctypes.string_at(self._buffer, size))
 
     def _get(self, parameter: int, size: int) -> None:
         argument = struct.pack("<IIIIQ", parameter, size, 1, 0, ctypes.addressof(self._buffer))
         self._kernel.ioctl(self.descriptor, _GET_ARRAY, argument)
+
+
+def find_node(kernel: Kernel) -> Path:
+    """The device file of the NPU. An error says whether the chip, the kernel or the driver cannot trace."""
+    chips = {
+        device: chip
+        for device in sorted((kernel.root / "sys/bus/pci/devices").glob("*"))
+        if _number(device / "vendor") == _AMD
+        if (chip := _number(device / "device")) in (_PHOENIX, _STRIX, *_NPU3)
+    }
+    if not chips:
+        raise TracemergeError(
+            "this machine has no AMD XDNA NPU on its PCI bus; is it turned off in the BIOS?"
+        )
+    device = next((device for device, chip in chips.items() if chip == _STRIX), next(iter(chips)))
+    npu = f"the NPU at {device.name}"
+    if chips[device] == _PHOENIX:
+        raise TracemergeError(f"{npu} is a Phoenix or Hawk Point chip, which has no firmware trace")
+    if chips[device] != _STRIX:
+        raise TracemergeError(
+            f"{npu} is an NPU3 or later chip, whose trace has no commands; dump it with xrt-smi"
+        )
+    if (accel := next((device / "accel").glob("accel*"), None)) is None:
+        raise TracemergeError(f"the kernel has no driver loaded for {npu}; install {_NEEDED_DRIVER}")
+    if not (node := kernel.root / "dev/accel" / accel.name).exists():
+        raise TracemergeError(f"{node} is missing; a container needs `--device /dev/accel/{accel.name}`")
+    return node
+
+
+def check_driver(kernel: Kernel, node: Path) -> None:
+    with closing(Driver(kernel, node)) as driver:
+        try:
+            driver.status()
+        except OSError as error:
+            if error.errno not in (errno.EOPNOTSUPP, errno.ENOTTY, errno.EINVAL):
+                raise
+            # Both answer alike, but only a module from outside the kernel's tree is marked with an O.
+            taint = kernel.root / "sys/module/amdxdna/taint"
+            if taint.exists() and "O" not in taint.read_text():
+                cause = f"the kernel's own amdxdna driver has no firmware trace; install {_NEEDED_DRIVER}"
+            else:
+                cause = (
+                    "the amdxdna driver or the NPU's firmware is too old for a firmware trace; install"
+                    f" {_NEEDED_DRIVER}, with its firmware (protocol 6.19 or later)"
+                )
+            raise TracemergeError(cause) from None
+
+
+def _number(file: Path) -> int:
+    return int(file.read_text(), 16)

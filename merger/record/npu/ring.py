@@ -4,7 +4,7 @@ import errno
 import struct
 from typing import Any
 
-from .driver import Driver, Piece, Restarted
+from .driver import Chunk, Driver, Restarted
 
 Record = dict[str, Any]
 
@@ -64,11 +64,11 @@ class Ring:
         self.position, self._last_entry, self._was_off = position, b"", False
         return self._batch(_GAP | _RESTART, UNKNOWN_LOSS, [])
 
-    def _batches(self, piece: Piece) -> list[Record]:
-        start, end = piece.start + -piece.start % _ENTRY.size, piece.end - piece.end % _ENTRY.size
+    def _batches(self, chunk: Chunk) -> list[Record]:
+        start, end = chunk.start + -chunk.start % _ENTRY.size, chunk.end - chunk.end % _ENTRY.size
         if start >= end:
             return []
-        data = piece.data[start - piece.start : end - piece.start]
+        data = chunk.data[start - chunk.start : end - chunk.start]
         events = [
             _event(number, *words)
             for number, words in enumerate(_ENTRY.iter_unpack(data), start // _ENTRY.size)

@@ -11,8 +11,7 @@ from pathlib import Path
 from tracemerge.timeline.errors import TracemergeError
 
 from ..tool import Run, Setup
-from .devices import check_driver, find_node
-from .kernel import Kernel
+from .driver import Kernel, check_driver, find_node
 from .tracepoints import find_events
 
 READY = b"ready\n"

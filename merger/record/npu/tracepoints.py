@@ -8,7 +8,7 @@ from pathlib import Path
 
 from tracemerge.timeline.errors import TracemergeError
 
-from .kernel import Kernel
+from .driver import Kernel
 from .ring import UNKNOWN_LOSS, Record
 
 _MOUNTS = ("sys/kernel/tracing", "sys/kernel/debug/tracing")

@@ -20,8 +20,7 @@ import msgspec
 
 from tracemerge.timeline.errors import TracemergeError
 
-from .driver import Driver
-from .kernel import Kernel
+from .driver import Driver, Kernel
 from .ring import FORMAT, Record, Ring
 from .tool import READY
 from .tracepoints import Tracepoints, tracing

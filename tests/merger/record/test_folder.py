@@ -18,9 +18,9 @@ from support.recording import events_in, names_in, python, record, start
 from support.trace_processor import Trace
 from tracemerge import ClockSpec, Events, Manifest, Match, Source, Sync
 from tracemerge.inputs.manifest_file import read_manifest
-from tracemerge.record.launchers import rank_in
-from tracemerge.record.manifest_text import manifest_text
-from tracemerge.record.stamping import StampedLog
+from tracemerge.record.relay import StampedLog
+from tracemerge.record.session import manifest_text
+from tracemerge.record.tool import rank_in
 from tracemerge.sources import Input
 
 

@@ -20,7 +20,7 @@ from support.npu_recording import check_placement, record_from, recorded
 from support.recording import plain_environment
 from tracemerge import TracemergeError
 from tracemerge.record.npu import Npu
-from tracemerge.record.npu.kernel import Kernel
+from tracemerge.record.npu.driver import Kernel
 from tracemerge.record.npu.watcher import capturing
 from tracemerge.record.tool import Run
 

@@ -16,7 +16,7 @@ from support.recording import events_in, record
 from tracemerge import TracemergeError, UsageError
 from tracemerge.record import Run
 from tracemerge.record.plan import make_plan
-from tracemerge.record.registry import tools
+from tracemerge.record.tools import tools
 
 
 @pytest.fixture
