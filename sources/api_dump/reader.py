@@ -1,4 +1,4 @@
-"""Tells the three forms apart."""
+"""Recognises the log's three forms, and passes the calls of each to one recorder."""
 
 import re
 
@@ -6,7 +6,7 @@ from tracemerge.timeline import Recorder
 
 from ..common.input import Input
 from ..common.lines import sniffing
-from .calls import CALL_LINE
+from .calls import CALL_LINE, CallRecorder
 
 _JSON = rb'\s*\[\s*\{\s*(?:"frameNumber"\s*:[^,]{1,32},\s*)?"apiCalls"'
 _GFXRECONSTRUCT = rb'\s*\[?\s*\{\s*"header"\s*:\s*\{[^}]{0,8192}"gfxrecon-version"'
@@ -23,16 +23,15 @@ class ApiDumpReader:
 
     def read(self, file: Input, out: Recorder) -> None:
         from . import json_forms, text_form
-        from .drawing import Drawing
 
         if re.match(_GFXRECONSTRUCT, file.text_head):
             batches = json_forms.gfxreconstruct_calls
         else:
             batches = json_forms.api_dump_calls if re.match(_JSON, file.text_head) else text_form.calls
-        drawing = Drawing(out)
+        recorder = CallRecorder(out)
         with file.open_text() as stream:
             for calls in batches(stream, out):
-                drawing.add(calls)
-        if not drawing.count:
+                recorder.add(calls)
+        if not recorder.count:
             raise file.error("it holds no Vulkan call")
-        drawing.finish()
+        recorder.finish()

@@ -1,4 +1,4 @@
-"""Async events: halves and steps that are tied together by category and id, not by thread."""
+"""Async events of a JSON trace. Within an operation, an end closes the latest begin of its name."""
 
 from typing import Any, NamedTuple
 
@@ -6,15 +6,11 @@ from tracemerge.timeline import Clock, Kind, Recorder, Track
 from tracemerge.timeline.arrays import Ints
 from tracemerge.timeline.model import arguments
 
+from ..common.async_events import KINDS, Operations
 from .chunk import Chunk, Id, opaque_id
 from .layout import Layout
 
-_KINDS = {"b": Kind.BEGIN, "S": Kind.BEGIN, "e": Kind.END, "F": Kind.END}
-PHASES = (*_KINDS, "n", "T", "p")
-
-# Operations that overlap must not look nested, so neighbours get tracks of their own. Those share a name,
-# and the UI packs them into one.
-_TRACKS_PER_NAME = 64
+PHASES = tuple(KINDS)
 
 
 class _Half(NamedTuple):
@@ -29,9 +25,10 @@ class _Half(NamedTuple):
 class AsyncEvents:
     def __init__(self, out: Recorder, clock: Clock, layout: Layout) -> None:
         self._out, self._clock, self._layout = out, clock, layout
-        self._tracks: dict[tuple[Any, ...], Track] = {}
-        self._latest_names: dict[tuple[Any, ...], str] = {}
-        self._stacks: dict[tuple[Any, ...], int] = {}
+        self._operations = Operations()
+        self._tracks: dict[int, Track] = {}
+        self._latest_names: dict[int, str] = {}
+        self._stacks: dict[tuple[int, str], int] = {}
         self._held: _Half | None = None
 
     def read(self, chunk: Chunk, rows: Ints) -> None:
@@ -41,11 +38,11 @@ class AsyncEvents:
         columns += [chunk.field(name, rows).to_list() for name in ("id", "id2", "scope")]
         columns += [chunk.begin[rows].tolist(), arguments.to_rows(chunk.args_of(rows))]
         for phase, name, category, (pid, _), plain_id, id2, scope, time, args in zip(*columns, strict=True):
-            operation = (category, str(scope), *scoped_id(plain_id, id2, pid))
+            key = (category, str(scope), *scoped_id(plain_id, id2, pid))
+            operation, track = self._operations.find(key, name, category)
             if operation not in self._tracks:
-                track = Track(None, name or category, key=len(self._tracks) % _TRACKS_PER_NAME)
                 self._tracks[operation] = self._layout.of_process(pid, track)
-            kind = _KINDS.get(phase, Kind.INSTANT)
+            kind = KINDS[phase]
             if kind is Kind.BEGIN:
                 self._latest_names[operation] = name
             paired_by = (operation, name or self._latest_names.get(operation, ""))

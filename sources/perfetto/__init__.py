@@ -1,8 +1,10 @@
-"""Perfetto's protobuf traces.
+"""Reads Perfetto's protobuf traces. Start at `trace`, which takes a file through these steps.
 
-`framing` cuts the file into packets and `chunk` makes columns of them. `sequences` and `clocks` supply what
-each packet leaves to earlier ones. Track events then become our events, and all other packets go through
-`passthrough` and, once the timeline is known, `relocation`. `trace` holds these stages together.
+1. `framing` cuts the file into packets, and `chunk` makes columns of them.
+2. `sequences`, `interning` and `clocks` supply what each packet leaves to earlier ones. `session` reads the
+   packets that describe the whole recording.
+3. `events` turns track events into our events, with `annotations`, `legacy`, `flows` and `tracks`.
+4. `passthrough` keeps all other packets as bytes. Once the timeline is known, `relocation` moves their times.
 """
 
 from .reader import PerfettoReader

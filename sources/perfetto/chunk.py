@@ -86,6 +86,7 @@ class RawEvents:
     has_track: Mask
     value: Floats
     has_value: Mask
+    is_log_message: Mask
     annotation_owner: Ints
     annotations: pa.DictionaryArray
     numbers: Mapping[Event, tuple[Ints, Ints]]
@@ -130,7 +131,7 @@ def decode(block: Block) -> Chunk:
 
 
 def _has_hole(packets: Spans) -> Mask:
-    """The packets that zeros have broken somewhere within. Other damage shows where a field is needed."""
+    """The packets that a hole of zeros has broken. Other damage is noticed only when its field is read."""
     is_zero = packets.data[: packets.end[-1] // 8 * 8].view(np.uint64) == 0
     places = 8 * np.flatnonzero(is_zero[:-1] & is_zero[1:])
     has_hole = np.zeros(len(packets), bool)
@@ -207,6 +208,7 @@ def _events(packet: Ints, messages: Spans) -> RawEvents:
         has_track=has_track,
         value=np.where(is_whole, whole, bits.view(np.float64)),
         has_value=is_whole | is_double,
+        is_log_message=fields.owners_of(fields.where(schema.LOG_MESSAGE, DELIMITED)),
         annotation_owner=annotation_owner,
         annotations=dictionary_encoded(annotations.array()),
         numbers={field: fields.repeated(field, wire_type) for field, wire_type in _RARE_NUMBERS.items()},

@@ -1,4 +1,8 @@
-"""Track events with everything resolved that their sequences left out."""
+"""Resolves raw track events: their times, tracks, texts and counter values.
+
+An event leaves much to its sequence. Texts may be ids, the track and the clock may be defaults, and times and
+counter values may count from the one before.
+"""
 
 from collections.abc import Iterator
 from typing import Any
@@ -8,28 +12,41 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from attrs import define
 
-from tracemerge.timeline import Clock, Coded, Kind, Recorder, arrays
-from tracemerge.timeline.arrays import INT64_MAX, INT64_MIN, Floats, Ints, Mask, to_numpy
+from tracemerge.timeline import Clock, Coded, Counter, Kind, Recorder, arrays
+from tracemerge.timeline.arrays import Floats, Ints, Mask, to_numpy
 from tracemerge.timeline.coded import distinct, groups
 from tracemerge.timeline.model import arguments
-from tracemerge.timeline.model.events import column
 from tracemerge.timeline.store.event_writer import NO_STACK
-from tracemerge.timeline.wire import encoding
+from tracemerge.timeline.wire import encoding, wire
 from tracemerge.timeline.wire.encoding import Column
 from tracemerge.timeline.wire.perfetto_schema import ClockId, Event, EventType, TextTable
 
 from ..common.unpacking import SECTOR_BYTES
 from . import annotations, interning
+from .annotations import NestedValues
 from .chunk import Chunk, RawEvents
 from .clocks import Clocks, are_possible
 from .interning import Interned
-from .nested import NestedValues
 from .protos import text
-from .sequences import UNKNOWN_CLOCK, Context, State
+from .sequences import UNKNOWN_CLOCK, Context, State, Total
 from .tracks import Spot, Tracks
 
 _KINDS = np.full(len(EventType) + 2, Kind.VOID, np.uint8)
 _KINDS[list(EventType)] = Kind.BEGIN, Kind.END, Kind.INSTANT, Kind.COUNTER, Kind.BEGIN
+_EXTRA_COUNTERS = (
+    (Event.EXTRA_COUNTER_VALUES, Event.EXTRA_COUNTER_TRACK_UUIDS),
+    (Event.EXTRA_DOUBLE_COUNTER_VALUES, Event.EXTRA_DOUBLE_COUNTER_TRACK_UUIDS),
+)
+_THREAD_COUNTERS = (
+    (Event.THREAD_TIME_ABSOLUTE_US, Event.THREAD_TIME_DELTA_US, "thread_time_us", "thread_time", 1000),
+    (
+        Event.THREAD_INSTRUCTION_COUNT_ABSOLUTE,
+        Event.THREAD_INSTRUCTION_COUNT_DELTA,
+        "instructions",
+        "thread_instruction_count",
+        1,
+    ),
+)
 
 
 @define(eq=False)
@@ -46,10 +63,13 @@ class Events:
     """As the producer wrote it, on the clock with that id."""
     clocks: list[Clock]
     clock: Ints
+    """Indexes `clocks`."""
     time: Ints
     duration: Ints
     spot: Ints
+    """Numbers a `Spot`."""
     stack: Ints
+    """Begins and ends are paired within a stack. It is the spot, except for async events."""
     name: Coded[str]
     category: Coded[str]
     value: Floats
@@ -77,7 +97,7 @@ class Events:
         return int(size)
 
     def has_hole_in_a_text(self) -> bool:
-        """A hole that lies wholly within a long text breaks no packet, so only the text shows it."""
+        """A hole of zeros that lies wholly within a long text breaks no packet, so only the text shows it."""
         entries = arrays.list_parts(self.args)[1].dictionary
         has_zeros = arrays.to_mask(pc.match_substring(entries.field("text"), bytes(SECTOR_BYTES)))
         return bool((has_zeros & (to_numpy(entries.field("type")) == arguments.Type.STRING)).any())
@@ -85,25 +105,6 @@ class Events:
     def by_clock(self, rows: Ints) -> Iterator[tuple[Clock, Ints]]:
         for group in groups(self.clock[rows]):
             yield self.clocks[self.clock[rows[group[0]]]], rows[group]
-
-
-def recorded_rows(
-    out: Recorder, ids: Ints, first_time: int = INT64_MIN, last_time: int = INT64_MAX
-) -> Iterator[tuple[pa.RecordBatch, Ints, Ints]]:
-    """Each recorded batch that reaches into these times, which of the events it holds, and their rows."""
-    order = np.argsort(ids)
-    rising = ids[order]
-    for first, batch in out.recorded(first_time, last_time):
-        here = order[slice(*np.searchsorted(rising, [first, first + batch.num_rows]))]
-        yield batch, here, ids[here] - first
-
-
-def recorded_column(out: Recorder, ids: Ints, name: str) -> Ints:
-    """What became of some events, once begins and ends were paired."""
-    values = np.zeros(len(ids), np.int64)
-    for batch, here, rows in recorded_rows(out, ids):
-        values[here] = column(batch, name)[rows]
-    return values
 
 
 def resolve(chunk: Chunk, context: Context, clocks: Clocks, tracks: Tracks, nested: NestedValues) -> Events:
@@ -150,7 +151,7 @@ def _stated_times(
     clock = np.where(chunk.packets.timed[raw.packet], context.clock[raw.packet], UNKNOWN_CLOCK)
     time = context.time[raw.packet]
     absolute, delta = Event.TIMESTAMP_ABSOLUTE_US, Event.TIMESTAMP_DELTA_US
-    rows, microseconds = legacy_readings(raw, states, usable, absolute, delta, "time_us")
+    rows, microseconds = _legacy_readings(raw, states, usable, absolute, delta, "time_us")
     clock[raw.numbers[delta][0]] = UNKNOWN_CLOCK
     time[rows] = microseconds * 1000
     machines = chunk.packets.machine[raw.packet[rows]]
@@ -159,7 +160,7 @@ def _stated_times(
     return clock, time
 
 
-def legacy_readings(
+def _legacy_readings(
     raw: RawEvents, states: Coded[State], usable: Mask, absolute: Event, delta: Event, total: str
 ) -> tuple[Ints, Ints]:
     """The events that give a reading outright or counted from the one before, and those readings."""
@@ -199,3 +200,68 @@ def _names(raw: RawEvents, interned: Coded[Interned]) -> Coded[str]:
 def _in_tables(fields: pa.DictionaryArray, interned: Coded[Interned]) -> Coded[tuple[Any, ...]]:
     """Each event's tables and fields. The same ids mean something else in another sequence's tables."""
     return Coded.from_columns(interned, Coded(fields.dictionary.to_pylist(), to_numpy(fields.indices)))
+
+
+def read_counters(events: Events, tracks: Tracks, out: Recorder) -> None:
+    """Make the values of counter events absolute, and record the values that other events hold."""
+    own = np.flatnonzero(events.kind == Kind.COUNTER)
+    events.value[own] = _absolute(events, own, events.spot[own], events.value[own], tracks)
+    for rows, spots, values in (*_extra_counters(events, tracks, out), *_thread_counters(events, tracks)):
+        for group in groups(events.clock[rows]):
+            clock, times = events.clocks[events.clock[rows[group[0]]]], events.time[rows[group]]
+            out.columns(clock, tracks.stand_ins(spots[group]), "", times, value=values[group])
+
+
+def _absolute(events: Events, rows: Ints, spots: Ints, values: Floats, tracks: Tracks) -> Floats:
+    for group in groups(spots):
+        machine, uuid, *_ = tracks.spots[spots[group[0]]]
+        counter = tracks.counter_of(machine, uuid or 0)
+        values[group] *= max(counter.unit_multiplier, 1)
+        for part in groups(events.states.indices[rows[group]]) if counter.is_incremental else ():
+            totals = events.state_at(rows[group[part[0]]]).counter_totals
+            values[group[part]] = totals.setdefault(uuid or 0, Total()).add(values[group[part]])
+    return values
+
+
+def _extra_counters(events: Events, tracks: Tracks, out: Recorder) -> Iterator[tuple[Ints, Ints, Floats]]:
+    for field, uuid_field in _EXTRA_COUNTERS:
+        rows, numbers = events.raw.numbers[field]
+        if not len(rows):
+            continue
+        values = (
+            numbers.astype(np.float64) if field is Event.EXTRA_COUNTER_VALUES else numbers.view(np.float64)
+        )
+        uuids = _extra_counter_uuids(events, rows, uuid_field)
+        out.skip("counter value without a track", np.count_nonzero(events.placed[rows] & (uuids == 0)))
+        usable = events.placed[rows] & (uuids != 0)
+        rows, uuids, values = rows[usable], uuids[usable], values[usable]
+        found = Coded.from_columns(events.states.take(rows), uuids)
+        own = [tracks.number(Spot(state.machine, uuid, is_counter=True)) for state, uuid in found.values]
+        spots = np.array(own, np.int64)[found.indices]
+        yield rows, spots, _absolute(events, rows, spots, values, tracks)
+
+
+def _extra_counter_uuids(events: Events, rows: Ints, field: Event) -> Ints:
+    """The n-th value of an event is for the n-th track that it lists, or else that its sequence lists."""
+    position = np.arange(len(rows)) - np.searchsorted(rows, rows)
+    found, defaults = Coded.from_columns(events.states.take(rows), position), []
+    for state, nth in found.values:
+        listed = getattr(state.defaults.track_event_defaults, field.name.lower())
+        defaults.append(wire.signed(listed[nth]) if nth < len(listed) else 0)
+    uuids = np.array(defaults, np.int64)[found.indices]
+    owners, listed = events.raw.numbers[field]
+    start, lists_own = arrays.find(owners, rows)
+    at = (start + position)[lists_own].clip(max=len(owners) - 1)
+    uuids[lists_own] = np.where(owners[at] == rows[lists_own], listed[at], 0)
+    return uuids
+
+
+def _thread_counters(events: Events, tracks: Tracks) -> Iterator[tuple[Ints, Ints, Floats]]:
+    for absolute, delta, total, name, scale in _THREAD_COUNTERS:
+        rows, readings = _legacy_readings(events.raw, events.states, events.placed, absolute, delta, total)
+        for group in groups(events.states.indices[rows]):
+            state = events.state_at(rows[group[0]])
+            if state.thread:
+                spot = Spot(state.machine, None, True, *state.thread, below=Counter(None, name))
+                values = (readings[group] * scale).astype(np.float64)
+                yield rows[group], np.full(len(group), tracks.number(spot)), values

@@ -11,7 +11,7 @@ from tracemerge.timeline.arrays import Ints, Mask
 from tracemerge.timeline.model.events import column
 from tracemerge.timeline.wire.perfetto_schema import FIRST_OVERVIEW_FLOW, Event, Legacy
 
-from .events import Events, recorded_rows
+from .events import Events
 
 
 class _Role(IntEnum):
@@ -58,24 +58,18 @@ class Flows:
             self._some_on_ends |= bool((events.kind[rows] == Kind.END).any())
 
     def draw_arrows(self, slice_of: Callable[[Ints], Ints]) -> None:
-        """`slice_of` gives the id of the slice that an end went to."""
+        """`slice_of` maps the id of an end to that of the slice that it closed."""
         placed = self._out.spill()
         for machine, flow, role, time, written in self._points.blocks():
             event = slice_of(written)
-            begin, exists = (
-                self._begins(event, time) if self._some_on_ends else (time, np.ones(len(time), bool))
-            )
+            begin, exists = time, np.ones(len(time), bool)
+            if self._some_on_ends:
+                slices = self._out.take(event, ("kind", "begin"))
+                begin, exists = column(slices, "begin"), column(slices, "kind") != Kind.VOID
             placed.add(*(own[exists] for own in (machine, flow, role, time, written, event, begin)))
             self._out.tally(_UNUSED, np.count_nonzero(~exists))
         for points in placed.grouped(itemgetter(1)):
             self._connect(*points)
-
-    def _begins(self, ids: Ints, time: Ints) -> tuple[Ints, Mask]:
-        """Where the events that hold these times begin, now that ends are paired, and which remain."""
-        begin, exists = np.zeros(len(ids), np.int64), np.zeros(len(ids), bool)
-        for batch, here, rows in recorded_rows(self._out, ids, int(time.min()), int(time.max())):
-            begin[here], exists[here] = column(batch, "begin")[rows], column(batch, "kind")[rows] != Kind.VOID
-        return begin, exists
 
     def _connect(
         self, machine: Ints, flow: Ints, role: Ints, time: Ints, written: Ints, event: Ints, begin: Ints

@@ -1,9 +1,13 @@
-"""Cuts a trace into blocks of whole packets, with compressed ones expanded in their place."""
+"""Cuts a trace into blocks of whole packets, with compressed ones expanded in their place.
+
+A trace is packets end to end, each with a tag and a length and nothing else to mark it. So after damaged
+bytes, reading goes on only where several plausible packets follow each other.
+"""
 
 import io
 import re
 from collections.abc import Iterator
-from typing import BinaryIO
+from typing import Any, BinaryIO
 
 import numpy as np
 import pyarrow as pa
@@ -18,7 +22,7 @@ from tracemerge.timeline.wire.perfetto_schema import TRACE_PACKET, Packet
 from ..common import limits
 from ..common.holes import HOLE
 from ..common.unpacking import DAMAGE_ERRORS
-from . import sizes
+from .protos import pb
 
 BLOCK_BYTES = 2**20
 (_PACKET_TAG,) = wire.tag(TRACE_PACKET, wire.DELIMITED)
@@ -27,11 +31,12 @@ _COMPRESSED = {
     for number in (Packet.COMPRESSED_PACKETS, Packet.ZSTD_COMPRESSED_PACKETS)
 }
 _MAX_NESTING = 3
-_PACKET_COST = 16  # bytes that a packet counts for beyond its own, since even an empty one takes time
-_SEARCHED_BYTES = 2**23  # for packets at once, so that a huge one costs little beyond its bytes
+_PACKET_COST = 16  # added to each packet's size in the limit on expansion, since empty ones take time too
+_SEARCHED_BYTES = 2**23  # how far to look for packets at once, so that a huge one needs little memory
 _PROBED_BYTES = 2**13
 _PROOF_PACKETS = 4
 _PROOF_BYTES = 2**20
+_MAX_DEPTH = 100  # protobuf parses nothing deeper
 
 
 @frozen(eq=False)
@@ -44,6 +49,8 @@ class Block:
 
 
 class Framing:
+    """After `blocks` has ended, its attributes tell of the damage that was met."""
+
     def __init__(self, stream: BinaryIO, file_bytes: int = 0) -> None:
         self._stream, self._file_bytes = stream, file_bytes
         self._offset = 0
@@ -59,6 +66,7 @@ class Framing:
             yield from self._expand(packets, _MAX_NESTING)
 
     def _framed(self, stream: BinaryIO, outermost: bool) -> Iterator[Spans]:
+        """The packets of the file, or of what compressed packets held, about `BLOCK_BYTES` at a time."""
         data, offset, used, ended = b"", 0, 0, False
         while data or not ended:
             if not ended and (not used or len(data) < BLOCK_BYTES // 2):
@@ -66,31 +74,31 @@ class Framing:
                 data, ended = data + more, not more
             self._offset = offset if outermost else self._offset
             packets, used = _whole_packets(data)
-            unfinished = _frame(data, 0) is not None
+            unfinished = _packet_bounds(data, 0) is not None
             if used and data[used - 1 : used + 1] == b"\0\0":
                 yield from self._before_hole(packets)
             elif used:
                 yield packets
             elif data and (ended or not unfinished):
-                used = _next_sound_packet(data, ended)
+                used = _resume_position(data, ended)
                 if used == len(data) and unfinished and outermost:
                     self.cut_at = offset
-                    yield from self._framed(io.BytesIO(_salvaged(data)), outermost=False)
+                    yield from self._framed(io.BytesIO(_unpack_cut_packet(data)), outermost=False)
                 elif self.cut_at is None:
                     self.gaps.append(self._offset)
             data, offset = data[used:], offset + used
 
     def _before_hole(self, packets: Spans) -> Iterator[Spans]:
-        """The last packet ends in zeros that go on after it, so its last values may not be its own."""
+        """All but the last packet. That ends in a hole of zeros, which may have replaced its last values."""
         if len(packets) > 1:
             yield packets[:-1]
         self.spoiled += 1
         start = int(packets.end[-2]) if len(packets) > 1 else 0
-        salvaged = _salvaged(packets.data[start : packets.end[-1]].tobytes().rstrip(b"\0"))
+        salvaged = _unpack_cut_packet(packets.data[start : packets.end[-1]].tobytes().rstrip(b"\0"))
         yield from self._framed(io.BytesIO(salvaged), outermost=False)
 
     def _expand(self, packets: Spans, levels_left: int) -> Iterator[Block]:
-        sizes.check_packets(packets)
+        _check_value_counts(packets)
         compressed = _compressed(packets)
         if not compressed:
             yield Block(packets, self._offset, len(self.gaps))
@@ -125,31 +133,34 @@ class Framing:
 
 
 def starts_a_trace(head: bytes) -> bool:
-    """Other protobuf files, and text after an empty line, may also begin like a packet."""
+    """One packet is no proof: other protobuf files, and text after an empty line, begin alike."""
     if HOLE.match(head):
-        rest = head[_next_sound_packet(head, ended=False) :]
+        rest = head[_resume_position(head, ended=False) :]
         return bool(rest) and starts_a_trace(rest)
     if (hole := HOLE.search(head)) and starts_a_trace(head[: hole.start()]):
         return True
     whole, used = _whole_packets(head)
     early = whole[: np.searchsorted(whole.end, _PROBED_BYTES) + 1]
     used = int(early.end[-1]) if used else 0
-    unfinished = used >= _PROBED_BYTES or _frame(head, used) is not None
+    unfinished = used >= _PROBED_BYTES or _packet_bounds(head, used) is not None
     packets = [
         wire.fields_of(head, *span) for span in zip(early.start.tolist(), early.end.tolist(), strict=True)
     ]
     if None in packets[:_PROOF_PACKETS] or not (unfinished or len(packets) >= _PROOF_PACKETS):
         return False
     tags = [{field[0] for field in fields} for fields in packets if fields]
-    if any(_is_telling(own) for own in tags):
+    if any(_looks_like_a_packet(own) for own in tags):
         return not head[:256].isascii() or min(head[:256]) < 9
     # The first packet may be longer than the head.
-    salvaged = _salvaged(head[used:])
+    salvaged = _unpack_cut_packet(head[used:])
     return bool(salvaged) and starts_a_trace(salvaged[: len(head) // 2])
 
 
-def _is_telling(tags: set[int]) -> bool:
-    """A service or an SDK stamps every packet with its sequence. Old and made-up ones may lack that."""
+def _looks_like_a_packet(tags: set[int]) -> bool:
+    """True for at most one kind of content, with a sequence, a user or a time beside it.
+
+    Old and hand-written traces may lack those, so a track descriptor or compressed packets count alone.
+    """
     contents = {tag >> 3 for tag in tags if tag & 7 == wire.DELIMITED}
     if len(contents - {Packet.INTERNED_DATA, Packet.TRACE_PACKET_DEFAULTS}) > 1:
         return False
@@ -168,7 +179,7 @@ def _whole_packets(data: bytes) -> tuple[Spans, int]:
     return Spans(decoding.padded(packets.data[:used]), packets.start, packets.end), used
 
 
-def _frame(data: bytes, position: int) -> tuple[int, int] | None:
+def _packet_bounds(data: bytes, position: int) -> tuple[int, int] | None:
     """The start and end of a packet's content, which may lie beyond the data; None if it is no packet."""
     try:
         if data[position] != _PACKET_TAG:
@@ -179,13 +190,13 @@ def _frame(data: bytes, position: int) -> tuple[int, int] | None:
     return (start, start + size) if 0 <= size <= limits.MAX_RECORD_BYTES else None
 
 
-def _next_sound_packet(data: bytes, ended: bool) -> int:
-    """Where to go on after damage: at a few well-formed packets in a row."""
+def _resume_position(data: bytes, ended: bool) -> int:
+    """Where to go on after damage: at the first of a few plausible packets in a row."""
     for match in re.compile(rb"\n").finditer(data, 1):
         position = match.start()
         for _ in range(_PROOF_PACKETS):
-            frame = _frame(data, position)
-            if frame is None or not _is_sound(data, *frame):
+            frame = _packet_bounds(data, position)
+            if frame is None or not _is_plausible(data, *frame):
                 break
             position = frame[1]
             if ended and position == len(data):
@@ -195,10 +206,10 @@ def _next_sound_packet(data: bytes, ended: bool) -> int:
     return len(data)
 
 
-def _is_sound(data: bytes, start: int, end: int) -> bool:
+def _is_plausible(data: bytes, start: int, end: int) -> bool:
     if end > min(len(data), start + _PROOF_BYTES):
         return False
-    return _is_telling({field[0] for field in wire.fields_of(data, start, end) or ()})
+    return _looks_like_a_packet({field[0] for field in wire.fields_of(data, start, end) or ()})
 
 
 def _compressed(packets: Spans) -> list[tuple[int, int, bytes]]:
@@ -219,7 +230,7 @@ def _compressed(packets: Spans) -> list[tuple[int, int, bytes]]:
 
 
 def _decompress(number: int, packed: bytes) -> tuple[bytes, bool]:
-    """As much as can be had, and whether that is all."""
+    """As much as can be unpacked, and whether that is all."""
     try:
         if number == Packet.COMPRESSED_PACKETS:
             inflater = zlib_ng.decompressobj(wbits=32 + 15)
@@ -239,8 +250,8 @@ def _decompress(number: int, packed: bytes) -> tuple[bytes, bool]:
     return plain, whole
 
 
-def _salvaged(tail: bytes) -> bytes:
-    """What the file's last packet holds, if it is a compressed one that was cut short."""
+def _unpack_cut_packet(tail: bytes) -> bytes:
+    """The packets in a compressed packet that was cut short. Empty for any other kind of packet."""
     try:
         position = wire.read_varint(tail, 1)[1]
         while not tail.startswith(_COMPRESSED[Packet.COMPRESSED_PACKETS], position):
@@ -255,4 +266,24 @@ def _salvaged(tail: bytes) -> bytes:
 
 def has_compressed_packets(head: bytes) -> bool:
     whole, used = _whole_packets(head)
-    return bool(_compressed(whole) or _salvaged(head[used:]))
+    return bool(_compressed(whole) or _unpack_cut_packet(head[used:]))
+
+
+def _check_value_counts(packets: Spans) -> None:
+    """Refuses a packet of too many values, which would take a hundred times its size once decoded."""
+    for row in np.flatnonzero(packets.end - packets.start > limits.MAX_RECORD_VALUES).tolist():
+        packet = packets.bytes_at(row)
+        _count_values(packet, 0, len(packet), pb.TracePacket.DESCRIPTOR, 0, _MAX_DEPTH)
+
+
+def _count_values(data: bytes, start: int, stop: int, schema: Any, count: int, levels_left: int) -> int:
+    """`count` and the values of one message. Only its schema tells a text from a message or a packed list."""
+    for tag, size, _, end in wire.fields_of(data, start, stop, limits.MAX_RECORD_VALUES + 1 - count) or ():
+        count += 1
+        field = schema.fields_by_number.get(tag >> 3) if tag & 7 == wire.DELIMITED else None
+        if field and field.message_type and size and levels_left:
+            count = _count_values(data, end - size, end, field.message_type, count, levels_left - 1)
+        elif field and field.type not in (field.TYPE_STRING, field.TYPE_BYTES, field.TYPE_MESSAGE):
+            count += size
+    limits.check_values(count)
+    return count

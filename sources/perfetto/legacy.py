@@ -1,18 +1,25 @@
-"""Events that give a phase of Chrome's JSON format in place of a type."""
+"""Legacy events, which give a phase of Chrome's JSON format in place of a type."""
+
+from typing import Any
 
 import numpy as np
 from google.protobuf.descriptor_pb2 import FieldDescriptorProto, FileDescriptorSet
 
 from tracemerge.timeline import Coded, Kind, Recorder, Track, arrays
-from tracemerge.timeline.arrays import Ints, Mask
-from tracemerge.timeline.coded import groups
+from tracemerge.timeline.arrays import INT64_MIN, Ints, Mask
+from tracemerge.timeline.coded import distinct, groups
+from tracemerge.timeline.store import pairing
 from tracemerge.timeline.store.event_writer import NO_STACK
+from tracemerge.timeline.store.stacks import Stacked
 from tracemerge.timeline.wire import encoding, wire
+from tracemerge.timeline.wire.decoding import Fields
 from tracemerge.timeline.wire.perfetto_schema import Legacy, Packet
 
 from ..common import flows
-from . import async_events
+from ..common.async_events import KINDS as ASYNC_KINDS
+from ..common.async_events import Operations
 from .events import Events
+from .protos import text
 from .tracks import Spot, Tracks
 
 _ON_THREAD = {"B": Kind.BEGIN, "E": Kind.END, "X": Kind.SLICE, **dict.fromkeys("iIR", Kind.INSTANT)}
@@ -22,6 +29,9 @@ _GLOBAL_SCOPE, _PROCESS_SCOPE = 1, 2
 # fields of our own, from the range for private use, bring those arguments back under the same names.
 _SOURCE_ID, _LEGACY_EVENT = 9987, 9988
 _SHOWN_PHASES = "RSTp"
+_SCOPED_BY_NAME = list(b"STpF")
+FIRST_STACK = 2**40  # above any spot
+_ANY_NAME = -1
 
 
 def extension_descriptor() -> bytes:
@@ -47,7 +57,7 @@ class LegacyEvents:
     def __init__(self, out: Recorder, tracks: Tracks) -> None:
         self._out, self._tracks = out, tracks
         self._flows = flows.FlowEvents(out)
-        self.operations = async_events.AsyncEvents(tracks)
+        self.operations = _AsyncEvents(tracks)
         self.uses_extensions = False
 
     def read(self, events: Events) -> tuple[Mask, Mask]:
@@ -60,13 +70,13 @@ class LegacyEvents:
             if not (code := int(phases[at[0]])):
                 continue
             phase = chr(code) if 0 < code < 128 else "?"
-            events.kind[rows[at]] = _ON_THREAD.get(phase, async_events.KINDS.get(phase, Kind.VOID))
+            events.kind[rows[at]] = _ON_THREAD.get(phase, ASYNC_KINDS.get(phase, Kind.VOID))
             is_flow[rows[at]] = phase in flows.PHASES
-            is_unmodelled[rows[at]] = phase not in (*_ON_THREAD, *async_events.KINDS, *flows.PHASES)
+            is_unmodelled[rows[at]] = phase not in (*_ON_THREAD, *ASYNC_KINDS, *flows.PHASES)
         if phases.any():
             self._complete_events(events, _among(phases, "X"))
             self._scoped_instants(events, _among(phases, "iI"))
-            self.operations.place(events, _among(phases, *async_events.KINDS))
+            self.operations.place(events, _among(phases, *ASYNC_KINDS))
             self._flow_events(events, _among(phases, *flows.PHASES), phases)
             self._add_arguments(events, phases)
         return is_flow, is_unmodelled
@@ -114,7 +124,7 @@ class LegacyEvents:
         tracks = self._tracks.stand_ins(events.spot[rows])
         numbers = np.array([self._out.declare(track) for track in tracks.values])[tracks.indices]
         to_next = (phases[at] == ord("f")) & (fields.number(Legacy.BIND_TO_ENCLOSING)[at] == 0)
-        ids = async_events.ids_of(fields)[0][at]
+        ids = _ids_of(fields)[0][at]
         self._flows.add(families, ids, roles, events.time[rows], track=numbers, to_next=to_next)
 
     def _add_arguments(self, events: Events, phases: Ints) -> None:
@@ -125,7 +135,7 @@ class LegacyEvents:
         self.uses_extensions = True
         owners, count = events.raw.legacy_owner, len(events.kind)
         letters = arrays.binary_from(np.arange(len(shown) + 1), phases[shown].astype(np.uint8))
-        ids = encoding.numbers(_SOURCE_ID, async_events.ids_of(events.raw.legacy)[0], has_id).array()
+        ids = encoding.numbers(_SOURCE_ID, _ids_of(events.raw.legacy)[0], has_id).array()
         shown_phases = encoding.messages(_LEGACY_EVENT, encoding.messages(1, letters)).array()
         added = encoding.by_owner(ids, owners, count), encoding.by_owner(shown_phases, owners[shown], count)
         events.carried = encoding.join(events.carried, *added).array()
@@ -133,3 +143,119 @@ class LegacyEvents:
 
 def _among(phases: Ints, *letters: str) -> Ints:
     return np.flatnonzero(np.isin(phases, list("".join(letters).encode())))
+
+
+def _ids_of(fields: Fields) -> tuple[Ints, Mask]:
+    """Each legacy event's id, and whether it is local to its process."""
+    local, is_local = fields.optional(Legacy.LOCAL_ID)
+    return local | fields.number(Legacy.UNSCOPED_ID) | fields.number(Legacy.GLOBAL_ID), is_local
+
+
+class _AsyncEvents:
+    """Pairs the begins and ends of async operations as Perfetto does, so that a trace looks as it did.
+
+    An operation is one stack. An end closes the latest begin of its name, and what is still open above that
+    begin gets no end of its own.
+    """
+
+    def __init__(self, tracks: Tracks) -> None:
+        self._tracks = tracks
+        self._operations = Operations()
+        self._numbers: dict[Any, int] = {}
+        """A number for each name, id and scope."""
+        # Columns: event, operation, name.
+        self._recorded: list[tuple[Ints, ...]] = []
+
+    def place(self, events: Events, at: Ints) -> None:
+        """`at` indexes the chunk's legacy events."""
+        fields, rows = events.raw.legacy, events.raw.legacy_owner[at]
+        all_ids, all_local = _ids_of(fields)
+        ids, is_local = all_ids[at], all_local[at]
+        by_name = np.isin(fields.number(Legacy.PHASE)[at], _SCOPED_BY_NAME)
+        names, categories = events.name.indices[rows], events.category.indices[rows]
+        scopes = Coded.from_arrow(fields.text(Legacy.ID_SCOPE).take(arrays.to_arrow(at)))
+        scope_codes = np.where(by_name, -1 - names, categories)
+        firsts, codes = distinct(ids, events.spot[rows], is_local.view(np.uint8), scope_codes, scopes.indices)
+        found = []
+        for first in firsts.tolist():
+            name, category = events.name.values[names[first]], events.category.values[categories[first]]
+            stated = text(scopes.values[scopes.indices[first]])
+            scope = f"{category}:{stated}" if stated else name if by_name[first] else category
+            spot = self._tracks.spots[events.spot[rows[first]]]
+            pid = self._tracks.pid_of(spot) if is_local[first] else None
+            owner = Spot(spot.machine, pid=pid)
+            operation = self._operations.find((owner, int(ids[first]), scope), name, category)
+            found.append(
+                (self._tracks.number(owner._replace(below=operation.track)), FIRST_STACK + operation.number)
+            )
+        events.spot[rows], events.stack[rows] = np.array(found, np.int64).reshape(-1, 2)[codes].T
+
+    def _number(self, value: Any) -> int:
+        return self._numbers.setdefault(value, len(self._numbers))
+
+    def note(self, events: Events, ids: Ints) -> None:
+        """Keeps the operation and the name of the events that were just recorded, for `match`."""
+        if len(rows := np.flatnonzero((events.stack >= FIRST_STACK) & (ids >= 0))):
+            names = events.name.take(rows).used().map(self._number)
+            labels = np.where(events.raw.has_name[rows], np.array(names.values)[names.indices], _ANY_NAME)
+            self._recorded.append((ids[rows], events.stack[rows] - FIRST_STACK, labels))
+
+    def match(self, records: Stacked) -> tuple[Ints, Ints]:
+        """Like `pairing.match`. Where that pairs different names, the operation is paired again by name."""
+        partner, depths = pairing.match(records)
+        if not self._recorded:
+            return partner, depths
+        ids, operation, names = map(np.concatenate, zip(*self._recorded, strict=True))
+        at, found = arrays.find(records.ids, ids)
+        at, operation, names = at[found], operation[found], names[found]
+        labels = np.full(len(partner), _ANY_NAME)
+        labels[at] = names
+        ends = at[(records.step[at] < 0) & (partner[at] >= 0) & (names != _ANY_NAME)]
+        mismatched = records.stack[ends[labels[ends] != labels[partner[ends]]]]
+        if len(tangled := np.flatnonzero(np.isin(records.stack[at], mismatched))):
+            opens = (records.step[at] > 0) & (depths[at] == 1)
+            reused = self._last_openings(operation, names, records.time[at], opens)
+            for group in groups(records.stack[at[tangled]]):
+                own = at[tangled[group]]
+                own = own[np.lexsort((own, records.time[own]))]
+                _walk(records, own, labels, int(reused[tangled[group[0]]]), partner, depths)
+        return partner, depths
+
+    def _last_openings(self, operation: Ints, names: Ints, times: Ints, opens: Mask) -> Ints:
+        """For each record, when the last operation began that Perfetto draws on the same rows.
+
+        It shares rows among those of one scope whose ids first came with the same name.
+        """
+        numbered = [
+            (self._number((owner, own_id)), self._number((owner, scope)))
+            for owner, own_id, scope in self._operations.by_key
+        ]
+        ids, scopes = np.array(numbered)[operation].T
+        by_time = np.argsort(times, kind="stable")
+        firsts, codes = distinct(ids[by_time])
+        first_names = np.empty_like(names)
+        first_names[by_time] = names[by_time[firsts]][codes]
+        firsts, families = distinct(scopes, first_names)
+        latest = np.full(len(firsts), INT64_MIN)
+        np.maximum.at(latest, families[opens], times[opens])
+        return latest[families]
+
+
+def _walk(records: Stacked, own: Ints, labels: Ints, last_time: int, partner: Ints, depths: Ints) -> None:
+    """Pairs the records of one operation by name, and writes the result to `partner` and `depths`."""
+    partner[own] = -1
+    begins: list[int] = []
+    for position, step, label in zip(
+        own.tolist(), records.step[own].tolist(), labels[own].tolist(), strict=True
+    ):
+        depths[position] = min(len(begins) + 1, np.iinfo(np.uint16).max)
+        if step > 0:
+            begins.append(position)
+        elif step < 0:
+            levels = reversed(range(len(begins)))
+            level = next((level for level in levels if label in (_ANY_NAME, labels[begins[level]])), None)
+            if level is not None:
+                partner[position], partner[begins[level]] = begins[level], position
+                # Perfetto ends what was left open inside, but only when a later operation takes those rows.
+                partner[begins[level + 1 :]] = position if records.time[position] < last_time else -1
+                del begins[level:]

@@ -10,21 +10,21 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from tracemerge.timeline import Recorder, arrays
-from tracemerge.timeline.arrays import Ints, Mask
+from tracemerge.timeline import Clock, Recorder, arrays
+from tracemerge.timeline.arrays import INT64_MAX, INT64_MIN, Ints, Mask
 from tracemerge.timeline.coded import distinct, groups
 from tracemerge.timeline.wire import decoding, encoding, wire
 from tracemerge.timeline.wire import perfetto_schema as schema
 from tracemerge.timeline.wire.encoding import Column
 from tracemerge.timeline.wire.perfetto_schema import ClockId, Packet, TextTable
 
-from . import command_lines, ftrace, inner_times, power_rails
+from . import command_lines, ftrace, inner_times
+from .annotations import inline_texts
 from .chunk import Chunk, Packets
-from .coverage import Coverage
+from .clocks import Clocks, are_possible
+from .inner_times import Stamp
 from .interning import KNOWN_TABLES, Interned
-from .nested import inline_texts
-from .packet_kinds import NO_CONTENT, TIMELESS
-from .protos import parse, pb
+from .protos import NO_CONTENT, TIMELESS, parse, pb
 from .sequences import UNKNOWN_CLOCK, Context, State
 from .session import Session
 from .tracks import Tracks
@@ -37,7 +37,7 @@ _NEED_NO_TEXTS = (*TIMELESS, NO_CONTENT, Packet.TRACK_EVENT, Packet.STREAMING_PR
 class Passthrough:
     def __init__(self, out: Recorder, session: Session, tracks: Tracks) -> None:
         self._out, self._session, self._tracks, self._clocks = out, session, tracks, session.clocks
-        self._coverage = Coverage(session.clocks)
+        self._coverage = _Coverage(session.clocks)
         self._announced: dict[int, tuple[Interned, Any]] = {}
         self._machines = {0}
         self._event_sequences: set[int] = set()
@@ -53,9 +53,9 @@ class Passthrough:
         self._keep_unknown_tables(chunk, context)
 
     def _keep_unknown_tables(self, chunk: Chunk, context: Context) -> None:
-        """Interned data that no schema of ours explains, where tracks or track events may refer to it.
+        """Keeps interned data of a kind that we do not know, and warns if tracks or events may refer to it.
 
-        They are written on another sequence, and nothing tells which of their numbers are ids.
+        We write those on another sequence, and cannot tell which of their numbers are ids into that data.
         """
         packets, entries = chunk.packets, chunk.interned
         is_modelled = np.isin(packets.kind, (Packet.TRACK_EVENT, Packet.TRACK_DESCRIPTOR))
@@ -137,7 +137,7 @@ class Passthrough:
         return bodies
 
     def _prepare_bundle(self, packet: Any, state: State) -> str:
-        """Returns why the packet cannot be used, if so."""
+        """Like each `_prepare_` method, it changes the packet, and returns a reason if that is unusable."""
         bundle, machine = packet.ftrace_events, state.machine
         if not ftrace.put_on_boottime(bundle, machine, self._clocks):
             return "kernel events on an unknown clock"
@@ -153,7 +153,7 @@ class Passthrough:
         return ""
 
     def _prepare_rails(self, packet: Any, state: State) -> str:
-        power_rails.keep_the_rest(packet)
+        _remove_timed_readings(packet)
         return ""
 
     def _prepare_processes(self, packet: Any, state: State) -> str:
@@ -198,13 +198,14 @@ class Passthrough:
             rails = (parse(pb.TracePacket, packets.spans.bytes_at(row)) or pb.TracePacket()).power_rails
             machine = int(packets.machine[row])
             clock_id = self._clocks.or_trace(machine, ClockId.BOOTTIME)
-            readings = list(power_rails.timed_readings(rails, clock_id))
+            readings = list(_timed_readings(rails, clock_id))
             self._coverage.add(
                 machine, clock_id, np.array([packet.timestamp for packet in readings], np.int64)
             )
             yield from ((position, packet.SerializeToString() + envelope) for packet in readings)
 
     def _state_changes(self, sequence: int, state: State, with_texts: bool) -> bytes:
+        """The fields that bring the kept sequence's defaults and interned data up to this state."""
         interned, defaults = self._announced.get(sequence, (None, None))
         self._announced[sequence] = state.interned, state.defaults
         changes = b""
@@ -253,3 +254,71 @@ def _interleaved(
     order = arrays.to_arrow(rows[np.argsort(positions, kind="stable")])
     packets: list[bytes] = pa.concat_arrays([kept, others]).take(order).to_pylist()
     return packets
+
+
+class _Coverage:
+    """The span of time that kept packets cover, so that the timeline can include it."""
+
+    def __init__(self, clocks: Clocks) -> None:
+        self._clocks = clocks
+        self._spans: dict[Clock, tuple[int, int]] = {}
+        self.records = 0
+
+    def add(self, machine: int, clock_id: int, times: Ints) -> None:
+        clock, times = self._clocks.convert(machine, clock_id, times)
+        times = times[are_possible(times)]
+        # On a host's clock, zero means that the producer gave no time.
+        if len(times := times[times != 0] if clock.shared else times):
+            first, last = self._spans.get(clock, (INT64_MAX, INT64_MIN))
+            self._spans[clock] = min(first, int(times.min())), max(last, int(times.max()))
+
+    def add_all(self, machines: Ints, clock_ids: Ints, times: Ints) -> None:
+        for rows in groups(machines, clock_ids):
+            self.add(int(machines[rows[0]]), int(clock_ids[rows[0]]), times[rows])
+
+    def add_inner(self, machine: int, kind: int, packets: pa.BinaryArray) -> None:
+        def note(stamp: Stamp, times: Ints) -> Ints:
+            if stamp.in_span and (stamp.by_convention or self._clocks.relates(machine, stamp.clock)):
+                self.add(machine, self._clocks.or_trace(machine, stamp.clock), times)
+            return times
+
+        inner_times.rewritten(packets, {kind: inner_times.LAYOUTS[kind]}, note)
+
+    def report(self, out: Recorder) -> None:
+        for position, (clock, span) in enumerate(self._spans.items()):
+            out.cover(clock, *span, records=0 if position else self.records)
+
+
+def _timed_readings(rails: Any, clock_id: int) -> Iterator[Any]:
+    """A packet for each energy reading that has a time. The first takes the descriptors, if all have one.
+
+    A reading's own time is in whole milliseconds, which cannot be moved exactly, and Perfetto's versions
+    disagree on its clock. A packet's timestamp has neither fault.
+    """
+    descriptors = [] if _untimed(rails) else rails.rail_descriptor
+    for reading in rails.energy_data:
+        if reading.timestamp_ms:
+            packet = pb.TracePacket(
+                timestamp=reading.timestamp_ms * 10**6 % 2**63, timestamp_clock_id=clock_id
+            )
+            own = pb.PowerRails(
+                rail_descriptor=descriptors, energy_data=[reading], session_uuid=rails.session_uuid or None
+            )
+            own.energy_data[0].ClearField("timestamp_ms")
+            packet.power_rails.CopyFrom(own)
+            descriptors = []
+            yield packet
+
+
+def _remove_timed_readings(packet: Any) -> None:
+    """Remove from a packet all that `_timed_readings` gives."""
+    rails = packet.power_rails
+    if untimed := _untimed(rails):
+        rails.ClearField("energy_data")
+        rails.energy_data.extend(untimed)
+    elif rails.energy_data:
+        packet.Clear()
+
+
+def _untimed(rails: Any) -> list[Any]:
+    return [reading for reading in rails.energy_data if not reading.timestamp_ms]

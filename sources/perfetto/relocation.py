@@ -20,11 +20,20 @@ from tracemerge.timeline.wire import perfetto_schema as schema
 from tracemerge.timeline.wire.decoding import Spans
 from tracemerge.timeline.wire.perfetto_schema import HOST_CLOCKS, ClockId, Packet
 
-from . import chunk, ftrace, inner_times, packet_kinds
+from . import chunk, ftrace, inner_times
 from .clocks import FINE_TWINS, Clocks, are_possible, clock_named
 from .inner_times import Layout, Stamp
-from .packet_kinds import FOR_RELOCATION, NO_CONTENT, TIMELESS
-from .protos import parse, pb, text
+from .protos import (
+    ABOUT_WHOLE_TRACE,
+    FOR_RELOCATION,
+    NO_CONTENT,
+    TIED_TO_SEQUENCE_IDS,
+    TIMELESS,
+    kind_name,
+    parse,
+    pb,
+    text,
+)
 
 _BATCH_BYTES = 8 * 2**20
 _REPLACED = (Packet.TIMESTAMP, Packet.TIMESTAMP_CLOCK_ID, Packet.SEQUENCE_ID, Packet.MACHINE_ID)
@@ -73,11 +82,11 @@ class _Relocator:
     def __init__(self, to: Relocation) -> None:
         self._to = to
         self._clocks = Clocks(ClockId.BOOTTIME, HOST_CLOCKS[ClockId.BOOTTIME])
-        self._leads = _leads(to)
+        self._offsets = _clock_offsets(to)
         self._hosts = {0: to.host_number("")}
         self._sequences: dict[int, int] = {}
         self._kinds_seen: set[tuple[int, int]] = set()
-        """By sequence."""
+        """Pairs of a sequence and a kind."""
 
     def moved(self, payloads: Sequence[bytes]) -> list[bytes]:
         batch = self._read(payloads)
@@ -116,11 +125,12 @@ class _Relocator:
         return _Batch(kind, machine, sequence, clock, *fields.optional(Packet.TIMESTAMP), bodies, ~for_us)
 
     def _is_shifted(self) -> bool:
+        """Whether the timeline's times differ from the trace's own."""
         return not np.array_equal(self._to.place(self._clocks.main, _PROBE), _PROBE)
 
     def _leave_out_immovable(self, batch: _Batch) -> None:
         if not self._to.alone:
-            about_trace = np.isin(batch.kind, packet_kinds.ABOUT_WHOLE_TRACE)
+            about_trace = np.isin(batch.kind, ABOUT_WHOLE_TRACE)
             self._tally("packets about the recording as a whole, left out", np.count_nonzero(about_trace))
             batch.kept &= ~about_trace
         # With no timestamp, a packet of a kind that we do not know may hold its times anywhere.
@@ -129,17 +139,13 @@ class _Relocator:
             # A JavaScript profile has its times in JSON text.
             packet = parse(pb.TracePacket, batch.bodies[row].as_py()) or pb.TracePacket()
             opaque[row] = packet.track_event.legacy_event.phase == ord("P")
-        stuck = np.flatnonzero(
-            np.isin(batch.kind, packet_kinds.TIED_TO_SEQUENCE_IDS) | (opaque & self._is_shifted())
-        )
-        for group in groups(batch.kind[stuck]):
-            self._leave_out(batch, stuck[group], "cannot be moved to the merged timeline")
+        immovable = np.flatnonzero(np.isin(batch.kind, TIED_TO_SEQUENCE_IDS) | (opaque & self._is_shifted()))
+        for group in groups(batch.kind[immovable]):
+            self._leave_out(batch, immovable[group], "cannot be moved to the merged timeline")
 
     def _leave_out(self, batch: _Batch, rows: Ints, why: str) -> None:
         batch.kept[rows] = False
-        self._to.findings.skip(
-            f"packets with {packet_kinds.name_of(int(batch.kind[rows[0]]))} {why}", len(rows)
-        )
+        self._to.findings.skip(f"packets with {kind_name(int(batch.kind[rows[0]]))} {why}", len(rows))
 
     def _tally(self, what: str, count: int | np.intp) -> None:
         if count:
@@ -178,15 +184,16 @@ class _Relocator:
         return layout
 
     def _boottime_stays(self, machine: int) -> bool:
+        """Whether this machine's BOOTTIME is the same in the merged trace, so that no time changes."""
         is_main = not machine and self._clocks.primary == ClockId.BOOTTIME
-        return is_main and not self._leads[ClockId.BOOTTIME] and not self._is_shifted()
+        return is_main and not self._offsets[ClockId.BOOTTIME] and not self._is_shifted()
 
     def _move(self, machine: int, stamp: Stamp, times: Ints) -> Ints:
-        lead = self._leads.get(stamp.clock)
-        if not stamp.by_convention and (lead is None or not self._clocks.relates(machine, stamp.clock)):
+        offset = self._offsets.get(stamp.clock)
+        if not stamp.by_convention and (offset is None or not self._clocks.relates(machine, stamp.clock)):
             raise _UnknownClockError
         clock, times = self._clocks.convert(machine, self._clocks.or_trace(machine, stamp.clock), times)
-        return self._to.place(clock, times) + (lead or 0)
+        return self._to.place(clock, times) + (offset or 0)
 
     def _firsts_of_their_kind(self, batch: _Batch) -> Mask:
         firsts = np.zeros(len(batch.kind), bool)
@@ -201,10 +208,10 @@ class _Relocator:
         needed = firsts | np.isin(batch.kind, (*TIMELESS, Packet.FTRACE_EVENTS, Packet.PROFILE_PACKET))
         outside = batch.kept & batch.timed & ~needed & ((batch.time < first) | (batch.time > last))
         batch.kept &= ~outside
-        dropped, lead = int(np.count_nonzero(outside)), self._leads[ClockId.BOOTTIME]
+        dropped, offset = int(np.count_nonzero(outside)), self._offsets[ClockId.BOOTTIME]
         rows = np.flatnonzero(batch.kept & (batch.kind == Packet.FTRACE_EVENTS))
         packets = [pb.TracePacket.FromString(batch.bodies[row].as_py()) for row in rows.tolist()]
-        dropped += sum(ftrace.trim(packet.ftrace_events, first + lead, last + lead) for packet in packets)
+        dropped += sum(ftrace.trim(packet.ftrace_events, first + offset, last + offset) for packet in packets)
         batch.replace_bodies(rows, arrays.binaries([packet.SerializeToString() for packet in packets]))
         self._tally("records outside the time window, once for each part", dropped)
 
@@ -215,17 +222,17 @@ class _Relocator:
         return _FIRST_SEQUENCE_ID + own % _FIRST_SEQUENCE_ID
 
 
-def _leads(to: Relocation) -> dict[int, int]:
+def _clock_offsets(to: Relocation) -> dict[int, int]:
     """How far each clock of the merged trace is ahead of its timeline."""
     offsets = to.clock_offsets
-    leads: dict[int, int] = {
+    ahead: dict[int, int] = {
         number: offsets[c.name] for number, c in HOST_CLOCKS.items() if c.name in offsets
     }
     # Where the timeline is not a host clock as it ticks, the merged trace calls it BOOTTIME.
     if not clock_named(to.timeline_clock).shared or offsets.get(to.timeline_clock):
-        leads.pop(ClockId.BOOTTIME, None)
-    coarse: dict[int, int] = {twin: leads[fine] for twin, fine in FINE_TWINS.items() if fine in leads}
-    return {ClockId.TRACE: 0, ClockId.BOOTTIME: 0, **leads, **coarse}
+        ahead.pop(ClockId.BOOTTIME, None)
+    coarse: dict[int, int] = {twin: ahead[fine] for twin, fine in FINE_TWINS.items() if fine in ahead}
+    return {ClockId.TRACE: 0, ClockId.BOOTTIME: 0, **ahead, **coarse}
 
 
 def _coarse_snapshot(host: int) -> bytes:

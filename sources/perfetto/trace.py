@@ -16,15 +16,15 @@ from tracemerge.timeline.wire.perfetto_schema import OVERVIEW_SEQUENCES, EventTy
 
 from ..common.input import Input
 from ..common.limits import Repetition
-from . import counters, events, legacy
-from .async_events import FIRST_STACK
+from . import events, legacy
+from .annotations import NestedValues
 from .chunk import Chunk, decode
 from .events import Events
 from .flows import Flows
 from .framing import Framing
-from .nested import NestedValues
-from .packet_kinds import CONSUMED
+from .legacy import FIRST_STACK
 from .passthrough import Passthrough
+from .protos import CONSUMED
 from .sequences import Context, Sequences
 from .session import Session
 from .tracks import Tracks
@@ -63,7 +63,7 @@ class Trace:
             context = self._sequences.resolve(chunk)
             self.session.mark_dropped_packets(chunk.packets, context)
             self._describe_tracks(chunk, context)
-            unmodelled = self._sort_out(chunk, context)
+            unmodelled = self._unmodelled_packets(chunk, context)
             if len(chunk.events.packet):
                 yield self._resolve(chunk, context, unmodelled)
             self._passthrough.read(chunk, context, unmodelled)
@@ -74,8 +74,8 @@ class Trace:
         for machine, interned, descriptor in Coded.from_columns(*columns).values:
             self.tracks.describe(machine, interned.standalone_descriptor(descriptor))
 
-    def _sort_out(self, chunk: Chunk, context: Context) -> Mask:
-        """Returns the packets to pass through."""
+    def _unmodelled_packets(self, chunk: Chunk, context: Context) -> Mask:
+        """The packets to pass through. This also counts those that are used up or unusable."""
         kind, broken = chunk.packets.kind, chunk.packets.broken
         consumed = np.isin(kind, CONSUMED) | ((kind == Packet.TRACE_ATTRIBUTES) & self.session.is_ours)
         self._out.tally("descriptors, snapshots and service packets", np.count_nonzero(consumed & ~broken))
@@ -112,7 +112,7 @@ class Trace:
         self._skip("event of unknown type", chunk, unread & (raw.type != EventType.COUNTER))
         if self.session.is_ours:
             self._drop_overview(found)
-        counters.read(found, self.tracks, self._out)
+        events.read_counters(found, self.tracks, self._out)
         self._end_states(found)
         return found
 
@@ -159,6 +159,8 @@ class Trace:
             )
         if self.session.is_ours:
             self._restore_roles_and_facts(found, ids)
+        else:
+            self._out.role(ids[found.raw.is_log_message & (ids >= 0)], SliceRole.LOG)
         self._flows.read(found, ids)
         self._legacy.operations.note(found, ids)
         return ids
@@ -174,7 +176,7 @@ class Trace:
         self._out.facts(id_of_packet[owners[is_recorded]], facts[is_recorded])
 
     def _stacks(self, stacks: Ints, clock: Clock) -> Ints:
-        """Times of unrelated clocks cannot be compared, so their begins and ends must not meet."""
+        """Gives each clock stacks of its own, since the times of unrelated clocks cannot be compared."""
         self._events_by_clock[clock] += len(stacks)
         return np.where(
             stacks == NO_STACK, NO_STACK, stacks << _CLOCK_BITS | list(self._events_by_clock).index(clock)

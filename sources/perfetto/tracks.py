@@ -1,4 +1,8 @@
-"""Decides the track of each event. That waits for the end of the file, where a descriptor may be."""
+"""Decides the track of each event.
+
+A track's descriptor may come anywhere in the file. So events are first recorded on a stand-in track for their
+`Spot`, and each stand-in is moved to its real track once the whole file has been read.
+"""
 
 from collections.abc import Iterator, Mapping
 from typing import Any, NamedTuple

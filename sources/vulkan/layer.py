@@ -2,39 +2,56 @@
 
 import re
 from collections import defaultdict
+from collections.abc import Sequence
 
 import numpy as np
 from attrs import evolve
 
-from tracemerge.timeline import Clock, Coded, Group, Kind, Pointer, Recorder, Track, arrays
-from tracemerge.timeline.arrays import Ints, Mask
+from tracemerge.timeline import (
+    MONOTONIC,
+    Clock,
+    Coded,
+    Group,
+    Kind,
+    Pointer,
+    Recorder,
+    SliceRole,
+    Track,
+    arrays,
+)
+from tracemerge.timeline.arrays import INT64_MIN, Ints, Mask
 from tracemerge.timeline.coded import groups
 from tracemerge.timeline.model import arguments
+from tracemerge.timeline.model.events import column
 from tracemerge.timeline.model.tracks import AnyTrack
 from tracemerge.timeline.wire import wire
-from tracemerge.timeline.wire.perfetto_schema import ClockId
+from tracemerge.timeline.wire.perfetto_schema import HOST_CLOCKS, ClockId
+from tracemerge.timeline.wording import format_duration
 
-from ..perfetto.events import Events, recorded_column
+from ..perfetto.clocks import Clocks
+from ..perfetto.events import Events
 from ..perfetto.trace import Trace
-from . import gpu_clock, matching, names
-from .devices import Devices, title_of
-from .queues import Queue, find_queues
-from .records import Records, Table, agreeing
+from . import matching
+from .queues import Devices, Queue, find_queues, title_of
+from .records import Name, Records, Table, with_same
 
 _CATEGORY = "vksp"
 # The arguments to keep as `handle` and `number`.
 _GATHERED = {
     **{name: (handle, "dispatchId") for name, handle in matching.MATCHED.items()},
-    names.CREATED: ("device", ""),
-    names.UNTRACKED: ("device", ""),
-    names.IDLE: ("queue", "device"),
-    names.WAIT: ("", "value"),
-    names.REPORT: ("", ""),
-    names.PRINT: ("", ""),
+    Name.CREATED: ("device", ""),
+    Name.UNTRACKED: ("device", ""),
+    Name.IDLE: ("queue", "device"),
+    Name.WAIT: ("", "value"),
+    Name.REPORT: ("", ""),
+    Name.PRINT: ("", ""),
 }
+_BLOCKING_CALLS = ("vkWaitForFences", "vkWaitSemaphores", "vkQueueWaitIdle", "vkDeviceWaitIdle")
 _NOT_TRACKED = "submissions not tracked"
 # Which clock the dispatches are really on is known only at the end.
 _GPU_CLOCK = Clock("dispatch times")
+# Less than this is no suspend, but the error of a snapshot or of the layer's calibration.
+_SLACK_NS = 10**6
 
 
 class Layer:
@@ -52,7 +69,7 @@ class Layer:
     def record(self, events: Events) -> None:
         starts = events.category.among([_CATEGORY]) & np.isin(events.kind, (Kind.BEGIN, Kind.INSTANT))
         dispatches = arguments.lookup(events.args, "dispatchId")[0]
-        may_be_dispatch = starts & events.raw.has_track & ~events.name.among([names.RECORDING])
+        may_be_dispatch = starts & events.raw.has_track & ~events.name.among([Name.RECORDING])
         dispatches = dispatches[may_be_dispatch[dispatches]]
         queue_names = self._queue_names(events, starts)
         on_queue = self._split_queue_tracks(events, np.concatenate([dispatches, queue_names]))
@@ -63,12 +80,15 @@ class Layer:
         events.clocks.append(_GPU_CLOCK)
         self._has_gpu_times |= bool(on_gpu.any())
         ids = self._trace.record(events)
-        self._records.add(names.DISPATCH, events, ids, dispatches, number="dispatchId")
-        self._records.add(names.QUEUE_NAME, events, ids, queue_names)
+        roles = np.array(events.name.map(_role).values, np.uint8).take(events.name.indices)
+        roles[dispatches] = SliceRole.COMPUTE
+        self._out.role(ids[starts], roles[starts])
+        self._records.add(Name.DISPATCH, events, ids, dispatches, number="dispatchId")
+        self._records.add(Name.QUEUE_NAME, events, ids, queue_names)
         for name, keys in _GATHERED.items():
             self._records.add(name, events, ids, np.flatnonzero(starts & events.name.among([name])), *keys)
         self._records.events_seen += len(ids)
-        prints = np.flatnonzero(starts & events.name.among([names.PRINT]))
+        prints = np.flatnonzero(starts & events.name.among([Name.PRINT]))
         printed = arguments.to_rows(events.args.take(arrays.to_arrow(prints)))
         for event, args in zip(ids[prints].tolist(), printed, strict=True):
             if match := re.search(r"'(?:vk)?(\w{1,100})' is missing", str(args.get("message"))):
@@ -82,10 +102,14 @@ class Layer:
                 rows.append(row)
         return np.array(rows, np.int64)
 
-    def _split_queue_tracks(self, events: Events, telling_rows: Ints) -> Mask:
-        """A track's id comes from the queue's address, which a later queue may get. Its worker is its own."""
+    def _split_queue_tracks(self, events: Events, queue_rows: Ints) -> Mask:
+        """Gives each queue a spot of its own, and returns which events are on a queue.
+
+        A track's id comes from the queue's address, which a later queue may get too. But each queue has its
+        own worker thread, and so its own sequence. `queue_rows` are events known to be on a queue's track.
+        """
         tracks = self._trace.tracks
-        self._queue_spots.update(np.unique(events.spot[telling_rows]).tolist())
+        self._queue_spots.update(np.unique(events.spot[queue_rows]).tolist())
         on_queue = np.isin(events.spot, list(self._queue_spots))
         rows = np.flatnonzero(on_queue)
         for group in groups(events.spot[rows], events.sequence[rows]):
@@ -97,18 +121,18 @@ class Layer:
     def finish(self) -> None:
         tracks = self._trace.tracks
         tables = self._records.close(np.array([tracks.pid_of(spot) or 0 for spot in tracks.spots], np.int64))
-        devices = Devices(tables[names.CREATED])
+        devices = Devices(tables[Name.CREATED])
         queues = find_queues(tables, devices, self._queue_handles)
         for queue in queues.values():
             self._draw_arrows(queue)
         self._mark_untracked(tables, devices)
         if self._has_gpu_times:
             clocks = self._trace.session.clocks
-            clock = gpu_clock.true_clock(list(queues.values()), tables[names.RECORDING], clocks, self._out)
+            clock = _dispatch_clock(list(queues.values()), tables[Name.RECORDING], clocks, self._out)
             self._out.rebind(_GPU_CLOCK, clock)
         special: dict[int, AnyTrack] = {spot: queue.track for spot, queue in queues.items()}
         self._trace.finish(special)
-        if self._trace.is_whole and len(tables[names.CREATED]):
+        if self._trace.is_whole and len(tables[Name.CREATED]):
             self._state_calls(tables, list(queues.values()))
 
     def _draw_arrows(self, queue: Queue) -> None:
@@ -121,10 +145,10 @@ class Layer:
             )
 
     def _mark_untracked(self, tables: defaultdict[str, Table], devices: Devices) -> None:
-        for mark in tables[names.UNTRACKED]:
+        for mark in tables[Name.UNTRACKED]:
             begin, handle = int(mark["time"]), int(mark["handle"])
             created = devices.find(int(mark["pid"]), handle, begin)
-            prints = agreeing(tables[names.PRINT], mark, "sequence")
+            prints = with_same(tables[Name.PRINT], mark, "sequence")
             own = prints["id"][(prints["time"] >= created.time) & (prints["time"] <= begin)].tolist()
             missing = ", ".join(
                 dict.fromkeys(self._missing[event] for event in own if event in self._missing)
@@ -143,9 +167,18 @@ class Layer:
         for name in matching.MATCHED:
             if len(own := tables[name]):
                 keys = matching.keys_of(own["handle"], own["time"])
-                ends = recorded_column(self._out, own["id"], "end")
-                tracks = _queue_tracks(own, queues) if name == names.SUBMIT else None
+                ends = column(self._out.take(own["id"], ("end",)), "end")
+                tracks = _queue_tracks(own, queues) if name == Name.SUBMIT else None
                 matching.state_slices(self._out, name, keys, clock, own["time"], ends, tracks)
+
+
+def _role(name: str) -> SliceRole:
+    """A name like `vkCreateShaderModule-compile` marks a part of a call, and is no call itself."""
+    if name in _BLOCKING_CALLS:
+        return SliceRole.SYNC
+    if re.fullmatch(r"vk[A-Z]\w*", name):
+        return SliceRole.CALL
+    return SliceRole.LOG if name == Name.PRINT else SliceRole.UNSTATED
 
 
 def _queue_tracks(submits: Table, queues: list[Queue]) -> Coded[AnyTrack]:
@@ -153,3 +186,50 @@ def _queue_tracks(submits: Table, queues: list[Queue]) -> Coded[AnyTrack]:
     for code, queue in enumerate(queues):
         codes[np.isin(submits["id"], queue.submits["id"])] = code
     return Coded([*(queue.track for queue in queues), Group()], codes)
+
+
+def _dispatch_clock(queues: Sequence[Queue], recordings: Table, clocks: Clocks, out: Recorder) -> Clock:
+    """The clock that dispatches are really timed by. `recordings` are the calls of vkCmdDispatch.
+
+    The layer reads MONOTONIC and labels it BOOTTIME. The two differ by all the time that the machine has
+    spent suspended. A later version may mend that, so the label is overruled only where cause and effect
+    demand it.
+    """
+    labelled = clocks.main if clocks.primary == ClockId.BOOTTIME else HOST_CLOCKS[ClockId.BOOTTIME]
+    if not queues or not (clocks.relates(0, ClockId.MONOTONIC) and clocks.relates(0, ClockId.BOOTTIME)):
+        return labelled
+    ticks = np.concatenate([queue.dispatches["time"] for queue in queues])
+    as_labelled, as_read = (
+        clocks.convert(0, clock, ticks)[1] for clock in (ClockId.BOOTTIME, ClockId.MONOTONIC)
+    )
+    suspended = int((as_read - as_labelled).max(initial=0))
+    if suspended < _SLACK_NS:
+        return labelled
+    earliest = np.concatenate([_earliest(queue, recordings) for queue in queues])
+    latest = np.concatenate([queue.report_times() for queue in queues])
+    wrong_as_labelled, wrong_as_read = (
+        np.count_nonzero((times + _SLACK_NS // 2 < earliest) | (times - _SLACK_NS // 2 > latest))
+        for times in (as_labelled, as_read)
+    )
+    length = format_duration(suspended)
+    if wrong_as_read < wrong_as_labelled:
+        out.warn(
+            f"moved {len(ticks):,} dispatches {length} later: the layer timed them by MONOTONIC"
+            " and labelled that BOOTTIME, which is ahead by the time that the machine was suspended"
+        )
+        return MONOTONIC
+    if wrong_as_read == wrong_as_labelled:
+        out.warn(f"dispatches may be shown {length} early, after a suspend; no call in the trace can tell")
+    return labelled
+
+
+def _earliest(queue: Queue, recordings: Table) -> Ints:
+    """No dispatch begins before it was recorded, or before it was submitted."""
+    earliest = np.full(len(queue.dispatches), INT64_MIN)
+    own = recordings[np.isin(recordings["pid"], queue.dispatches["pid"][:1])]
+    own = own[np.argsort(own["number"], kind="stable")]
+    at, found = arrays.find(own["number"], queue.dispatches["number"])
+    earliest[found] = own["time"][at[found]]
+    at, found = queue.submit_of_each_dispatch()
+    earliest[found] = queue.submits["time"][at[found]]
+    return earliest

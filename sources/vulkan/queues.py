@@ -1,4 +1,4 @@
-"""Which submit each dispatch came from.
+"""Finds the devices and queues of a trace, and the submit that each dispatch came from.
 
 Each tracked queue has a worker thread. It waits until the queue's semaphore reaches k, which the k-th submit
 signals, and then writes that submit's dispatches with their past times. So the last wait before a dispatch,
@@ -17,9 +17,47 @@ from tracemerge.timeline.arrays import INT64_MAX, INT64_MIN, Ints, Mask
 from tracemerge.timeline.coded import distinct
 
 from ..gpu.queues import queue_track
-from . import names
-from .devices import Created, Devices, title_of
-from .records import Table, agreeing
+from .matching import DEVICE_KIND
+from .records import Name, Table, with_same
+
+
+class Created(NamedTuple):
+    device: Device
+    handle: int | None
+    time: int
+    """INT64_MIN if the trace began after the device was created."""
+
+
+class Devices:
+    """Numbers the logical devices of each process in the order of their creation.
+
+    A handle is an address, so it may stand for another device once the first is destroyed.
+    """
+
+    def __init__(self, creations: Table) -> None:
+        self._by_process: dict[int, list[Created]] = {}
+        for creation in creations[np.argsort(creations["time"], kind="stable")]:
+            self._add(int(creation["pid"]), int(creation["handle"]), int(creation["time"]))
+
+    def find(self, pid: int, handle: int | None, time: int) -> Created:
+        known = self._by_process.get(pid, [])
+        alive = [created for created in known if created.handle == handle and created.time <= time]
+        return max(alive, key=lambda created: created.time) if alive else self._add(pid, handle, INT64_MIN)
+
+    def _add(self, pid: int, handle: int | None, time: int) -> Created:
+        known = self._by_process.setdefault(pid, [])
+        device = Device(DEVICE_KIND, scope=f"pid {pid}")
+        if handle is not None:
+            device = Device(
+                DEVICE_KIND, len(known), scope=f"pid {pid}", description=f"VkDevice {handle % 2**64:#x}"
+            )
+        known.append(Created(device, handle, time))
+        return known[-1]
+
+
+def title_of(device: Device) -> str:
+    number = "" if device.index is None else f" {device.index}"
+    return f"{device.kind}{number} of {device.scope}"
 
 
 @frozen(eq=False)
@@ -74,7 +112,7 @@ def find_queues(
     tables: Mapping[str, Table], devices: Devices, handles: Mapping[int, int]
 ) -> dict[int, Queue]:
     """By the spot of each one's track. `handles` are those in the tracks' names, by sequence."""
-    on_tracks = np.concatenate([tables[names.QUEUE_NAME], tables[names.DISPATCH]])
+    on_tracks = np.concatenate([tables[Name.QUEUE_NAME], tables[Name.DISPATCH]])
     firsts = on_tracks[distinct(on_tracks["spot"])[0]]
     workers = [
         _worker(first, tables, devices, handles)
@@ -89,10 +127,10 @@ def find_queues(
         queues[int(first["spot"])] = Queue(
             queue_track(device, number, description=description),
             f"{title_of(device)}, queue {number}",
-            dispatches=agreeing(tables[names.DISPATCH], first, "spot"),
-            waits=agreeing(tables[names.WAIT], first, "sequence"),
-            reports=agreeing(tables[names.REPORT], first, "sequence"),
-            submits=_submits(agreeing(tables[names.SUBMIT], first, "pid"), worker, workers),
+            dispatches=with_same(tables[Name.DISPATCH], first, "spot"),
+            waits=with_same(tables[Name.WAIT], first, "sequence"),
+            reports=with_same(tables[Name.REPORT], first, "sequence"),
+            submits=_submits(with_same(tables[Name.SUBMIT], first, "pid"), worker, workers),
             last_heard=worker.last_heard,
             saw_creation=worker.created.time > INT64_MIN,
         )
@@ -103,8 +141,8 @@ def _worker(
     first: Table, tables: Mapping[str, Table], devices: Devices, handles: Mapping[int, int]
 ) -> _Worker:
     own = [
-        agreeing(tables[name], first, "sequence")
-        for name in (names.IDLE, names.QUEUE_NAME, names.WAIT, names.REPORT)
+        with_same(tables[name], first, "sequence")
+        for name in (Name.IDLE, Name.QUEUE_NAME, Name.WAIT, Name.REPORT)
     ]
     idle, times = own[0], np.concatenate(own)["time"]
     queue = int(idle["handle"][0]) if len(idle) else handles.get(int(first["sequence"]))

@@ -1,6 +1,7 @@
-"""Gathers events of the layer by name, in file order."""
+"""Gathers the layer's events that tie its trace together, as a table for each name, in file order."""
 
 from collections import defaultdict
+from enum import StrEnum
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -18,6 +19,23 @@ _RECORD = np.dtype(
     [(name, np.int64) for name in ("id", "position", "sequence", "spot", "pid", "time", "handle", "number")]
 )
 Table: TypeAlias = NDArray[Any]
+
+
+class Name(StrEnum):
+    SUBMIT = "vkQueueSubmit"
+    RECORDING = "vkCmdDispatch"
+    CREATED = "vkCreateDevice-enabled"
+    UNTRACKED = "vkCreateDevice-submissions-not-tracked"
+    PRINT = "PRINT"
+
+    # What a queue's worker does, in turn.
+    IDLE = "vksp_wait"
+    WAIT = "vkWaitSemaphores"
+    REPORT = "GenerateTraces"
+
+    # These stand for events whose names vary.
+    DISPATCH = "(dispatch)"
+    QUEUE_NAME = "(queue name)"
 
 
 class Records:
@@ -46,8 +64,8 @@ class Records:
         return tables
 
 
-def agreeing(table: Table, record: Table, column: str) -> Table:
-    """The records that agree with one in a column."""
+def with_same(table: Table, record: Table, column: str) -> Table:
+    """The records that have the same value in a column as this one."""
     chosen: Table = table[table[column] == record[column]]
     return chosen
 

@@ -1,6 +1,6 @@
 """The half of the recorder that takes events: a row at a time for ease, or as columns for speed."""
 
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -181,6 +181,11 @@ class EventWriter:
             if not by_clock
             or any(own.first_begin <= last and own.last_end >= first for own in by_clock.values())
         )
+
+    def take(self, ids: Ints, columns: Sequence[str]) -> pa.RecordBatch:
+        """Some of the events so far, with begins and ends paired; see `Recording.take`."""
+        self.flush()
+        return self._recording.take(ids, columns)
 
     def flush(self) -> None:
         """Put everything so far on disk. A begin still open now stays unfinished."""

@@ -105,7 +105,8 @@ class Event(IntEnum):
     TERMINATING_FLOW_IDS = 48
 
 
-CORRELATION_ID = 52  # a field of an event that we write, and carry when we read it
+# Fields of an event that we write or look at, and that are carried when we read them.
+LOG_MESSAGE, CORRELATION_ID = 21, 52
 # The other fields of an event that hold ids of interned data: source locations, log texts, call stacks.
 REFERRING_FIELDS = (5, 21, 24, 28, 34, 35, 38, 54, 56)
 # Ours: the `InternedData` that an event's carried fields refer to. The exporter moves it to the sequence,

@@ -4,12 +4,12 @@ import random
 
 import pytest
 
-from support.perfetto_traces import contents, packets_of, pb
+from support.perfetto_traces import contents, framed, packets_of, pb
 from support.reading import read
 from support.trace_processor import Trace
 from tracemerge import Source
 from tracemerge.sources.perfetto import PerfettoReader, framing
-from tracemerge.timeline import MONOTONIC, REALTIME, Kind
+from tracemerge.timeline import MONOTONIC, REALTIME, Kind, SliceRole
 from tracemerge.timeline.store import event_writer, spill
 
 THREAD = 'track{uuid: 1 thread{pid: 7 tid: 8 thread_name: "worker"}}'
@@ -315,3 +315,16 @@ def test_impossible_times_are_counted_and_do_not_shift_the_rest(written, merged)
         """)
     )
     assert ([found.ts for found in result.slices()], result.report.sources[0].skipped) == ([20], 2)
+
+
+def test_a_log_message_has_the_role_of_one(tmp_path):
+    fields = [{"name": "plain"}, {"name": "logged", "log_message": {"body_iid": 1}}]
+    packets = [
+        pb.TracePacket(timestamp=1, trusted_packet_sequence_id=1, track_event={"type": 3, **f})
+        for f in fields
+    ]
+    (path := tmp_path / "log.pftrace").write_bytes(framed(packets))
+    assert [event.role for event in read(PerfettoReader(), path).events] == [
+        SliceRole.UNSTATED,
+        SliceRole.LOG,
+    ]

@@ -14,7 +14,7 @@ from tracemerge.sources import Input
 from tracemerge.sources.api_dump import ApiDumpReader
 from tracemerge.sources.common import json_stream
 from tracemerge.sources.common.lines import decoding
-from tracemerge.timeline import InputError, Pointer
+from tracemerge.timeline import InputError, Pointer, SliceRole
 
 RUNS = FIXTURES / "vulkan"
 TEXT, JSON = RUNS / "api-dump-text" / "api_dump.txt.gz", RUNS / "api-dump-json" / "api_dump.json.gz"
@@ -46,6 +46,8 @@ def test_all_three_forms_give_the_programs_calls_and_submits():
         assert [call.name for call in calls_in(result)] == [call["name"] for call in frame["apiCalls"]]
         submits = sorted((e for e in result.events if e.category == "vulkan.submit"), key=lambda e: e.begin)
         assert [submit.track.parent.index for submit in submits] == [0, 1, 0, 1, 0]
+        assert {call.role for call in calls_in(result)} == {SliceRole.CALL}
+        assert {submit.role for submit in submits} == {SliceRole.ANNOTATION}
         assert len(submits[-1].args["pSubmits"][0]["pCommandBuffers"]) == 2
         dispatches = result.named("vkCmdDispatch")
         assert [dispatch.args["groupCountX"] for dispatch in dispatches] == list(range(8, 22))

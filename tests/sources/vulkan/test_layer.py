@@ -11,6 +11,7 @@ from support.reading import read
 from support.trace_processor import Trace
 from tracemerge.sources import Input
 from tracemerge.sources.vulkan import VulkanReader
+from tracemerge.timeline import SliceRole
 
 RUNS = FIXTURES / "vulkan"
 SUSPENDED = RUNS / "suspended" / "vksp.pftrace.gz"
@@ -147,3 +148,12 @@ def test_three_sources_on_three_clocks(merged):
     for block in blocks:
         kernel = kernels[bisect_right([kernel.ts for kernel in kernels], block.ts + 10**6) - 1]
         assert kernel.ts - 500 <= block.ts <= block.end <= kernel.end + 500
+
+
+def test_dispatches_are_the_only_work_and_calls_are_calls():
+    events = read(VulkanReader(), DEMO).events
+    roles = {event.name: event.role for event in events}
+    assert sum(event.role == SliceRole.COMPUTE for event in events) == 7
+    assert (roles["vkQueueSubmit"], roles["vkCmdDispatch"]) == (SliceRole.CALL, SliceRole.CALL)
+    assert roles["vkWaitSemaphores"] == SliceRole.SYNC
+    assert roles["vkCreateShaderModule-compile"] == roles["GenerateTraces"] == SliceRole.UNSTATED
