@@ -1,26 +1,48 @@
-"""The decoded thread trace of one dispatch. Both routes fill this in, and everything after it is shared."""
+"""The decoded thread trace of one dispatch, in the cycles of each shader engine."""
 
-from collections.abc import Iterator, Mapping
-from enum import IntEnum
-from typing import IO, Any, NamedTuple
+from collections import defaultdict
+from collections.abc import Mapping, Sequence
+from enum import Enum, IntEnum
+from pathlib import Path
+from typing import Any, NamedTuple
 
 import numpy as np
-from attrs import Factory, define, field
+from attrs import Factory, define
 
-from tracemerge.timeline.arrays import Ints, Mask
-
-from .vocabulary import Notice
+from tracemerge.timeline import Kind, arrays
+from tracemerge.timeline.arrays import INT64_MAX, Ints, Mask
+from tracemerge.timeline.store.batch_file import BatchFile
 
 # The UI holds about four million slices, and the host's need room too.
 MAX_SLICES = 3_000_000
-_BATCH_ROWS = 65_536
-_MAX_CYCLE = 2**56
+# Larger numbers come from damage, and sums of them would overflow.
+MAX_CYCLE = 2**56
+
+UNKNOWN_KERNEL = 0
+UNNAMED_KERNEL = "kernel at"
+DISPATCH = "dispatch"
+PACKET_LOSS = "packet loss"
+EVENTS = (
+    *("event", "CS partial flush", "bottom-of-pipe timestamp", "save context", "dispatch end", "cache flush"),
+    *(PACKET_LOSS, "code object load", "code object unload", "trace stall begin", "trace stall end"),
+    *("trace flush", "DIDT stall begin", "DIDT stall end", "cluster barrier", "reserved", "GC rinse"),
+    "SPM sample",
+)
+WAVE_TOTALS = ("instructions", "busy_cycles", "stall_cycles", "idle_cycles")
 
 
 class Detail(IntEnum):
     WAVES = 0
     STATES = 1
     INSTRUCTIONS = 2
+
+
+class Notice(Enum):
+    """What the decoder says of a whole engine."""
+
+    DATA_LOST = 1
+    STITCH_INCOMPLETE = 2
+    WAVE_INCOMPLETE = 3
 
 
 class Line(NamedTuple):
@@ -40,27 +62,56 @@ class Event(NamedTuple):
     args: Mapping[str, Any]
 
 
-class TracedWave(NamedTuple):
-    slot: int
-    begin: int
-    end: int
-    instructions: int
-    busy_cycles: int
-    stall_cycles: int
-    idle_cycles: int
+class Symbols:
+    """The names of kernels, by code object and address."""
+
+    def __init__(self) -> None:
+        self.by_code_object: dict[int, dict[int, str]] = defaultdict(dict)
+        self.demangled: dict[str, str] = {}
+
+    def add(self, code_object: int, address: int, symbol: str, demangled: str = "") -> None:
+        self.by_code_object[code_object][address] = self.demangled[symbol] = demangled or symbol
+
+    def name_at(self, code_object: int, entry: int) -> str:
+        """Waves may enter past the symbol, skipping code that only loads the kernel's arguments."""
+        names = self.by_code_object.get(code_object, {})
+        start = max((address for address in names if address <= entry), default=None)
+        return f"{UNNAMED_KERNEL} {code_object}:{entry:#x}" if start is None else names[start]
 
 
-def slot_code(cu: Any, simd: Any, slot: Any) -> Any:
-    """One number for a wave slot of an engine; for columns too."""
-    return cu << 16 | simd << 8 | slot
+class Waves(NamedTuple):
+    """All waves of one engine, by their begin."""
 
+    slot: Ints
+    begin: Ints
+    end: Ints
+    """For an unfinished wave, when it was last seen."""
+    kind: Ints
+    """`UNFINISHED` for a start with no end, `INSTANT` for an end with no start."""
+    kernel: Ints
+    workgroup: Ints
+    totals: Ints
+    """A column for each of `WAVE_TOTALS`, with zeros where no instructions were traced."""
+    is_first_kernel: Mask
+    """The wave surely belongs to the dispatch itself, and not to a kernel that was traced after it."""
 
-def plausible(cycles: Ints, *small: Ints) -> Mask:
-    """Rows whose time can be computed with, and whose other columns fit the hardware's eight bits."""
-    usable: Mask = (cycles > -_MAX_CYCLE) & (cycles < _MAX_CYCLE)
-    for column in small:
-        usable &= (column >= 0) & (column < 256)
-    return usable
+    def span(self) -> tuple[int, int]:
+        """The first and the last cycle of the first kernel, or of all waves if none has a start."""
+        rows = self.is_first_kernel if self.is_first_kernel.any() else slice(None)
+        return int(self.begin[rows].min()), int(self.end[rows].max())
+
+    def resident(self) -> tuple[Ints, Ints]:
+        """The times at which the number of waves changes, and that number."""
+        order = np.argsort(self.slot, kind="stable")
+        slot, begin, kind = self.slot[order], self.begin[order], self.kind[order]
+        # A wave whose end was lost has left by the time that its slot is used again.
+        replaced = (kind[:-1] == Kind.UNFINISHED) & (slot[:-1] == slot[1:])
+        starts = begin[kind != Kind.INSTANT]
+        times = np.concatenate([starts, self.end[self.kind == Kind.SLICE], begin[1:][replaced]])
+        order = np.argsort(times, kind="stable")
+        counts = np.cumsum(np.where(order < len(starts), 1, -1))
+        last = arrays.run_starts(times[order][::-1])[::-1]
+        return times[order][last], counts[last]
 
 
 def no_rows(width: int) -> Ints:
@@ -68,44 +119,18 @@ def no_rows(width: int) -> Ints:
 
 
 @define
-class Spool:
-    """Rows that wait on disk: an engine's clock is known only after its last wave."""
-
-    file: IO[bytes]
-    _pieces: list[tuple[int, int, int]] = field(factory=list, init=False)
-
-    def add(self, columns: list[Any]) -> None:
-        rows = np.stack(np.broadcast_arrays(*columns), axis=1, dtype=np.int64)
-        for start in range(0, len(rows), _BATCH_ROWS):
-            piece = rows[start : start + _BATCH_ROWS]
-            self._pieces.append((self.file.seek(0, 2), len(piece), len(columns)))
-            self.file.write(piece.data)
-
-    def batches(self) -> Iterator[Ints]:
-        """The rows as columns, with short waves gathered into one batch."""
-        gathered: list[Ints] = []
-        count = 0
-        for index, (offset, rows, width) in enumerate(self._pieces, 1):
-            self.file.seek(offset)
-            gathered.append(np.frombuffer(self.file.read(8 * rows * width), np.int64).reshape(rows, width))
-            count += rows
-            if count >= _BATCH_ROWS // 2 or index == len(self._pieces):
-                yield np.ascontiguousarray(np.concatenate(gathered).T)
-                gathered, count = [], 0
-
-
-@define
 class Engine:
-    """What one shader engine recorded, in its own cycles."""
+    """What one shader engine recorded. States and instructions wait on disk until its clock is known."""
 
     number: int
-    states: Spool
+    states: BatchFile
     """Slot, begin, end as drawn, state, length."""
-    instructions: Spool
+    instructions: BatchFile
     """Slot, begin, end as drawn, category, stall, duration, idle, key into the listing."""
-    traced: list[TracedWave] = Factory(list)
     state_count: int = 0
     instruction_count: int = 0
+    traced: list[tuple[int, ...]] = Factory(list)
+    """Slot, begin, end and `WAVE_TOTALS` of the waves that were followed in detail."""
     occupancy: Ints = Factory(lambda: no_rows(7))
     """Time, CU, SIMD, slot, 1 for a start, key of the kernel, workgroup or -1."""
     pairs: Ints = Factory(lambda: no_rows(2))
@@ -118,13 +143,73 @@ class Engine:
     """Time, value, CU, SIMD, slot, flags."""
     events: list[Event] = Factory(list)
     notices: set[Notice] = Factory(set)
-    unusable: int = 0
-    """Waves, states and instructions with impossible numbers."""
+    impossible: int = 0
+    """How many records were dropped for their impossible numbers."""
+
+    def possible(self, rows: Ints, is_possible: Mask) -> Ints:
+        self.impossible += len(rows) - int(np.count_nonzero(is_possible))
+        return rows if is_possible.all() else rows[is_possible]
+
+    def drop_impossible(self) -> None:
+        def kept(rows: Ints, *byte_columns: int) -> Ints:
+            """The hardware has eight bits for each of those columns."""
+            fit = (rows[:, list(byte_columns)] >> 8 == 0).all(axis=1)
+            return self.possible(rows, _is_cycle(rows[:, 0]) & fit)
+
+        self.occupancy, self.pairs = kept(self.occupancy, 1, 2, 3, 4), kept(self.pairs)
+        self.counters, self.other_simd = kept(self.counters, 5, 6), kept(self.other_simd, 2, 3)
+        self.shader_data = kept(self.shader_data, 2, 3, 4)
+
+    def waves(self) -> Waves:
+        """Pairs each start in the occupancy records with the next end in its slot."""
+        time, cu, simd, slot, start, kernel, workgroup = self.occupancy.T
+        code = slot_code(cu, simd, slot)
+        order = np.lexsort((start != 0, time, code))
+        time, code, starts = time[order], code[order], start[order] != 0
+        paired = np.append(starts[:-1] & ~starts[1:] & (code[:-1] == code[1:]), False)[: len(time)]
+        rows = np.flatnonzero(~np.roll(paired, 1))
+        kind = np.where(paired, Kind.SLICE, np.where(starts, Kind.UNFINISHED, Kind.INSTANT))[rows]
+        spans = code[rows], time[rows], time[rows + paired[rows]]
+        totals = np.zeros((len(WAVE_TOTALS), len(rows)), np.int64)
+        table = self._with_totals(
+            np.vstack([*spans, kind, kernel[order[rows]], workgroup[order[rows]], totals])
+        )
+        table = table[:, np.lexsort(table[:2])]
+        slot, begin, end, kind, kernel, workgroup = table[:6]
+        is_first = self._is_first_kernel(begin, kind != Kind.INSTANT, kernel)
+        return Waves(slot, begin, end, kind, kernel, workgroup, table[6:], is_first)
+
+    def _with_totals(self, table: Ints) -> Ints:
+        """Fill in the traced waves, and add those that the occupancy lacks. `table` is like `Waves`."""
+        (slots, begins, ends, kinds), totals = table[:4], table[6:]
+        candidates = np.flatnonzero(np.isin(slots, [wave[0] for wave in self.traced])).tolist()
+        row_of = {(int(slots[row]), int(begins[row])): row for row in candidates}
+        added = []
+        for slot, begin, end, *own_totals in self.traced:
+            row = row_of.pop((slot, begin), None)
+            if row is None or kinds[row] == Kind.INSTANT:
+                added.append([slot, begin, end, Kind.SLICE, UNKNOWN_KERNEL, -1, *own_totals])
+                continue
+            totals[:, row] = own_totals
+            if kinds[row] == Kind.UNFINISHED:
+                ends[row] = end
+        return np.hstack([table, np.array(added, np.int64).T]) if added else table
+
+    def _is_first_kernel(self, begin: Ints, has_start: Mask, kernel: Ints) -> Mask:
+        """The waves that start before any wave of another kernel, and before any further dispatch."""
+        if not has_start.any():
+            return has_start
+        known = np.flatnonzero(has_start & (kernel != UNKNOWN_KERNEL))
+        others = begin[known[kernel[known] != kernel[known[:1]]]]
+        first = int(begin[has_start][0])
+        launches = [event.time for event in self.events if event.name == DISPATCH and event.time > first]
+        chosen: Mask = has_start & (begin < min([INT64_MAX, *others[:1].tolist(), *launches]))
+        return chosen if chosen.any() else has_start
 
 
 @define
 class Capture:
-    scratch: IO[bytes]
+    scratch: Path
     asked_detail: Detail | None
     generation: int = 9
     reference_hz: int = 100_000_000
@@ -133,12 +218,12 @@ class Capture:
     kernels: dict[int, str] = Factory(dict)
     counter_names: list[str] = Factory(list)
 
-    def new_engine(self, number: int) -> Engine:
-        self.engines[number] = Engine(number, Spool(self.scratch), Spool(self.scratch))
-        return self.engines[number]
-
     def engine(self, number: int) -> Engine:
-        return self.engines.get(number) or self.new_engine(number)
+        if number not in self.engines:
+            self.engines[number] = Engine(
+                number, BatchFile.unique(self.scratch), BatchFile.unique(self.scratch)
+            )
+        return self.engines[number]
 
     @property
     def detail(self) -> Detail:
@@ -153,44 +238,57 @@ class Capture:
         return Detail.STATES if slices > MAX_SLICES else Detail.INSTRUCTIONS
 
     def add_wave(
-        self,
-        engine: Engine,
-        place: tuple[int, int, int],
-        begin: int,
-        end: int,
-        states: Ints,
-        instructions: Ints,
+        self, number: int, place: tuple[int, int, int], begin: int, end: int, states: Ints, instructions: Ints
     ) -> None:
         """States are rows of state and length; instructions of time, category, stall, duration and key."""
-        if not (all(0 <= part < 256 for part in place) and -_MAX_CYCLE < begin <= end < _MAX_CYCLE):
-            engine.unusable += 1 + len(states) + len(instructions)
+        engine = self.engine(number)
+        if not (all(0 <= part < 256 for part in place) and -MAX_CYCLE < begin <= end < MAX_CYCLE):
+            engine.impossible += 1 + len(states) + len(instructions)
             return
-        slot = slot_code(*place)
-        states = _kept(engine, states, (states[:, 1] >= 0) & (states[:, 1] < 2**32))
+        states = engine.possible(states, states[:, 1] >> 32 == 0)
         time, _, stall, duration, _ = instructions.T
-        usable = plausible(time) & (stall >= 0) & (duration >= 0) & (np.maximum(stall, duration) < 2**32)
-        instructions = _kept(engine, instructions, usable)
+        instructions = engine.possible(instructions, _is_cycle(time) & ((stall | duration) >> 32 == 0))
         if (np.diff(instructions[:, 0]) < 0).any():
             instructions = instructions[np.argsort(instructions[:, 0], kind="stable")]
         time, category, stall, duration, key = instructions.T
         # Idle is the gap before an instruction, in which nothing earlier was still under way.
         done = np.maximum.accumulate(np.concatenate([[begin], time + duration]))
         idle = np.maximum(time - done[:-1], 0)
-        totals = int(duration.sum() - stall.sum()), int(stall.sum()), int(idle.sum())
-        engine.traced.append(TracedWave(slot, begin, end, len(time), *totals))
+        totals = len(time), int(duration.sum() - stall.sum()), int(stall.sum()), int(idle.sum())
+        slot = slot_code(*place)
+        engine.traced.append((slot, begin, end, *totals))
         engine.state_count += len(states)
         engine.instruction_count += len(time)
-        detail = self.detail
-        if detail >= Detail.STATES:
+        if len(states) and self.detail >= Detail.STATES:
             edges = np.minimum(begin + np.concatenate([[0], np.cumsum(states[:, 1])]), end)
-            engine.states.add([slot, edges[:-1], edges[1:], *states.T])
-        if detail >= Detail.INSTRUCTIONS:
+            engine.states.append_columns([np.full(len(states), slot), edges[:-1], edges[1:], *states.T])
+        if len(time) and self.detail >= Detail.INSTRUCTIONS:
             # Instructions overlap in the pipeline. Each is drawn up to the next, so that a wave is one row.
-            limit = np.minimum(np.append(time[1:], end), end)[: len(time)]
+            limit = np.minimum(np.append(time[1:], end), end)
             drawn_end = np.maximum(np.minimum(time + duration, limit), time)
-            engine.instructions.add([slot, time, drawn_end, category, stall, duration, idle, key])
+            slots = np.full(len(time), slot)
+            engine.instructions.append_columns([slots, time, drawn_end, category, stall, duration, idle, key])
 
 
-def _kept(engine: Engine, rows: Ints, usable: Mask) -> Ints:
-    engine.unusable += len(rows) - int(np.count_nonzero(usable))
-    return rows if usable.all() else rows[usable]
+def slot_code(cu: Any, simd: Any, slot: Any) -> Any:
+    """One number for a wave slot of an engine. It works on columns too."""
+    return cu << 16 | simd << 8 | slot
+
+
+def slot_place(code: Any) -> tuple[Any, Any, Any]:
+    """The CU, the SIMD and the slot."""
+    return code >> 16, code >> 8 & 255, code & 255
+
+
+def name_in(names: Sequence[str], number: int) -> str:
+    return names[number] if 0 <= number < len(names) else f"type {number}"
+
+
+def engines_named(numbers: Sequence[int]) -> str:
+    """Like `SE 0, 4, 7`, for messages."""
+    more = f" and {len(numbers) - 8} more" if len(numbers) > 8 else ""
+    return f"SE {', '.join(map(str, sorted(numbers)[:8]))}{more}"
+
+
+def _is_cycle(times: Ints) -> Mask:
+    return (times > -MAX_CYCLE) & (times < MAX_CYCLE)

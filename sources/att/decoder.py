@@ -1,6 +1,7 @@
 """Finds AMD's decoder library and gets a file's records from it, through `decoder_process`."""
 
 import contextlib
+import marshal
 import os
 import signal
 import subprocess
@@ -9,7 +10,7 @@ from collections.abc import Callable, Iterator
 from ctypes.util import find_library
 from importlib.machinery import PathFinder
 from pathlib import Path
-from typing import IO
+from typing import Any
 
 from ..common.input import Input
 from ..common.programs import ELSEWHERE, program_folders
@@ -28,7 +29,6 @@ _STATUSES = {2: "ran out of resources", 3: "refused its arguments", 4: "found in
 # How long the decoder may go without a callback. It gets as long again for every 64 MiB of trace.
 PATIENCE_SECONDS = 60
 
-Record = tuple[int, int, bytes]
 Disassemble = Callable[[int, int], tuple[str, int] | None]
 
 
@@ -67,8 +67,8 @@ def _library_in(folder: Path) -> str | None:
     return next((str(path.absolute()) for path in found if path.is_file()), None)
 
 
-def decode(library: str, file: Input, disassemble: Disassemble) -> Iterator[Record]:
-    """The type, count and bytes of each callback. `disassemble` takes a code object and an address."""
+def decode(library: str, file: Input, disassemble: Disassemble) -> Iterator[tuple[int, int, Any]]:
+    """The type, count and payload of each callback. `disassemble` takes a code object and an address."""
     trace = file.unpacked_path().absolute()
     patience = PATIENCE_SECONDS * (1 + (trace.stat().st_size >> 26))
     command = [sys.executable, "-I", "-S", wire.__file__, library, str(trace), str(patience)]
@@ -77,39 +77,29 @@ def decode(library: str, file: Input, disassemble: Disassemble) -> Iterator[Reco
     )
     assert child.stdin and child.stdout
     try:
-        for kind, count, payload in _records(child.stdout):
+        while True:
+            kind, count, payload = marshal.load(child.stdout)
             if kind == wire.ASK:
-                address, code_object = wire.PC.unpack(payload)
-                _answer(child.stdin, *(disassemble(code_object, address) or ("", 0)))
+                text, length = disassemble(*payload) or ("", 0)
+                marshal.dump((text.encode(errors="replace"), length), child.stdin)
+                child.stdin.flush()
             elif kind == wire.UNLOADABLE:
-                raise file.error(f"AMD's decoder cannot be loaded: {payload.decode()}. {_WHERE_TO_GET}")
+                raise file.error(f"AMD's decoder cannot be loaded: {payload}. {_WHERE_TO_GET}")
             elif kind == wire.FINISHED and count:
                 raise DecoderFailure(_STATUSES.get(count, f"failed with status {count}"))
             elif kind == wire.FINISHED:
                 return
             else:
                 yield kind, count, payload
-        status = child.wait()
-        if status == -signal.SIGALRM:
-            raise DecoderFailure(f"made no progress for {patience} s")
-        raise DecoderFailure(f"crashed ({signal.strsignal(-status) if status < 0 else f'status {status}'})")
+    except (EOFError, BrokenPipeError):
+        child.communicate()
+        status = child.returncode
+        cause = signal.strsignal(-status) if status < 0 else f"status {status}"
+        hung = status == -signal.SIGALRM
+        raise DecoderFailure(f"made no progress for {patience} s" if hung else f"crashed ({cause})") from None
     finally:
         child.kill()
         with contextlib.suppress(BrokenPipeError):
             child.stdin.close()
         child.stdout.close()
         child.wait()
-
-
-def _records(pipe: IO[bytes]) -> Iterator[Record]:
-    while len(header := pipe.read(wire.HEADER.size)) == wire.HEADER.size:
-        kind, count, size = wire.HEADER.unpack(header)
-        if len(payload := pipe.read(size)) == size:
-            yield kind, count, payload
-
-
-def _answer(pipe: IO[bytes], text: str, length: int) -> None:
-    encoded = text.encode(errors="replace")
-    with contextlib.suppress(BrokenPipeError):
-        pipe.write(wire.ANSWER.pack(length, len(encoded)) + encoded)
-        pipe.flush()

@@ -2,11 +2,12 @@
 
 Usage: python decoder_process.py LIBRARY TRACE PATIENCE_SECONDS
 
-It knows nothing of what records mean. Each callback goes to standard output as a `HEADER` and a payload, and
-a request for disassembly is answered on standard input. It imports only the standard library, to start fast.
+It knows nothing of what records mean. Each callback goes to standard output as a marshalled type, count and
+payload. A request for disassembly is answered on standard input. To start fast, it imports nothing of ours.
 """
 
 import ctypes
+import marshal
 import os
 import signal
 import struct
@@ -15,11 +16,8 @@ from ctypes import CFUNCTYPE, POINTER, c_int, c_uint64, c_void_p
 from pathlib import Path
 from typing import Any
 
-HEADER = struct.Struct("<qQQ")  # type, count, length of the payload
-ANSWER = struct.Struct("<QQ")  # the instruction's encoded length or 0, length of its text
-PC = struct.Struct("<QQ")  # address, code object
 WAVE_HEAD = struct.Struct("<BBB13xqqQQQQ")  # CU, SIMD, slot, begin, end, two counts, two pointers
-STATE_BYTES, INSTRUCTION_BYTES = 8, 32
+_STATE_BYTES, _INSTRUCTION_BYTES = 8, 32
 
 GENERATION, OCCUPANCY, COUNTERS, WAVE, NOTICES, EVENTS = range(6)
 SHADER_DATA, PAIRS, REFERENCE_HZ, OTHER_SIMD, DISPATCHES = range(6, 11)
@@ -51,9 +49,9 @@ class _Relay:
             library = ctypes.CDLL(path)
             parse = library.rocprof_trace_decoder_parse_data
         except (OSError, AttributeError) as error:
-            self._send(UNLOADABLE, 0, str(error).encode(errors="replace"))
+            self._send(UNLOADABLE, 0, str(error))
             return
-        # Before there were handles, the type of events stood for debugging output.
+        # Decoders without this function use the type of events for debugging output.
         if hasattr(library, "rocprof_trace_decoder_create_handle"):
             self._self_sized |= {EVENTS, DISPATCHES}
         parse.argtypes = (_GetData, _OnRecords, _GetIsa, c_void_p)
@@ -61,9 +59,9 @@ class _Relay:
         status = parse(_GetData(self._get_data), _OnRecords(self._on_records), _GetIsa(self._get_isa), None)
         self._send(FINISHED, status % 2**32)
 
-    def _send(self, kind: int, count: int, *parts: bytes) -> None:
+    def _send(self, kind: int, count: int, payload: Any = b"") -> None:
         signal.alarm(0)
-        self._pipe.writelines([HEADER.pack(kind, count, sum(map(len, parts))), *parts])
+        marshal.dump((kind, count, payload), self._pipe)
         self._pipe.flush()
 
     def _get_data(self, buffer: Any, size: Any, _: int) -> int:
@@ -80,11 +78,9 @@ class _Relay:
             for index in range(count):
                 head = _copy(address + index * WAVE_HEAD.size, WAVE_HEAD.size)
                 states, instructions, states_at, instructions_at = WAVE_HEAD.unpack(head)[5:]
-                arrays = (
-                    (states_at, states * STATE_BYTES),
-                    (instructions_at, instructions * INSTRUCTION_BYTES),
-                )
-                self._send(kind, 1, head, *(_copy(*array) for array in arrays))
+                state_bytes = _copy(states_at, states * _STATE_BYTES)
+                instruction_bytes = _copy(instructions_at, instructions * _INSTRUCTION_BYTES)
+                self._send(kind, 1, (head, state_bytes, instruction_bytes))
         elif address and count and (kind in _FIXED_BYTES or kind in self._self_sized):
             size = _FIXED_BYTES.get(kind) or c_uint64.from_address(address).value
             self._send(kind, count, _copy(address, size * count))
@@ -92,18 +88,14 @@ class _Relay:
         return _SUCCESS
 
     def _get_isa(self, buffer: int, length: Any, room: Any, pc: _Pc, _: int) -> int:
-        self._send(ASK, 1, PC.pack(pc.address, pc.code_object))
-        answer = sys.stdin.buffer.read(ANSWER.size)
-        if len(answer) < ANSWER.size:
-            os._exit(1)
-        length[0], size = ANSWER.unpack(answer)
-        text = sys.stdin.buffer.read(size)
+        self._send(ASK, 1, (pc.code_object, pc.address))
+        text, length[0] = marshal.load(sys.stdin.buffer)
         signal.alarm(self._patience)
         if not length[0]:
             return _UNKNOWN_PC
-        fits, room[0] = size <= room[0], size
+        fits, room[0] = len(text) <= room[0], len(text)
         if fits:
-            ctypes.memmove(buffer, text, size)
+            ctypes.memmove(buffer, text, len(text))
         return _SUCCESS if fits else _OUT_OF_ROOM
 
 

@@ -2,7 +2,7 @@
 
 import struct
 from collections import defaultdict
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from typing import Any
 
 import numpy as np
@@ -12,11 +12,9 @@ from tracemerge.timeline.arrays import Ints
 
 from ..common.input import Input
 from . import decoder_process as wire
-from . import files
-from .capture import Capture, Engine, Event, Line
+from .capture import DISPATCH, EVENTS, Capture, Engine, Event, Line, Notice, name_in
 from .decoder import DecoderFailure, decode, find_decoder
 from .program import Pc, Program
-from .vocabulary import DISPATCH, EVENTS, Notice, name_in
 
 # The decoder's structs, as the type and offset of each field that we use, in the order of `Engine`'s columns.
 _OCCUPANCY = (("<i8", 16), ("u1", 25), ("u1", 26), ("u1", 27), ("<u4", 28), ("<i8", 0), ("<i8", 8))
@@ -40,45 +38,47 @@ _DISPATCH_ARGS = (
 )
 
 
-def read_raw(first: Input, capture: Capture, out: Recorder) -> None:
-    code = [file for file in first.companions if files.is_code_object(file) or files.is_statistics(file)]
-    if not any(map(files.is_code_object, code)):
-        code += files.code_beside(first)
-    if files.engine_of(first) is None:
-        out.note("the file's name holds no shader engine, so it is shown as SE 0")
-    traces = {files.engine_of(file) or 0: file for file in (first, *first.companions) if file not in code}
-    _RawTraces(dict(sorted(traces.items())), Program(code, out), capture, out).read()
-
-
-class _RawTraces:
+class RawTraces:
     def __init__(
-        self, traces: Mapping[int, Input], program: Program, capture: Capture, out: Recorder
+        self,
+        traces: Mapping[int, Input],
+        statistics: Iterable[Input],
+        code_objects: Iterable[Input],
+        capture: Capture,
+        out: Recorder,
     ) -> None:
-        self._traces, self._program, self._capture, self._out = traces, program, capture, out
-        self._library = find_decoder(next(iter(traces.values())))
+        self._traces, self._capture, self._out = dict(sorted(traces.items())), capture, out
+        self._program = Program(statistics, code_objects, out)
+        self._library = find_decoder(traces[min(traces)])
         self._unresolved: dict[int, int] = {}
+        """By engine, how many instructions the decoder found no address for."""
 
     def read(self) -> None:
         for number in self._traces:
             self._decode(number)
         self._find_unknown_entries()
         self._capture.kernels = {key: self._program.kernel_name(_pc(key)) for key in self._entries()}
+        if self._capture.listing:
+            return
+        # Without any of the program's text, no instruction can be matched. One note says so.
         for engine in self._capture.engines.values():
-            # With no text to match at all, that is no news.
-            if not self._capture.listing:
-                engine.notices.discard(Notice.STITCH_INCOMPLETE)
-        if any(self._unresolved.values()) and not self._capture.listing:
+            engine.notices.discard(Notice.STITCH_INCOMPLETE)
+        if any(self._unresolved.values()):
             self._out.note(
                 "instructions are named by category; for their text, add the run's code objects or stats CSV"
             )
 
     def _entries(self, *numbers: int) -> list[int]:
+        """The keys of the addresses at which waves started, on these engines or on all."""
         engines = (self._capture.engines[number] for number in numbers or self._traces)
         keys = np.unique(np.concatenate([engine.occupancy[:, 5] for engine in engines]))
         return [key for key in keys.tolist() if key]
 
     def _find_unknown_entries(self) -> None:
-        """Decode again where the kernel can be found after all. A guess must fit every instruction."""
+        """Where a kernel's entry is not in our code, guess where the code was loaded, and decode again.
+
+        A guess from the symbols alone is taken back unless it explains every instruction.
+        """
         program, seen = self._program, list(map(_pc, self._entries()))
         for entry in seen:
             if program.resolve(entry) != entry or (entry[0] and program.instruction_at(entry)):
@@ -100,7 +100,8 @@ class _RawTraces:
                     self._capture.engines[number], self._unresolved[number] = engine, unresolved
 
     def _decode(self, number: int) -> None:
-        file, engine = self._traces[number], self._capture.new_engine(number)
+        self._capture.engines.pop(number, None)  # what an earlier attempt gave
+        file, engine = self._traces[number], self._capture.engine(number)
         self._unresolved[number] = 0
         tables: dict[str, list[Ints]] = defaultdict(list)
         try:
@@ -110,7 +111,7 @@ class _RawTraces:
                 elif kind in _PLAIN:
                     tables[_PLAIN[kind][0]].append(_columns(payload, count, _PLAIN[kind][1]).T)
                 else:
-                    self._take(engine, kind, count, payload)
+                    self._add_record(engine, kind, count, payload)
         except DecoderFailure as failure:
             self._out.damage(f"AMD's decoder {failure} on {file.name}; what it gave before that is kept")
             engine.notices.add(Notice.WAVE_INCOMPLETE)
@@ -128,9 +129,9 @@ class _RawTraces:
         )
         return text, length
 
-    def _take(self, engine: Engine, kind: int, count: int, payload: bytes) -> None:
+    def _add_record(self, engine: Engine, kind: int, count: int, payload: Any) -> None:
         if kind == wire.WAVE:
-            self._wave(engine, payload)
+            self._add_wave(engine.number, *payload)
         elif kind == wire.GENERATION:
             self._capture.generation = count
         elif kind == wire.REFERENCE_HZ and 0 < count < 2**40:
@@ -147,18 +148,19 @@ class _RawTraces:
             for time, *rest in _structs(payload, count, _DISPATCH):
                 engine.events.append(Event(time, DISPATCH, dict(zip(_DISPATCH_ARGS, rest, strict=True))))
 
-    def _wave(self, engine: Engine, payload: bytes) -> None:
-        cu, simd, slot, begin, end, state_count, count, _, _ = wire.WAVE_HEAD.unpack_from(payload)
-        body, split = memoryview(payload)[wire.WAVE_HEAD.size :], state_count * wire.STATE_BYTES
-        columns = _columns(body[split:], count, _INSTRUCTION)
-        columns[2] >>= 8
-        columns[4] = _keys(columns[5], columns[4])
-        self._unresolved[engine.number] += count - int(np.count_nonzero(columns[4]))
-        states = _columns(body[:split], state_count, _STATE)
-        self._capture.add_wave(engine, (cu, simd, slot), begin, end, states.T, columns[:5].T)
+    def _add_wave(self, number: int, head: bytes, state_bytes: bytes, instruction_bytes: bytes) -> None:
+        cu, simd, slot, begin, end, state_count, count, _, _ = wire.WAVE_HEAD.unpack(head)
+        time, category, bits, duration, address, code_object = _columns(
+            instruction_bytes, count, _INSTRUCTION
+        )
+        stall, key = bits >> 8, _keys(code_object, address)
+        self._unresolved[number] += count - int(np.count_nonzero(key))
+        states = _columns(state_bytes, state_count, _STATE).T
+        instructions = np.stack([time, category, stall, duration, key]).T
+        self._capture.add_wave(number, (cu, simd, slot), begin, end, states, instructions)
 
 
-def _columns(data: bytes | memoryview, count: int, fields: tuple[tuple[str, int], ...]) -> Ints:
+def _columns(data: bytes, count: int, fields: tuple[tuple[str, int], ...]) -> Ints:
     """Fields of an array of structs. Newer decoders may make a struct longer."""
     size = len(data) // count if count else 0
     if size < max(offset + np.dtype(kind).itemsize for kind, offset in fields):
@@ -178,7 +180,8 @@ def _occupancy(payload: bytes, count: int) -> Ints:
     return np.column_stack([time, cu, simd, slot, bits & 1, _keys(code_object, address), workgroup])
 
 
-# A PC as one number: an address in memory as it is, and one in a code object below zero. 0 is no PC.
+# A key is a PC as one number. It is an address in memory, or below zero a code object and an address in it.
+# 0 is no PC.
 
 
 def _keys(code_object: Ints, address: Ints) -> Ints:

@@ -18,8 +18,7 @@ from tracemerge.timeline.arrays import Floats, Ints
 from tracemerge.timeline.wording import format_duration
 
 from ..rocprofv3.run import PEAK_SHADER_HZ
-from .capture import Capture
-from .vocabulary import engines_named
+from .capture import Capture, engines_named
 
 # On gfx12 a pair can be off by tens of nanoseconds, so the slope between close neighbours is noise.
 _PAIR_ERROR_NS = 80
@@ -67,8 +66,8 @@ class Clocks:
     capture: Capture
     out: Recorder
     advice: str
-    whole: bool
-    """The spans cover all waves; else later kernels follow, and nothing bounds an estimate."""
+    is_one_kernel: bool
+    """If further kernels follow the first, its record does not bound the error of an estimate."""
 
     def tie(self, spans: Mapping[int, Span], gpu: Device, hz: float | None) -> Timing:
         """`spans` holds the first and last cycle of the dispatch's waves, for engines that have any."""
@@ -76,6 +75,7 @@ class Clocks:
         return self._sampled(pairs, spans) if pairs.keys() & spans.keys() else self._lined_up(spans, gpu, hz)
 
     def _lined_up(self, spans: Mapping[int, Span], gpu: Device, hz: float | None) -> Timing:
+        """With no pairs at all, every engine counts at the peak rate from its first wave."""
         hz = hz or (2.4e9 if self.capture.generation <= 9 else 3.2e9)
         clock = Clock(
             "shader cycles",
@@ -100,6 +100,7 @@ class Clocks:
         )
 
     def _sampled(self, pairs: Mapping[int, _Pairs], spans: Mapping[int, Span]) -> Timing:
+        """An engine without pairs starts with the earliest of the others, and runs at their median rate."""
         reference = Clock("GPU reference", self.capture.reference_hz, needs_host=True, advice=self.advice)
         clocks = {number: (self._sample(number, own, reference), 0) for number, own in pairs.items()}
         edges = np.array([pairs[number].ticks_at(span) for number, span in spans.items() if number in pairs])
@@ -134,13 +135,14 @@ class Clocks:
         return clock
 
     def _estimate(self, errors: Mapping[int, tuple[Clock, float]]) -> None:
-        """Each engine's clock, and by how many seconds it may be off."""
+        """`errors` has the clock of each engine without pairs, and by how many seconds it may be off."""
         for clock, seconds in errors.values():
-            self.out.estimated(clock, math.ceil(seconds * 1e9) if self.whole else None)
+            self.out.estimated(clock, math.ceil(seconds * 1e9) if self.is_one_kernel else None)
         worst = format_duration(max(seconds for _, seconds in errors.values()) * 1e9)
+        amount = f"up to {worst} of" if self.is_one_kernel else "an unknown"
         self.out.note(
             f"no clock pairs on {engines_named(list(errors))}: times there are estimated by lining up first "
-            f"waves, which adds {f'up to {worst} of' if self.whole else 'an unknown'} error"
+            f"waves, which adds {amount} error"
         )
 
     def _usable_pairs(self) -> dict[int, _Pairs]:
@@ -149,6 +151,7 @@ class Clocks:
         usable = {}
         for engine in engines:
             cycles, ticks = engine.pairs[np.argsort(engine.pairs[:, 0], kind="stable")].T
+            # Unwrap the ticks of all engines around the same one.
             half = 2 ** (_TICK_BITS - 1)
             origin = int(engines[0].pairs[0, 1]) % (2 * half)
             ticks = (ticks % (2 * half) - origin + half) % (2 * half) - half + origin

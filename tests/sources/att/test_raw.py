@@ -13,7 +13,7 @@ from support.data import FIXTURES
 from support.reading import read
 from tracemerge.sources import Input
 from tracemerge.sources.att import AttReader
-from tracemerge.sources.att.code_object import disassemblers
+from tracemerge.sources.att.program import disassemblers
 from tracemerge.timeline import InputError
 
 RUN = FIXTURES / "att"

@@ -219,7 +219,7 @@ def test_missing_and_stray_files_are_reported(folder):
 @pytest.mark.parametrize("long_from", [0, 10**6])
 def test_a_bad_row_costs_only_itself_in_long_and_short_lists(folder, monkeypatch, long_from):
     expected = of(read_folder(folder), "instruction")[10:]
-    monkeypatch.setattr("tracemerge.sources.att.documents._CSV_FROM_BYTES", long_from)
+    monkeypatch.setattr("tracemerge.sources.att.ui_output._CSV_FROM_BYTES", long_from)
 
     def spoil(document):
         rows = document["wave"]["instructions"]
