@@ -152,7 +152,8 @@ def _joined(everything: Source, manifests: Sequence[Manifest]) -> Manifest:
     clocks = {name: clock for manifest in manifests for name, clock in manifest.clocks.items()}
     syncs = [evolve(sync, host=sync.host or host) for manifest in manifests for sync in manifest.syncs]
     matches = [match for manifest in manifests for match in manifest.matches]
-    return Manifest(sources=sources, clocks=clocks, syncs=syncs, matches=matches)  # type: ignore[arg-type]
+    globs = {glob: word for manifest in manifests for glob, word in manifest.communication.items()}
+    return Manifest(sources=sources, clocks=clocks, syncs=syncs, matches=matches, communication=globs)  # type: ignore[arg-type]
 
 
 def _timezone() -> str:

@@ -224,6 +224,7 @@ def manifest_text(manifest: Manifest) -> str:
     # Given a whole list, the library would write its short tables inline.
     texts = [f"[[{key}]]\n" + _toml({key: table}).removeprefix(f"[{key}]\n") for key, table in tables]
     texts += [_toml({"clocks": {name: _given(clock)}}) for name, clock in manifest.clocks.items()]
+    texts += [_toml({"communication": dict(manifest.communication)})] if manifest.communication else []
     return "\n".join(texts)
 
 

@@ -75,6 +75,7 @@ def test_every_part_of_a_manifest_is_read_back(tmp_path):
         clocks={"dsp 0": ClockSpec(hz=19.2e6, bits=32)},
         syncs=[Sync(clock="dsp 0", reference="realtime", samples=[[1, 2, 3]])],
         matches=[Match(outer=Events(source="a", key="id"), inner=Events(source="b", name="EXEC_*"))],
+        communication={"my.kernel<*": "all_reduce"},
     )
     (tmp_path / "merge.toml").write_text(manifest_text(manifest))
     assert read_manifest(Input(tmp_path / "merge.toml")) == manifest
