@@ -3,7 +3,7 @@
 from functools import cached_property
 from typing import NamedTuple
 
-from attrs import Factory, frozen
+from attrs import Factory, evolve, frozen
 
 from tracemerge.timeline.arrays import Ints
 from tracemerge.timeline.model.clocks import NANOSECONDS_PER_SECOND, REALTIME, Clock
@@ -67,6 +67,9 @@ class Participant:
     def wall_span(self) -> tuple[int, int] | None:
         walls = (use for use in self.recording.clocks if use.clock.name == REALTIME.name)
         return covering(ClockMapping(use, Placement.SHARED).span for use in walls)
+
+    def with_recording(self, recording: Recording) -> "Participant":
+        return self if recording is self.recording else evolve(self, recording=recording)
 
     def node(self, clock: int) -> Node:
         use = self.recording.clocks[clock]

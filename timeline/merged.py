@@ -12,8 +12,7 @@ from attrs import Factory, define, frozen
 from .arrays import INT64_MAX, Ints, Mask
 from .model.clocks import Clock
 from .model.origins import Origin, Part
-from .store.declarations import Ticks
-from .store.recording import Findings
+from .store.builder import FindingsLog, Ticks
 
 
 class TrackKind(Enum):
@@ -80,7 +79,7 @@ class Relocation:
     place: Callable[[Clock, Ticks], Ints]
     """Timeline nanoseconds for ticks of a clock that the reader named."""
     timeline_clock: str
-    findings: Findings
+    findings: FindingsLog
     clock_offsets: Mapping[str, int] = Factory(dict)
     """How far each clock of `Timeline.readings` is ahead of the timeline."""
     host_number: Callable[[str], int] = lambda machine: 0

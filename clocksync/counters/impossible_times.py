@@ -3,35 +3,34 @@
 from fractions import Fraction
 
 import numpy as np
+import pyarrow as pa
 
 from tracemerge.timeline import REALTIME, Kind
 from tracemerge.timeline.arrays import INT64_MAX, INT64_MIN
 from tracemerge.timeline.model import events
+from tracemerge.timeline.store.builder import FindingsLog
 from tracemerge.timeline.store.recording import ClockUse, Recording
 
 _DAY, _YEAR = 86_400, 31_557_600
 _FIRST_EPOCH_TIME, _LAST_EPOCH_TIME = 10**9, 4 * 10**9  # in seconds: the years 2001 and 2096
 
 
-def set_aside_impossible_times(recording: Recording) -> None:
-    suspects = {index: use for index, use in enumerate(recording.clocks) if _is_suspect(use)}
-    limits = {index: _possible_ticks(recording, index) for index in suspects}
-    if all(
-        low <= use.first and use.last <= high
-        for use, (low, high) in zip(suspects.values(), limits.values(), strict=True)
-    ):
-        return
-    old = recording.start_over()
-    for batch in old:
-        kind = events.column(batch, "kind").copy()
-        clock, begin, end = (events.column(batch, name) for name in ("clock", "begin", "end"))
-        for index, (low, high) in limits.items():
-            bad = (clock == index) & (kind != Kind.VOID) & ((begin < low) | (end > high))
-            name = batch.column("name")[int(bad.argmax())].as_py()
-            recording.findings.skip("impossible time", np.count_nonzero(bad), f"the event {name[:60]!r}")
-            kind[bad] = Kind.VOID
-        recording.add(events.replace(batch, kind=kind))
-    old.delete()
+def without_impossible_times(recording: Recording) -> Recording:
+    uses, log = recording.clocks, FindingsLog()
+    limits = {clock: _possible_ticks(recording, clock) for clock, use in enumerate(uses) if _is_suspect(use)}
+    if all(low <= uses[clock].first and uses[clock].last <= high for clock, (low, high) in limits.items()):
+        return recording
+
+    def set_aside(_: int, batch: pa.RecordBatch) -> pa.RecordBatch:
+        kind, begin, end = (events.column(batch, name) for name in ("kind", "begin", "end"))
+        for clock, (low, high) in limits.items():
+            is_bad = events.on_clock(batch, clock) & ((begin < low) | (end > high))
+            name = batch.column("name")[int(is_bad.argmax())].as_py()
+            log.skip("impossible time", np.count_nonzero(is_bad), f"the event {name[:60]!r}")
+            kind = np.where(is_bad, Kind.VOID, kind)
+        return events.replace(batch, kind=kind)
+
+    return recording.corrected(set_aside).with_findings(log.finish())
 
 
 def _is_suspect(use: ClockUse) -> bool:
@@ -40,7 +39,7 @@ def _is_suspect(use: ClockUse) -> bool:
 
 def _possible_ticks(recording: Recording, clock: int) -> tuple[int, int]:
     use, some_times = recording.clocks[clock], []
-    for batch in recording.events:
+    for _, batch in recording.batches():
         times = events.column(batch, "begin")[events.on_clock(batch, clock)]
         some_times.append(times[:: max(1, len(times) // 256)].copy())
     times = np.sort(np.concatenate(some_times))

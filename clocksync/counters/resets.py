@@ -1,11 +1,11 @@
-"""Rewrites recordings so that every clock only rises: wraps are undone, and a reset begins a new clock."""
+"""Begins a new clock, an *epoch*, wherever the samples of a counter show that it was reset."""
 
-from collections import defaultdict
 from collections.abc import Sequence
 from itertools import pairwise
 from typing import NamedTuple
 
 import numpy as np
+import pyarrow as pa
 from attrs import evolve
 
 from tracemerge.timeline.arrays import Floats, Ints
@@ -16,7 +16,6 @@ from tracemerge.timeline.store.recording import ClockUse, Recording
 from tracemerge.timeline.wording import plural
 
 from ..participant import Node, Participant
-from .wraps import undo_wraps
 
 
 class _Epoch(NamedTuple):
@@ -25,95 +24,94 @@ class _Epoch(NamedTuple):
     first: int
     last: int
 
+    @classmethod
+    def of(cls, use: ClockUse, samples: Samples) -> "_Epoch":
+        ends = samples.ticks[[0, -1]].tolist()
+        return cls(*((use.origin + tick) * NANOSECONDS_PER_SECOND // use.clock.hz for tick in ends))
 
-def straighten_clocks(sources: Sequence[Participant]) -> None:
-    undo_wraps(sources)
+
+def split_at_resets(sources: Sequence[Participant]) -> list[Participant]:
+    """The first samples that show resets of a counter decide its epochs for every source."""
+    recordings = [source.recording for source in sources]
     epochs: dict[Node, list[_Epoch]] = {}
-    users: defaultdict[Node, list[tuple[Participant, int]]] = defaultdict(list)
-    for source in sources:
-        for clock, use in enumerate(source.recording.clocks):
-            users[source.node(clock)] += [(source, clock)] if use.events else []
-        for samples in [stated for stated in source.recording.evidence if isinstance(stated, Samples)]:
+    for position, source in enumerate(sources):
+        for samples in source.recording.evidence:
             node = source.node(samples.clock)
-            if node.name not in HOST_CLOCKS and node not in epochs and (found := _split(source, samples)):
-                epochs[node] = found
+            if isinstance(samples, Samples) and node.name not in HOST_CLOCKS and node not in epochs:
+                parts = _between_resets(source.recording, samples)
+                if len(parts) > 1:
+                    recordings[position] = _with_split_samples(recordings[position], samples, parts)
+                    epochs[node] = [_Epoch.of(source.recording.clocks[samples.clock], part) for part in parts]
     for node, found in epochs.items():
-        for source, clock in users[node]:
-            _spread_events(source, clock, found)
+        for position, source in enumerate(sources):
+            for clock, use in enumerate(source.recording.clocks):
+                if use.events and source.node(clock) == node:
+                    recordings[position] = _with_split_events(recordings[position], clock, found)
+    return list(map(Participant.with_recording, sources, recordings))
 
 
-def _epoch_clock(recording: Recording, clock: int, number: int) -> int:
-    """The index of the clock that runs after `number` resets."""
-    if not number:
-        return clock
-    use = recording.clocks[clock]
-    earlier = f"{use.clock.name} #{number}" if number > 1 else use.clock.name
-    later = evolve(use.clock, name=f"{use.clock.name} #{number + 1}", follows=earlier)
-    recording.clocks.append(ClockUse(later, use.origin, host=use.host))
-    return len(recording.clocks) - 1
-
-
-def _split(source: Participant, samples: Samples) -> list[_Epoch]:
+def _between_resets(recording: Recording, samples: Samples) -> list[Samples]:
     if len(samples.ticks) < 2:
-        return []
+        return [samples]
     order = np.argsort(samples.before, kind="stable")
     ticks, before, after = samples.ticks[order], samples.before[order], samples.after[order]
-    clocks = source.recording.clocks
-    elapsed: Floats = (before - before[0]) * float(
-        clocks[samples.clock].clock.hz / clocks[samples.other].clock.hz
-    )
-    parts = _runs_between_resets(ticks, elapsed)
-    if len(parts) == 1:
-        return []
-    source.recording.evidence.remove(samples)
-    epochs = []
-    for number, part in enumerate(parts):
-        clock, rows = _epoch_clock(source.recording, samples.clock, number), slice(part.start, part.stop)
-        source.recording.evidence.append(
-            Samples(clock, ticks[rows], samples.other, before[rows], after[rows])
-        )
-        use = clocks[samples.clock]
-        ends = (
-            (use.origin + int(ticks[row])) * NANOSECONDS_PER_SECOND // use.clock.hz
-            for row in (part[0], part[-1])
-        )
-        epochs.append(_Epoch(*ends))
-    return epochs
+    rate = recording.clocks[samples.clock].clock.hz / recording.clocks[samples.other].clock.hz
+    runs = _runs_between_resets(ticks, (before - before[0]) * float(rate))
+    return [evolve(samples, ticks=ticks[rows], before=before[rows], after=after[rows]) for rows in runs]
 
 
-def _spread_events(source: Participant, clock: int, epochs: list[_Epoch]) -> None:
+def _with_epoch_clocks(recording: Recording, clock: int, count: int) -> tuple[Recording, list[int]]:
+    """Adds a clock for each epoch after the first. Also returns the index of every epoch's clock."""
+    use, known = recording.clocks[clock], len(recording.clocks)
+    names = [use.clock.name, *(f"{use.clock.name} #{number}" for number in range(2, count + 1))]
+    later = [
+        ClockUse(evolve(use.clock, name=name, follows=earlier), use.origin, host=use.host)
+        for earlier, name in pairwise(names)
+    ]
+    return evolve(recording, clocks=[*recording.clocks, *later]), [clock, *range(known, known + len(later))]
+
+
+def _with_split_samples(recording: Recording, samples: Samples, parts: list[Samples]) -> Recording:
+    recording, clocks = _with_epoch_clocks(recording, samples.clock, len(parts))
+    others = [stated for stated in recording.evidence if stated is not samples]
+    split = [evolve(part, clock=clock) for part, clock in zip(parts, clocks, strict=True)]
+    return evolve(recording, evidence=[*others, *split])
+
+
+def _with_split_events(recording: Recording, clock: int, epochs: list[_Epoch]) -> Recording:
     """Put each event in its epoch: by file order where that shows the resets, else by its reading."""
-    recording, use = source.recording, source.recording.clocks[clock]
+    use = recording.clocks[clock]
     ranges = np.array(
         [[time * use.clock.hz // NANOSECONDS_PER_SECOND - use.origin for time in s] for s in epochs]
     )
     least_fall = min(earlier[1] - later[0] for earlier, later in pairwise(ranges))
     falls = _falls(recording, clock, least_fall // 2)
-    indices = [_epoch_clock(recording, clock, number) for number in range(len(epochs))]
+    recording, indices = _with_epoch_clocks(recording, clock, len(epochs))
     advice = "the counter was reset, and these readings occur on both sides; keep the rows in time order"
     unknown = evolve(
         use.clock, name=f"{use.clock.name}, before or after a reset", shared=False, advice=advice
     )
-    recording.clocks.append(ClockUse(unknown, use.origin))
+    recording = evolve(recording, clocks=[*recording.clocks, ClockUse(unknown, use.origin)])
     choices = np.array([*indices, len(recording.clocks) - 1])
-    old = recording.start_over()
-    for first, batch in old.numbered():
+
+    def on_epoch_clocks(first: int, batch: pa.RecordBatch) -> pa.RecordBatch:
         clocks, begin = events.column(batch, "clock"), events.column(batch, "begin")
         if len(falls) == len(epochs) - 1:
             number = np.searchsorted(falls, first + np.arange(len(begin)), side="right")
         else:
             distance = np.maximum(ranges[:, :1] - begin, begin - ranges[:, 1:])
             number = np.where((distance <= 0).sum(axis=0) > 1, len(epochs), distance.argmin(axis=0))
-        recording.add(events.replace(batch, clock=np.where(clocks == clock, choices[number], clocks)))
-    old.delete()
+        return events.replace(batch, clock=np.where(clocks == clock, choices[number], clocks))
+
     resets = plural(len(epochs) - 1, "time")
-    recording.findings.warn(f"clock {use.clock.name!r} was reset {resets}; each epoch is aligned by itself")
+    warning = f"clock {use.clock.name!r} was reset {resets}; each epoch is aligned by itself"
+    return recording.corrected(on_epoch_clocks).with_warning(warning)
 
 
 def _falls(recording: Recording, clock: int, least: int) -> Ints:
     """The events that begin at least so many ticks before the one above them in the file."""
     found, previous = [np.empty(0, np.int64)], None
-    for first, batch in recording.events.numbered():
+    for first, batch in recording.batches():
         rows = np.flatnonzero(events.on_clock(batch, clock))
         if len(rows):
             begin = events.column(batch, "begin")[rows]
@@ -124,7 +122,7 @@ def _falls(recording: Recording, clock: int, least: int) -> Ints:
     return np.concatenate(found)
 
 
-def _runs_between_resets(ticks: Ints, elapsed: Floats) -> list[range]:
+def _runs_between_resets(ticks: Ints, elapsed: Floats) -> list[slice]:
     """The runs of samples between resets. A reset sets the counter back for good; a wrong sample does not."""
     drift = (ticks - ticks[0]) - (elapsed - elapsed[0])
     starts = [0]
@@ -134,4 +132,4 @@ def _runs_between_resets(ticks: Ints, elapsed: Floats) -> list[range]:
         is_noise = fall < 0.01 * (elapsed[-1] - elapsed[0]) / len(ticks)
         if not is_noise and before.min() - after.max() > fall / 2 and min(len(before), len(after)) > 1:
             starts.append(row)
-    return [range(*ends) for ends in pairwise([*starts, len(ticks)])]
+    return [slice(*ends) for ends in pairwise([*starts, len(ticks)])]

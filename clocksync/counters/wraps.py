@@ -4,12 +4,13 @@ from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 import numpy as np
+import pyarrow as pa
 from attrs import evolve
 
 from tracemerge.timeline.arrays import Floats, Ints
 from tracemerge.timeline.model import events
 from tracemerge.timeline.model.clocks import NANOSECONDS_PER_SECOND
-from tracemerge.timeline.model.evidence import Samples
+from tracemerge.timeline.model.evidence import Keyed, Samples, Stated
 from tracemerge.timeline.store.recording import Recording
 
 from ..participant import Node, Participant
@@ -24,19 +25,33 @@ class _Sampled(NamedTuple):
     reference_time: int
 
 
-def undo_wraps(sources: Sequence[Participant]) -> None:
+def undo_wraps(sources: Sequence[Participant]) -> list[Participant]:
+    """All samples come first, since those of one source tell the period of another's events."""
     sampled: dict[Node, _Sampled] = {}
-    for source in sources:
-        evidence = source.recording.evidence
-        for position, stated in enumerate(evidence):
-            if isinstance(stated, Samples) and len(stated.ticks):
-                evidence[position] = _unwrap_samples(source, stated, sampled)
-    for source in sources:
-        for clock, use in enumerate(source.recording.clocks):
-            if bits := _bits(source, clock):
-                if use.events:
-                    _unwrap_events(source, clock, bits, sampled.get(source.node(clock)))
-                _unwrap_evidence(source, clock, bits, sampled.get(source.node(clock)))
+    sources = [_with_unwrapped_samples(source, sampled) for source in sources]
+    return [_with_unwrapped_events(source, sampled) for source in sources]
+
+
+def _with_unwrapped_samples(source: Participant, sampled: dict[Node, _Sampled]) -> Participant:
+    if not any(use.clock.bits for use in source.recording.clocks):
+        return source
+    evidence = [
+        _unwrap_samples(source, stated, sampled)
+        if isinstance(stated, Samples) and len(stated.ticks)
+        else stated
+        for stated in source.recording.evidence
+    ]
+    return source.with_recording(evolve(source.recording, evidence=evidence))
+
+
+def _with_unwrapped_events(source: Participant, sampled: dict[Node, _Sampled]) -> Participant:
+    recording = source.recording
+    for clock, use in enumerate(recording.clocks):
+        if bits := _bits(source, clock):
+            if use.events:
+                recording = _unwrap_events(recording, clock, bits, sampled.get(source.node(clock)))
+            recording = _unwrap_evidence(recording, clock, bits, sampled.get(source.node(clock)))
+    return source.with_recording(recording)
 
 
 def _bits(source: Participant, clock: int) -> int:
@@ -50,40 +65,40 @@ def _unwrap_samples(source: Participant, samples: Samples, sampled: dict[Node, _
         order, reference = np.argsort(other_ticks, kind="stable"), source.readings(other, other_ticks)
         elapsed = reference.since(reference.base) * float(hz / NANOSECONDS_PER_SECOND)
         values = np.empty_like(ticks)
-        values[order] = unwrap_samples(ticks[order], bits, elapsed[order])
+        values[order] = _unwrap_by_reference(ticks[order], bits, elapsed[order])
         start, first = int(values[order[0]]), reference.base + int(reference.since(reference.base)[order[0]])
         known = sampled.setdefault(node, _Sampled(start, start, source.node(other), first))
         passed = (first - known.reference_time) * hz // NANOSECONDS_PER_SECOND
         expected = known.first + passed * (known.reference == source.node(other))
-        values += nearest(np.array([start]), bits, expected)[0] - start
+        values += _nearest(np.array([start]), bits, expected)[0] - start
         sampled[node] = known._replace(last=max(known.last, int(values.max())))
         return values
 
     ticks, before, after = samples.ticks, samples.before, samples.after
     own_bits, reference_bits = _bits(source, samples.clock), _bits(source, samples.other)
     if own_bits and reference_bits:
-        before = unwrap(before, reference_bits, int(before[0]))
+        before = _unwrap(before, reference_bits, int(before[0]))
     if own_bits:
         ticks = unwrapped(samples.clock, ticks, samples.other, before)
     if reference_bits:
         before = unwrapped(samples.other, before, samples.clock, ticks)
-        after = nearest(after, reference_bits, before)
+        after = _nearest(after, reference_bits, before)
     return evolve(samples, ticks=ticks, before=before, after=after)
 
 
 def _in_file_order(recording: Recording, clock: int, bits: int) -> Iterator[Ints]:
     """For each batch, the unwrapped begins of its events on this clock."""
     previous = None
-    for batch in recording.events:
+    for _, batch in recording.batches():
         begin = events.column(batch, "begin")[events.on_clock(batch, clock)]
         if len(begin):
-            begin = unwrap(begin, bits, int(begin[0]) if previous is None else previous)
+            begin = _unwrap(begin, bits, int(begin[0]) if previous is None else previous)
             previous = int(begin[-1])
         yield begin
 
 
-def _unwrap_events(source: Participant, clock: int, bits: int, sampled: _Sampled | None) -> None:
-    recording, period = source.recording, 1 << bits
+def _unwrap_events(recording: Recording, clock: int, bits: int, sampled: _Sampled | None) -> Recording:
+    period = 1 << bits
     extremes = [
         (int(begin.min()), int(begin.max()), int(np.diff(begin).min(initial=0)))
         for begin in _in_file_order(recording, clock, bits)
@@ -99,23 +114,23 @@ def _unwrap_events(source: Participant, clock: int, bits: int, sampled: _Sampled
         is_sure &= fits_once
     use = recording.clocks[clock]
     if not (is_sure or by_reading):
-        use.error_ns = None
-        recording.findings.warn(
+        recording = recording.with_use(clock, evolve(use, error_ns=None)).with_warning(
             f"clock {use.clock.name!r} wraps, and it is not certain in which period its events lie; keep the"
             " rows in time order, and take samples just before the first and after the last"
         )
-    begins = _in_file_order(evolve(recording), clock, bits)
-    old = recording.start_over()
-    for batch, unwrapped in zip(old, begins, strict=True):
-        live = events.on_clock(batch, clock)
+    begins = _in_file_order(recording, clock, bits)
+
+    def without_wraps(_: int, batch: pa.RecordBatch) -> pa.RecordBatch:
+        unwrapped, live = next(begins), events.on_clock(batch, clock)
         begin, end = (events.column(batch, name).copy() for name in ("begin", "end"))
         if sampled and by_reading:
-            unwrapped = nearest(begin[live], bits, (sampled.first + sampled.last) // 2)
+            unwrapped = _nearest(begin[live], bits, (sampled.first + sampled.last) // 2)
         lengths = end[live] - begin[live]
         begin[live] = unwrapped + periods * period
         end[live] = begin[live] + np.where(lengths < 0, lengths % period, lengths)
-        recording.add(events.replace(batch, begin=begin, end=end))
-    old.delete()
+        return events.replace(batch, begin=begin, end=end)
+
+    return recording.corrected(without_wraps)
 
 
 def _periods_to_add(first: int, last: int, sampled: _Sampled, period: int) -> tuple[int, bool]:
@@ -130,53 +145,60 @@ def _periods_to_add(first: int, last: int, sampled: _Sampled, period: int) -> tu
     return (by_start if nearer_start else by_end), False
 
 
-def _unwrap_evidence(source: Participant, clock: int, bits: int, sampled: _Sampled | None) -> None:
-    recording, use = source.recording, source.recording.clocks[clock]
+def _unwrap_evidence(recording: Recording, clock: int, bits: int, sampled: _Sampled | None) -> Recording:
+    """Bounds, hints and keyed spans go on from the first event, or else from the first sample."""
+    use = recording.clocks[clock]
     start = use.first if use.events else sampled.first if sampled else 0
 
     def unwrapped(index: int, ticks: Ints) -> Ints:
-        return unwrap(ticks, bits, start) if index == clock else ticks
+        return _unwrap(ticks, bits, start) if index == clock else ticks
 
-    for position, stated in enumerate(recording.evidence):
-        if not isinstance(stated, Samples):
-            ticks = unwrapped(stated.clock, stated.ticks)
-            other_ticks = unwrapped(stated.other, stated.other_ticks)
-            recording.evidence[position] = evolve(stated, ticks=ticks, other_ticks=other_ticks)
-    old, recording.keyed = recording.keyed, recording.keyed.successor()
-    for keyed in old:
-        if keyed.clock == clock:
-            begin = unwrapped(clock, keyed.begin)
-            keyed = evolve(keyed, begin=begin, end=begin + (keyed.end - keyed.begin) % (1 << bits))
-        recording.keyed.append(keyed)
+    def of_stated(stated: Stated) -> Stated:
+        if isinstance(stated, Samples):
+            return stated
+        ticks, other_ticks = (
+            unwrapped(stated.clock, stated.ticks),
+            unwrapped(stated.other, stated.other_ticks),
+        )
+        return evolve(stated, ticks=ticks, other_ticks=other_ticks)
+
+    def of_keyed(keyed: Keyed) -> Keyed:
+        if keyed.clock != clock:
+            return keyed
+        begin = _unwrap(keyed.begin, bits, start)
+        return evolve(keyed, begin=begin, end=begin + (keyed.end - keyed.begin) % (1 << bits))
+
+    recording = evolve(recording, evidence=list(map(of_stated, recording.evidence)))
+    return recording.with_keyed(map(of_keyed, recording.keyed))
 
 
 # Arithmetic on readings of `bits` bits
 
 
-def shortest(steps: Ints, bits: int) -> Ints:
+def _shortest(steps: Ints, bits: int) -> Ints:
     """Each difference of two readings, taken the short way round."""
     return (steps << (64 - bits)) >> (64 - bits)
 
 
-def unwrap(ticks: Ints, bits: int, previous: int) -> Ints:
+def _unwrap(ticks: Ints, bits: int, previous: int) -> Ints:
     """Readings that each lie within half a period of the one before, without the wraps."""
-    unwrapped: Ints = previous + np.cumsum(shortest(np.diff(ticks, prepend=previous), bits))
+    unwrapped: Ints = previous + np.cumsum(_shortest(np.diff(ticks, prepend=previous), bits))
     return unwrapped
 
 
-def nearest(ticks: Ints, bits: int, expected: Ints | int) -> Ints:
+def _nearest(ticks: Ints, bits: int, expected: Ints | int) -> Ints:
     """Of all the values that each reading can stand for, the one nearest to what is expected."""
-    values: Ints = expected + shortest(ticks - expected, bits)
+    values: Ints = expected + _shortest(ticks - expected, bits)
     return values
 
 
-def unwrap_samples(ticks: Ints, bits: int, elapsed: Floats) -> Ints:
-    """Like `unwrap`, however far apart the readings are. `elapsed` is the reference clock, in these ticks."""
+def _unwrap_by_reference(ticks: Ints, bits: int, elapsed: Floats) -> Ints:
+    """Like `_unwrap`, however far apart the readings are. `elapsed` is the reference, in these ticks."""
     expected = np.rint(elapsed - elapsed[0]).astype(np.int64)
     drift = ticks - expected
     # A wrong sample must not carry all later ones round, so the drift is followed through a median.
     padded = np.pad(drift, 2, mode="reflect" if len(drift) > 2 else "edge")
     windows = np.lib.stride_tricks.sliding_window_view(padded, 5)
-    spreads = np.abs(shortest(windows[:, :, None] - windows[:, None, :], bits)).sum(axis=2, dtype=float)
+    spreads = np.abs(_shortest(windows[:, :, None] - windows[:, None, :], bits)).sum(axis=2, dtype=float)
     typical = windows[np.arange(len(drift)), spreads.argmin(axis=1)]
-    return nearest(ticks, bits, expected + unwrap(typical, bits, int(typical[0])))
+    return _nearest(ticks, bits, expected + _unwrap(typical, bits, int(typical[0])))

@@ -66,6 +66,15 @@ class Joins:
     warnings: Mapping[int, Sequence[str]]
     """By source."""
 
+    def with_sources(self, sources: Sequence[Participant]) -> "Joins":
+        """The same joins, between later versions of their sources."""
+
+        def later(spans: Spans) -> Spans:
+            return Spans(sources[spans.source.index], spans.keyed)
+
+        found = [Join(later(join.lead), later(join.follower), join.lead_rows) for join in self.found]
+        return Joins(found, self.warnings)
+
 
 class Parked(NamedTuple):
     """`Spans` that are still on disk."""

@@ -96,7 +96,7 @@ class Cache:
             try:
                 self._keep(job, outcome, states)
             except (OSError, NotPlain) as error:
-                outcome.findings.warn(f"was not kept in the cache {self.folder}: {_cause(error)}")
+                outcome = outcome.with_warning(f"was not kept in the cache {self.folder}: {_cause(error)}")
         return outcome
 
     def _keep(self, job: ReadJob, recording: Recording, states: list[FileState]) -> None:

@@ -5,12 +5,13 @@ A device that is to `join` another and has a `scope` is *monitored*: its index i
 the whole machine. Its fact `default_order` says that a process which sees every card counts them alike.
 """
 
+import re
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
 import numpy as np
-from attrs import evolve, frozen
+from attrs import frozen
 
 from tracemerge.clocksync.pairing.joins import Join
 from tracemerge.clocksync.participant import Participant
@@ -18,8 +19,6 @@ from tracemerge.timeline import Device
 from tracemerge.timeline.errors import InputError
 from tracemerge.timeline.model.tracks import root_of
 from tracemerge.timeline.wording import plural, some
-
-from .cards import Card
 
 _SETTLE_IT = 'set `visible_devices` to the cards that the job could use, like "2,3"'
 _BY_NUMBER = (
@@ -29,6 +28,32 @@ _UNKNOWN_CARD = f"kept apart, since nothing says which of the traced devices is 
 _SEVERAL_MACHINES = (
     f"kept apart, since it may be of another machine; give each source its `host`, or {_SETTLE_IT}"
 )
+_BUS_ID = re.compile(r"(?:([0-9a-f]{1,8}):)?([0-9a-f]{1,2}):([0-9a-f]{1,2})(?:\.([0-7]))?")
+
+
+class Card(NamedTuple):
+    """What identifies a physical device, in one spelling whichever tool wrote it.
+
+    What a source does not know is empty.
+    """
+
+    uuid: str
+    bus_id: tuple[int, ...]
+
+    @classmethod
+    def of(cls, *declarations: Device) -> "Card":
+        uuids = (_plain_uuid(device.uuid) for device in declarations)
+        bus_ids = (_bus_numbers(device.bus_id) for device in declarations)
+        return cls(next(filter(None, uuids), ""), next(filter(None, bus_ids), ()))
+
+    def is_same(self, other: "Card", *, on_one_host: bool) -> bool | None:
+        """None if nothing tells. Machines of one make have the same addresses, so those need the host."""
+        # AMD's tools each make another kind of UUID of a card's serial number.
+        if self.uuid and len(self.uuid) == len(other.uuid):
+            return self.uuid == other.uuid
+        if self.bus_id and other.bus_id and (on_one_host or self.bus_id != other.bus_id):
+            return self.bus_id == other.bus_id
+        return None
 
 
 class DeviceId(NamedTuple):
@@ -45,7 +70,8 @@ class DeviceId(NamedTuple):
 
 @frozen
 class Devices:
-    identities: Mapping[tuple[Participant, Device], DeviceId]
+    identities: Mapping[tuple[int, Device], DeviceId]
+    """By the index of a source, and a device as it declared it."""
     declarations: Mapping[DeviceId, Sequence[Device]]
     """All that the sources said of each."""
     warnings: Mapping[int, Sequence[str]]
@@ -57,7 +83,7 @@ def identify_devices(
 ) -> Devices:
     """The devices that a `roaming` source names may be on any host, since the user gave it none."""
     finder = _Finder(sources, joins, roaming)
-    identities = {(s, device): finder.identify(s, device) for s in sources for device in _devices_of(s)}
+    identities = {(s.index, device): finder.identify(s, device) for s in sources for device in _devices_of(s)}
     declarations = defaultdict(list)
     # What a source saw of a device itself counts before what one that only joins it says.
     for (_, device), identity in sorted(identities.items(), key=lambda item: _is_joining(item[0][1])):
@@ -65,16 +91,17 @@ def identify_devices(
     return Devices(identities, dict(declarations), finder.warnings())
 
 
-def settle_rates(sources: Sequence[Participant], devices: Devices) -> None:
-    """Give each clock that asks for it the rate that another source knows of its device."""
-    for source in sources:
-        for use in source.recording.clocks:
-            if use.clock.rate_from:
-                device, fact = use.clock.rate_from
-                declared = devices.declarations[devices.identities[source, device]]
-                stated = [each.facts[fact] for each in declared if fact in each.facts]
-                if stated and stated[0] > 0:
-                    use.clock = evolve(use.clock, hz=stated[0])
+def with_device_rates(source: Participant, devices: Devices) -> Participant:
+    """Gives each clock that asks for it the rate that another source knows of its device."""
+    recording = source.recording
+    for clock, use in enumerate(recording.clocks):
+        if use.clock.rate_from:
+            device, fact = use.clock.rate_from
+            declared = devices.declarations[devices.identities[source.index, device]]
+            stated = [each.facts[fact] for each in declared if fact in each.facts]
+            if stated and stated[0] > 0:
+                recording = recording.with_use(clock, use.with_clock(hz=stated[0]))
+    return source.with_recording(recording)
 
 
 def _devices_of(source: Participant) -> list[Device]:
@@ -250,3 +277,15 @@ def _own_id(source: Participant, device: Device) -> DeviceId:
 def _numbers(source: Participant, like: Device) -> set[int | None]:
     """The indices of the source's devices that are of this one's kind and numbering."""
     return {d.index for d in _devices_of(source) if (d.kind, d.scope) == (like.kind, like.scope)}
+
+
+def _plain_uuid(written: str) -> str:
+    digits = re.sub(r"^(gpu|mig)-|^0x|[-{}]", "", written.strip().lower())
+    # Tools write zeros, or words like `N/A`, for a card that has none.
+    return digits if re.fullmatch(r"[0-9a-f]+", digits) and digits.strip("0") else ""
+
+
+def _bus_numbers(written: str) -> tuple[int, ...]:
+    """Domain, bus, device and function, of `00000000:3B:00.0`, `0000:3b:00.0` or `3b:00`."""
+    address = _BUS_ID.fullmatch(written.strip().lower())
+    return tuple(int(part, 16) for part in address.groups("0")) if address else ()

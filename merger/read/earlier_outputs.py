@@ -16,7 +16,7 @@ from tracemerge.timeline.arrays import INT64_MIN
 from tracemerge.timeline.model.origins import CARRIED_KEY, HOST_KEY, PART_KEY, Origin, Part
 from tracemerge.timeline.model.tracks import ancestry
 from tracemerge.timeline.store.batch_file import BatchFile
-from tracemerge.timeline.store.recording import Recording
+from tracemerge.timeline.store.recording import Findings, Recording
 
 from ..inputs.claims import Claim, labelled
 from ..inputs.manifest import Source
@@ -75,7 +75,7 @@ def _restored(
     clock_host, has_losses = _named(whole.stated.get(HOST_KEY)), set()
     for origin, (recording, arrows_in) in zip(origins, shares, strict=True):
         # A source whose tracks are of several ranks comes back as several, and lost its events once.
-        _inherit(recording, origin, 0 if origin.label in has_losses else origin.lost)
+        recording = _with_origin(recording, origin, 0 if origin.label in has_losses else origin.lost)
         has_losses.add(origin.label)
         label = " ".join(filter(None, [claim.source.label, origin.label]))
         own = evolve(claim, source=Source(claim.source.path, **claim.source.settings() | {"label": label}))
@@ -109,16 +109,13 @@ def _by_names(label: str, names: Sequence[str]) -> Origin:
     return Origin(label, UNNAMED_HOST, number, Placement(mark[1] if mark else "assumed").value, None)
 
 
-def _inherit(recording: Recording, origin: Origin, lost: int | None) -> None:
-    recording.host, recording.rank, findings = _named(origin.host), origin.rank, recording.findings
-    for use in recording.clocks:
-        use.error_ns = origin.error_ns
-    findings.lost = None if lost is None or findings.lost is None else findings.lost + lost
-    if origin.is_damaged:
-        findings.damaged = True
-        findings.warn("its file was damaged when it was first merged")
+def _with_origin(recording: Recording, origin: Origin, lost: int | None) -> Recording:
+    warnings = ["its file was damaged when it was first merged"] if origin.is_damaged else []
     if origin.placement in (Placement.ASSUMED, Placement.UNALIGNED, Placement.ORDER_ONLY):
-        findings.warn(f"{origin.placement}: an earlier merge left it so; merge the recordings to do better")
+        warnings.append(f"{origin.placement}: an earlier merge left it so; merge the recordings to do better")
+    clocks = [evolve(use, error_ns=origin.error_ns) for use in recording.clocks]
+    recording = evolve(recording, host=_named(origin.host), rank=origin.rank, clocks=clocks)
+    return recording.with_findings(Findings(lost=lost, damaged=origin.is_damaged, warnings=warnings))
 
 
 def _named(host: str | None) -> str | None:

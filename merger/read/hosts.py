@@ -6,6 +6,8 @@ from itertools import combinations
 from pathlib import PurePath
 from typing import Any
 
+from attrs import evolve
+
 from tracemerge.timeline import BOOTTIME, Counter, Device
 from tracemerge.timeline.model.evidence import Samples
 from tracemerge.timeline.model.tracks import root_of
@@ -18,11 +20,22 @@ _SAME_BOOT = 5 * 10**9  # how far setting the wall clock may have moved the time
 _SAME_JOB = 60 * 10**9  # how long after one process of a job the next may begin its work
 
 
+def with_observed_hosts(given: Sequence[str | None], recordings: Sequence[Recording]) -> list[Recording]:
+    """Gives each source the host that `record` observed, unless it shows that it ran on another."""
+    observed = {index: host for index, host in enumerate(given) if isinstance(host, ObservedHost)}
+    apart = _told_apart(_stated(given), recordings) if observed else {}
+    for index in apart.keys() & observed.keys():
+        if not recordings[index].host and _ran_elsewhere(recordings[index], observed[index], recordings):
+            del observed[index]
+    return [
+        evolve(recording, host=observed[index].or_stated(recording.host)) if index in observed else recording
+        for index, recording in enumerate(recordings)
+    ]
+
+
 def assign_hosts(given: Sequence[str | None], recordings: Sequence[Recording]) -> tuple[list[str], str]:
     """Each source's host, and the host of whatever names none. `given` is what their manifests say."""
-    stated = [None if isinstance(host, ObservedHost) else host for host in given]
-    if observed := {index: host for index, host in enumerate(given) if isinstance(host, ObservedHost)}:
-        _default_to_observed(observed, stated, recordings)
+    stated = _stated(given)
     named = [host or recording.host for host, recording in zip(stated, recordings, strict=True)]
     names = {name for name in named if name}
     default = next(iter(names)) if len(names) == 1 else UNNAMED_HOST
@@ -49,15 +62,8 @@ def rank_host(rank: int) -> str:
     return f"host of rank {rank}"
 
 
-def _default_to_observed(
-    observed: Mapping[int, ObservedHost], stated: Sequence[str | None], recordings: Sequence[Recording]
-) -> None:
-    in_doubt = (i for i in _told_apart(stated, recordings) if i in observed and not recordings[i].host)
-    strangers = {
-        index for index in in_doubt if _ran_elsewhere(recordings[index], observed[index], recordings)
-    }
-    for index in observed.keys() - strangers:
-        recordings[index].host = observed[index].or_stated(recordings[index].host)
+def _stated(given: Sequence[str | None]) -> list[str | None]:
+    return [None if isinstance(host, ObservedHost) else host for host in given]
 
 
 def _ran_elsewhere(own: Recording, host: ObservedHost, recordings: Sequence[Recording]) -> bool:

@@ -1,6 +1,6 @@
 """Turns each `[[match]]` into keyed spans, as if the readers had stated them."""
 
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from fnmatch import fnmatchcase
 from itertools import chain
@@ -12,6 +12,7 @@ from attrs import evolve
 from numpy.typing import NDArray
 
 from tracemerge.clocksync.pairing.joins import pair_keys
+from tracemerge.clocksync.participant import Participant
 from tracemerge.timeline import Coded, Kind, Role, arrays
 from tracemerge.timeline.arrays import Ints, Mask
 from tracemerge.timeline.errors import TracemergeError, unknown
@@ -24,33 +25,45 @@ from ..inputs.claims import Claim
 from ..inputs.manifest import Events, Match
 
 
-def add_matches(matches: Sequence[Match], claims: Sequence[Claim], recordings: Sequence[Recording]) -> None:
+def with_matches(
+    matches: Sequence[Match], claims: Sequence[Claim], sources: Sequence[Participant]
+) -> list[Participant]:
+    added: defaultdict[Participant, list[Keyed]] = defaultdict(list)
     for number, match in enumerate(matches, 1):
-        series, sides = f"[[match]] {number}", []
-        for role in (Role.OUTER, Role.INNER, Role.CAUSE, Role.EFFECT):
-            if wanted := getattr(match, role.value):
-                place = f"{series}: `{role.value}`"
-                chosen = [r for c, r in zip(claims, recordings, strict=True) if c.is_called(wanted.source)]
-                if not chosen:
-                    raise TracemergeError(
-                        f"{place}: {unknown('source', wanted.source, [c.label for c in claims])}"
-                    )
-                sides.append(
-                    [(each, keyed) for each in chosen for keyed in _spans(each, wanted, role, series)]
-                )
-                if not sides[-1]:
-                    raise TracemergeError(
-                        f"{place} selects nothing in {wanted.source}; {_what_exists(chosen, wanted)}"
-                    )
-        keys = [np.concatenate([keyed.columns["keys"] for _, keyed in side]) for side in sides]
-        if not len(pair_keys(np.unique(keys[0]), keys[1])[0]):
-            some = (", ".join(map(str, side[:3])) for side in keys)
-            raise TracemergeError(f"{series}: the two sides have no key in common: {' against '.join(some)}")
-        is_keyless = match.outer and match.inner and match.outer.key is None and match.inner.key is None
-        for recording, keyed in chain(*sides):
-            recording.keyed.append(
-                evolve(keyed, keys_are_positions=bool(is_keyless) and len(keys[0]) != len(keys[1]))
-            )
+        for source, keyed in _both_sides(match, f"[[match]] {number}", claims, sources):
+            added[source].append(keyed)
+    return [
+        source.with_recording(source.recording.with_keyed(chain(source.recording.keyed, added[source])))
+        if source in added
+        else source
+        for source in sources
+    ]
+
+
+def _both_sides(
+    match: Match, series: str, claims: Sequence[Claim], sources: Sequence[Participant]
+) -> list[tuple[Participant, Keyed]]:
+    sides = []
+    for role in (Role.OUTER, Role.INNER, Role.CAUSE, Role.EFFECT):
+        if not (wanted := getattr(match, role.value)):
+            continue
+        place = f"{series}: `{role.value}`"
+        chosen = [source for source in sources if claims[source.index].is_called(wanted.source)]
+        if not chosen:
+            raise TracemergeError(f"{place}: {unknown('source', wanted.source, [c.label for c in claims])}")
+        sides.append(
+            [(each, keyed) for each in chosen for keyed in _spans(each.recording, wanted, role, series)]
+        )
+        if not sides[-1]:
+            advice = _what_exists([each.recording for each in chosen], wanted)
+            raise TracemergeError(f"{place} selects nothing in {wanted.source}; {advice}")
+    keys = [np.concatenate([keyed.columns["keys"] for _, keyed in side]) for side in sides]
+    if not len(pair_keys(np.unique(keys[0]), keys[1])[0]):
+        some = (", ".join(map(str, side[:3])) for side in keys)
+        raise TracemergeError(f"{series}: the two sides have no key in common: {' against '.join(some)}")
+    is_keyless = match.outer and match.inner and match.outer.key is None and match.inner.key is None
+    are_positions = bool(is_keyless) and len(keys[0]) != len(keys[1])
+    return [(source, evolve(keyed, keys_are_positions=are_positions)) for source, keyed in chain(*sides)]
 
 
 def _is_like(column: pa.DictionaryArray, pattern: str) -> Mask:
@@ -69,7 +82,7 @@ def _selected(recording: Recording, batch: pa.RecordBatch, wanted: Events) -> Ma
 def _spans(recording: Recording, wanted: Events, role: Role, series: str) -> Iterator[Keyed]:
     """One for each clock."""
     parts = []
-    for first, batch in recording.events.numbered():
+    for first, batch in recording.batches():
         rows = np.flatnonzero(_selected(recording, batch, wanted))
         keys: NDArray[Any] = rows
         if wanted.key is not None and len(rows):
@@ -102,7 +115,7 @@ def _what_exists(recordings: Iterable[Recording], wanted: Events) -> str:
     names: Counter[str] = Counter()
     keys: dict[str, None] = {}
     for recording in recordings:
-        for batch in recording.events:
+        for _, batch in recording.batches():
             names.update(name[:60] for name in batch["name"].to_pylist() if name)
             for args in arguments.to_rows(
                 batch["args"].filter(arrays.to_arrow(_selected(recording, batch, wanted)))[:50]

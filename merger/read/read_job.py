@@ -7,17 +7,19 @@ from typing import TypeAlias
 
 from attrs import evolve, field, frozen
 
-from tracemerge.clocksync.counters.device_times import mend_device_times
-from tracemerge.clocksync.counters.impossible_times import set_aside_impossible_times
+from tracemerge.clocksync.counters.device_times import with_mended_device_times
+from tracemerge.clocksync.counters.impossible_times import without_impossible_times
 from tracemerge.sources import Input
 from tracemerge.sources.common import limits
 from tracemerge.sources.registry import readers
-from tracemerge.timeline import Clock, InputError, Recorder
+from tracemerge.timeline import InputError, Recorder
 from tracemerge.timeline.errors import LimitError, TracemergeError
 from tracemerge.timeline.model.communication import CommunicationNames
 from tracemerge.timeline.store.batch_file import unique_path
 from tracemerge.timeline.store.recorder import OrderedMap
 from tracemerge.timeline.store.recording import Recording
+
+from .named_clocks import with_main_clock
 
 NO_ROOM = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
 _NOT_THE_INPUTS_FAULT = (*NO_ROOM, errno.EMFILE)
@@ -49,9 +51,7 @@ def read_source(job: ReadJob, ordered_map: OrderedMap = map, threads: int = 1) -
         most_tracks = limits.allowance(
             limits.FREE_TRACKS, sum(part.size for part in (file, *file.companions))
         )
-        out = Recorder(
-            Recording.at(unique_path(job.scratch)), ordered_map, threads, most_tracks, job.communication
-        )
+        out = Recorder(unique_path(job.scratch), ordered_map, threads, most_tracks, job.communication)
         type(readers().named(job.format))().read(file, out)
         for part in (file, *file.companions):
             if part.damage:
@@ -69,18 +69,16 @@ def read_source(job: ReadJob, ordered_map: OrderedMap = map, threads: int = 1) -
         failure = file.error(f"the {job.format} reader failed: {type(error).__name__}: {error}")
         failure.__cause__ = error
         return failure
-    if file.clock:
-        _rename_main_clock(recording, file.clock)
-    return recording
+    return with_main_clock(recording, file.clock) if file.clock else recording
 
 
 def corrected(recording: Recording, job: ReadJob) -> Recording:
     """What every source needs after its reader. The cache keeps the recording from before this."""
-    set_aside_impossible_times(recording)
+    recording = without_impossible_times(recording)
     if job.infer:
-        mend_device_times(recording)
+        recording = with_mended_device_times(recording)
     if not (recording.evidence or any(use.span for use in recording.clocks)):
-        recording.findings.warn("holds no events")
+        recording = recording.with_warning("holds no events")
     return with_occupancy(recording)
 
 
@@ -90,16 +88,3 @@ def with_occupancy(recording: Recording) -> Recording:
         return recording
     clocks = [index for index, use in enumerate(recording.clocks) if use.events]
     return evolve(recording, occupancy=recording.occupied(clocks))
-
-
-def _rename_main_clock(recording: Recording, named: Clock) -> None:
-    """The reader knows the unit of its times. The user says only which counter they are of."""
-    timed = [use for use in recording.clocks if use.span and not use.clock.order_only]
-    if not timed or any(use.clock.name == named.name and use.clock.shared for use in timed):
-        return
-    old = max(timed, key=lambda use: use.events).clock.name
-    for use in recording.clocks:
-        if use.clock.name == old:
-            use.clock = evolve(use.clock, name=named.name, shared=True, advice="")
-        elif use.clock.follows == old:
-            use.clock = evolve(use.clock, follows=named.name)

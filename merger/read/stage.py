@@ -7,10 +7,10 @@ from typing import TypeAlias
 
 from attrs import evolve, frozen
 
-from tracemerge.clocksync.counters.resets import straighten_clocks
+from tracemerge.clocksync.counters.resets import split_at_resets
+from tracemerge.clocksync.counters.wraps import undo_wraps
 from tracemerge.clocksync.pairing.joins import Joins, join_keys
 from tracemerge.clocksync.participant import Participant
-from tracemerge.sources import Input
 from tracemerge.timeline.errors import InputError, TracemergeError
 from tracemerge.timeline.store.batch_file import BatchFile
 from tracemerge.timeline.store.recording import Recording
@@ -20,14 +20,13 @@ from ..inputs.plan import Plan
 from ..inputs.walking import Failures
 from ..workers.pool import Workers
 from .cache import Cache
-from .devices import Devices, identify_devices, settle_rates
-from .earlier_outputs import restore_sources
-from .hosts import assign_hosts
-from .matches import add_matches
-from .named_clocks import NamedClocks
+from .devices import Devices, identify_devices, with_device_rates
+from .earlier_outputs import Restored, restore_sources
+from .hosts import assign_hosts, with_observed_hosts
+from .matches import with_matches
+from .named_clocks import named_clock, record_sync, tie_clocks, with_declared_clocks
 from .read_job import Outcome, ReadJob
 from .scheduling import read_all
-from .tied_clocks import tie_clocks
 
 Progress: TypeAlias = Callable[[str, int, int], None]
 
@@ -50,64 +49,97 @@ class Read:
 
 
 def read_sources(plan: Plan, infer: bool, workers: Workers, cache: Cache | None, progress: Progress) -> Read:
-    scratch = workers.scratch
-    clocks, failures = NamedClocks(plan.clocks, plan.syncs), Failures(plan.keep_going)
-    work = [
-        ReadJob(_with_clock(claim, clocks), claim.format, scratch, infer, plan.communication)
-        for claim in plan.claims
+    failures = Failures(plan.keep_going)
+    claims, recordings = _read_files(plan, infer, workers, cache, progress, failures)
+    unused = _unused_communication(plan, recordings)
+    restored = restore_sources(claims, recordings, workers.scratch)
+    claims = [each.claim for each in restored]
+    links = [(cause, index, file) for index, each in enumerate(restored) for cause, file in each.arrows_in]
+
+    # Which clocks and which host each source has.
+    given_hosts = [claim.source.host for claim in claims]
+    recordings = with_declared_clocks(plan, [each.recording for each in restored])
+    recordings = with_observed_hosts(given_hosts, recordings)
+    hosts, default_host = assign_hosts(given_hosts, recordings)
+    sources = [
+        _participant(i, each, recordings[i], hosts[i], default_host) for i, each in enumerate(restored)
     ]
+    syncs = _read_syncs(plan, sources, default_host, workers.scratch, failures)
+    rising = split_at_resets(undo_wraps([*sources, *syncs]))
+    sources, syncs = rising[: len(sources)], rising[len(sources) :]
+
+    # What one source left open and another knows.
+    sources = with_matches(plan.matches, claims, sources)
+    joins = join_keys(sources)
+    roaming = {source for source in sources if not given_hosts[source.index]}
+    devices = identify_devices(sources, joins.found, roaming)
+    sources = [with_device_rates(source, devices) for source in sources]
+    sources, warnings = tie_clocks(plan.perfetto_manifests, claims, sources)
+    joins = joins.with_sources(sources)
+    return Read(claims, sources, syncs, joins, links, devices, failures.messages, [*warnings, *unused])
+
+
+def _read_files(
+    plan: Plan, infer: bool, workers: Workers, cache: Cache | None, progress: Progress, failures: Failures
+) -> tuple[list[Claim], list[Recording]]:
+    """The claims that could be read, and their recordings."""
+    jobs = []
+    for claim in plan.claims:
+        file = evolve(claim.file, clock=named_clock(claim.source.clock, plan) if claim.source.clock else None)
+        jobs.append(ReadJob(file, claim.format, workers.scratch, infer, plan.communication))
+    outcomes: dict[int, Outcome] = {}
+    progress("reading", 0, len(jobs))
+    for index, outcome in read_all(jobs, workers, cache):
+        if isinstance(outcome, InputError) and not plan.keep_going:
+            raise outcome
+        outcomes[index] = outcome
+        progress("reading", len(outcomes), len(jobs))
     claims, recordings = [], []
-    for claim, outcome in zip(plan.claims, _read(work, plan, workers, cache, progress), strict=True):
-        if isinstance(outcome, Recording):
+    for index, claim in enumerate(plan.claims):
+        if isinstance(outcome := outcomes[index], Recording):
             claims.append(claim)
             recordings.append(outcome)
         else:
             failures.messages.append(str(outcome))
     if not claims:
         raise TracemergeError(f"no input could be read: {[*plan.unreadable, *failures.messages][0]}")
-    unused = _unused_communication(plan, recordings)
-    restored = restore_sources(claims, recordings, scratch)
-    claims, recordings = [each.claim for each in restored], [each.recording for each in restored]
-    clocks.adopt(recordings)
-    hosts, default_host = assign_hosts([claim.source.host for claim in claims], recordings)
-    sources = [
-        Participant(
-            index,
-            claim.label,
-            host,
-            recording,
-            offset=claim.source.offset,
-            folders=_folders_down_to(claim.file.path.parent),
-            format=claim.format,
-            host_is_stated=bool(claim.stated_host),
-            first_of_file=each.first_of_file,
-            earlier_placement=each.placement,
-        )
-        for index, (claim, host, recording, each) in enumerate(
-            zip(claims, hosts, recordings, restored, strict=True)
-        )
-    ]
-    for each in restored:
-        for use in each.recording.clocks if each.placement else ():
-            use.host = each.claim.stated_host or each.clock_host or default_host
-    links = [(cause, index, file) for index, each in enumerate(restored) for cause, file in each.arrows_in]
+    return claims, recordings
+
+
+def _participant(
+    index: int, restored: Restored, recording: Recording, host: str, default_host: str
+) -> Participant:
+    claim = restored.claim
+    if restored.placement:  # all times of an earlier output are on the clock of one host
+        clock_host = claim.stated_host or restored.clock_host or default_host
+        recording = evolve(recording, clocks=[evolve(use, host=clock_host) for use in recording.clocks])
+    return Participant(
+        index,
+        claim.label,
+        host,
+        recording,
+        offset=claim.source.offset,
+        folders=_folders_down_to(claim.file.path.parent),
+        format=claim.format,
+        host_is_stated=bool(claim.stated_host),
+        first_of_file=restored.first_of_file,
+        earlier_placement=restored.placement,
+    )
+
+
+def _read_syncs(
+    plan: Plan, sources: Sequence[Participant], default_host: str, scratch: Path, failures: Failures
+) -> list[Participant]:
     syncs: list[Participant] = []
     for number, sync in enumerate(plan.syncs, 1):
         label = f"[[sync]] {number}" if sync.path is None else str(sync.path)
         with failures.guarded(label):
-            recording = clocks.record(sync, scratch / f"sync{number}")
+            recording = record_sync(sync, plan, [s.recording for s in sources], scratch / f"sync{number}")
             # With no host given, a clock that only one host has can only mean that one.
             owners = {s.host for s in sources for use in s.recording.clocks if use.clock.name == sync.clock}
             host = sync.host or (owners.pop() if len(owners) == 1 else default_host)
             syncs.append(Participant(len(sources) + len(syncs), label, host, recording))
-    straighten_clocks([*sources, *syncs])
-    add_matches(plan.matches, claims, recordings)
-    joins = join_keys(sources)
-    roaming = {source for source, claim in zip(sources, claims, strict=True) if not claim.source.host}
-    devices = identify_devices(sources, joins.found, roaming)
-    settle_rates(sources, devices)
-    warnings = [*tie_clocks(plan.perfetto_manifests, claims, sources), *unused]
-    return Read(claims, sources, syncs, joins, links, devices, failures.messages, warnings)
+    return syncs
 
 
 def _unused_communication(plan: Plan, recordings: Sequence[Recording]) -> list[str]:
@@ -121,20 +153,3 @@ def _unused_communication(plan: Plan, recordings: Sequence[Recording]) -> list[s
 @lru_cache(maxsize=1)
 def _folders_down_to(folder: Path) -> frozenset[str]:
     return frozenset(map(str, (folder, *folder.parents)))
-
-
-def _with_clock(claim: Claim, clocks: NamedClocks) -> Input:
-    return evolve(claim.file, clock=clocks.clock(claim.source.clock) if claim.source.clock else None)
-
-
-def _read(
-    work: Sequence[ReadJob], plan: Plan, workers: Workers, cache: Cache | None, progress: Progress
-) -> list[Outcome]:
-    outcomes: dict[int, Outcome] = {}
-    progress("reading", 0, len(work))
-    for index, outcome in read_all(work, workers, cache):
-        if isinstance(outcome, InputError) and not plan.keep_going:
-            raise outcome
-        outcomes[index] = outcome
-        progress("reading", len(outcomes), len(work))
-    return [outcomes[index] for index in range(len(work))]

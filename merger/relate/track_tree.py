@@ -100,7 +100,7 @@ class TrackTree:
         return self._merged((parent, track.name, track.key, mark, owner), new)
 
     def _add_device(self, source: Participant, device: Device) -> int:
-        identity = self._devices.identities[source, device]
+        identity = self._devices.identities[source.index, device]
         declared = self._devices.declarations[identity]
         model = next((each.name for each in declared if each.name), "")
         parts = list(filter(None, (identity.title, model, identity.scope)))

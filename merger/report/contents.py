@@ -36,7 +36,7 @@ def add_contents(report: Report, layout: Layout) -> None:
 
 def _categories(recording: Recording) -> Counter[str]:
     counts: Counter[str] = Counter()
-    for batch in recording.events:
+    for _, batch in recording.batches():
         is_event = (events.column(batch, "kind") != Kind.VOID) & ~events.is_no_reading(batch)
         codes = arrays.to_numpy(batch["category"].indices)[is_event]
         uses = np.bincount(codes).tolist()

@@ -106,7 +106,7 @@ def _report_source(claim: Claim, source: PlacedSource, findings: Findings) -> So
         damaged=findings.damaged,
         tallies=dict(findings.tallies),
         warnings=_warnings(findings),
-        notes=findings.notes,
+        notes=list(findings.notes),
     )
 
 

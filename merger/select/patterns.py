@@ -51,7 +51,7 @@ def all_names(tracks: Sequence[MergedTrack], sources: Sequence[PlacedSource]) ->
 
 
 def _used(source: PlacedSource, position: int, column: str) -> Sequence[str]:
-    batch = source.recording.events.read(position)
+    batch = source.recording.batch(position)
     return Coded.from_arrow(batch[column]).take(events.column(batch, "kind") != Kind.VOID).used().values
 
 

@@ -11,8 +11,7 @@ from tracemerge.sources.registry import readers
 from tracemerge.timeline import Clock, Timeline
 from tracemerge.timeline.arrays import Ints
 from tracemerge.timeline.merged import Carried, Relocation
-from tracemerge.timeline.store.declarations import Ticks
-from tracemerge.timeline.store.recording import Findings
+from tracemerge.timeline.store.builder import FindingsLog, Ticks
 
 from ..inputs.claims import Claim
 from ..relate.placing import PlacedSource
@@ -25,7 +24,7 @@ def carried_records(
     claims: Sequence[Claim],
     layout: Layout,
     part: tuple[int, int] | None,
-    findings: defaultdict[int, Findings],
+    findings: defaultdict[int, FindingsLog],
 ) -> Timeline:
     """The timeline with its `carried` records. Reading them adds to each source's `findings`."""
     chosen = layout.filter
@@ -52,7 +51,7 @@ def carried_records(
 
 
 def _relocation(
-    timeline: Timeline, source: PlacedSource, findings: Findings, window: tuple[int, int] | None
+    timeline: Timeline, source: PlacedSource, findings: FindingsLog, window: tuple[int, int] | None
 ) -> Relocation:
     participant = source.participant
     hosts = machine_hosts(participant)

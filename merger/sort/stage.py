@@ -12,6 +12,7 @@ from tracemerge.clocksync.participant import Participant
 from tracemerge.timeline import Process, Timeline
 from tracemerge.timeline.merged import MergedSource, MergedTrack, TrackKind
 from tracemerge.timeline.model.origins import Part
+from tracemerge.timeline.store.builder import FindingsLog
 from tracemerge.timeline.store.recording import Findings
 
 from ..analysis.first_screen import FirstScreens
@@ -52,12 +53,13 @@ class Stream:
     ) -> None:
         self._read, self._alignment, self._layout, self._jobs = read, alignment, layout, jobs
         self._screens, self.batches = screens, batches
-        self._carried: defaultdict[int, Findings] = defaultdict(Findings)
+        self._carried: defaultdict[int, FindingsLog] = defaultdict(FindingsLog)
 
     def so_far(self) -> Streamed:
         ordered = self.batches
         filtered, reversed_arrows = ordered.survey.filtered, ordered.reversed_arrows.copy()
-        return Streamed(ordered.count, self._span(), filtered, reversed_arrows, dict(self._carried))
+        carried = {index: log.finish() for index, log in self._carried.items()}
+        return Streamed(ordered.count, self._span(), filtered, reversed_arrows, carried)
 
     def _span(self) -> tuple[int, int] | None:
         batches, chosen = self.batches.survey.batches, self._layout.filter

@@ -9,7 +9,6 @@ import numpy as np
 
 from tracemerge.timeline import Clock, InputError, Recorder
 from tracemerge.timeline.arrays import Ints
-from tracemerge.timeline.store.recording import Recording
 
 from ..common.input import Input
 from . import decoder
@@ -57,7 +56,7 @@ def overlapping(dumps: Sequence[Input]) -> list[list[Input]]:
     """The dumps in groups, each ordered so that every dump begins inside an earlier one."""
     with TemporaryDirectory(dir=dumps[0].scratch) as folder:
         # What there is to say about the files is said when they are read.
-        unheard = Recorder(Recording.at(Path(folder) / "unheard"))
+        unheard = Recorder(Path(folder) / "unheard")
         probes = [
             next(_fingerprints(dump, unheard), np.empty(0, np.uint64))[:_PROBED_ENTRIES] for dump in dumps
         ]

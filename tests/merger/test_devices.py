@@ -4,7 +4,7 @@ import pytest
 
 from support.chrome import event, write_trace
 from tracemerge import Source
-from tracemerge.read.cards import Card
+from tracemerge.read.devices import Card
 from tracemerge.timeline import Device
 
 EPOCH = 1_772_359_200 * 10**9

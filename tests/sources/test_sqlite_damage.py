@@ -16,7 +16,6 @@ from tracemerge.sources.nsys import NsysReader
 from tracemerge.sources.rocprofv3 import Rocprofv3Reader
 from tracemerge.timeline import REALTIME, InputError, Recorder
 from tracemerge.timeline.store.recorder import LOSS_CATEGORY
-from tracemerge.timeline.store.recording import Recording
 
 PAGE = 4096
 # Each tenth row goes on over further pages.
@@ -45,12 +44,12 @@ def deep():
 def left(tmp_path):
     def rows_and_findings(data, table="t"):
         (tmp_path / "x.db").write_bytes(data)
-        recording = Recording.at(tmp_path / "out")
+        out = Recorder(tmp_path / "out")
         file = Input(tmp_path / "x.db", scratch=tmp_path)
-        with sqlite.opened(file, Recorder(recording), "a test") as database:
+        with sqlite.opened(file, out, "a test") as database:
             rows = list(database.query(table, f"select * from {table}"))
         assert file.path.read_bytes() == data
-        return rows, recording.findings
+        return rows, out.finish().findings
 
     return rows_and_findings
 

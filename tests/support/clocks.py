@@ -6,7 +6,6 @@ from tracemerge.clocksync.alignment import align
 from tracemerge.clocksync.pairing.joins import join_keys
 from tracemerge.clocksync.participant import Participant
 from tracemerge.timeline import Recorder
-from tracemerge.timeline.store.recording import Recording
 
 SECOND = 10**9
 
@@ -52,7 +51,7 @@ class Scene:
         self._folder, self._sources = folder, []
 
     def source(self, host="host", offset=None, rank=None):
-        out = Recorder(Recording.at(self._folder / f"source{len(self._sources)}"))
+        out = Recorder(self._folder / f"source{len(self._sources)}")
         out.identify(rank=rank)
         self._sources.append((out, host, offset))
         return out

@@ -43,7 +43,7 @@ def read(reader, path, *companions, clock=None, **options):
     with tempfile.TemporaryDirectory() as folder:
         scratch = Path(folder)
         others = [Input(Path(other), scratch=scratch) for other in companions]
-        out = Recorder(Recording.at(scratch / "source"))
+        out = Recorder(scratch / "source")
         reader.read(Input(Path(path), options=options, clock=clock, companions=others, scratch=scratch), out)
         recording = out.finish()
         events = [event for _, batch in recording.batches() for event in _events(recording, batch)]

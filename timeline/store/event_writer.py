@@ -1,6 +1,7 @@
 """The half of the recorder that takes events: a row at a time for ease, or as columns for speed."""
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
+from pathlib import Path
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -17,8 +18,8 @@ from ..model.events import Kind
 from ..model.roles import SliceRole
 from ..model.tracks import AnyTrack
 from . import pairing
-from .declarations import Declarations, Ticks
-from .recording import Recording
+from .builder import RecordingBuilder, Ticks
+from .recording import read_with_roles
 from .stacks import Matcher, Stacked, Stacks
 
 BATCH_ROWS, BATCH_BYTES = 32_768, 16 * 2**20
@@ -31,13 +32,12 @@ _Row: TypeAlias = tuple[int, int, int, str, int, int, float, str, Args | None, b
 class EventWriter:
     """Every event gets an id, counting from 0, by which `link` and `keyed` can refer to it."""
 
-    def __init__(self, recording: Recording, most_tracks: int = INT64_MAX) -> None:
-        self._recording = recording
-        self._declared = Declarations(recording, most_tracks)
+    def __init__(self, stem: Path, most_tracks: int = INT64_MAX) -> None:
+        self._builder = RecordingBuilder(stem, most_tracks)
         self._rows: list[_Row] = []
         self._pending: list[pa.RecordBatch] = []
         self._pending_bytes = 0
-        self._stacks = Stacks(f"{recording.events.name}.stacks")
+        self._stacks = Stacks(f"{stem}.stacks")
         self._links: list[tuple[int, int]] = []
         self._count = 0
 
@@ -97,7 +97,7 @@ class EventWriter:
         place in its nesting.
         """
         end = time if end is None else end
-        on, row = self._declared.clock(clock), self._declared.track(track)
+        on, row = self._builder.clock(clock), self._builder.track(track)
         self._rows.append((kind, on, row, name, time, end, value, category, args, carried, stack, role))
         self._count += 1
         if len(self._rows) >= BATCH_ROWS:
@@ -126,14 +126,14 @@ class EventWriter:
         says otherwise. `args` maps each key to a NumPy, Arrow or `Coded` column.
         """
         self._flush_rows()
-        count, index = len(begin), self._declared.clock(clock)
+        count, index = len(begin), self._builder.clock(clock)
         ids = np.arange(self._count, self._count + count)
         if not count:
             return ids
         if kind is None:
             kind = Kind.SLICE if end is not None else Kind.INSTANT if value is None else Kind.COUNTER
-        begins, fits = self._declared.stored(index, begin)
-        ends, end_fits = (begins, fits) if end is None else self._declared.stored(index, end)
+        begins, fits = self._builder.stored(index, begin)
+        ends, end_fits = (begins, fits) if end is None else self._builder.stored(index, end)
         columns = {
             "kind": np.broadcast_to(kind, count).astype(np.uint8),
             "clock": np.full(count, index, np.int32),
@@ -156,13 +156,12 @@ class EventWriter:
         """Say what events are, if that was not known when they were recorded. The last word counts."""
         if len(events):
             self._flush_rows()
-            self._recording.roles.write(events, role)
-            self._recording.stated_roles.update(np.flatnonzero(np.bincount(np.atleast_1d(role))).tolist())
+            self._builder.set_roles(events, role)
 
     def link(self, cause: int | Ints, effect: int | Ints) -> None:
         """An arrow from one event to another, or one for each pair of ids."""
         if isinstance(cause, np.ndarray) or isinstance(effect, np.ndarray):
-            self._recording.add_links(*np.broadcast_arrays(cause, effect))
+            self._builder.add_links(*np.broadcast_arrays(cause, effect))
             return
         self._links.append((cause, effect))
         if len(self._links) >= BATCH_ROWS:
@@ -174,10 +173,10 @@ class EventWriter:
         Batches that lie wholly outside of `first` and `last`, in ticks as they hold them, are passed over.
         """
         self.flush()
-        file = self._recording.events
+        file = self._builder.events
         return (
-            (file.first_rows[position], self._recording.batch(position))
-            for position, by_clock in enumerate(self._recording.extents)
+            (file.first_rows[position], read_with_roles(file, self._builder.roles, position))
+            for position, by_clock in enumerate(self._builder.census.extents)
             if not by_clock
             or any(own.first_begin <= last and own.last_end >= first for own in by_clock.values())
         )
@@ -185,7 +184,7 @@ class EventWriter:
     def take(self, ids: Ints, columns: Sequence[str]) -> pa.RecordBatch:
         """Some of the events so far, with begins and ends paired; see `Recording.take`."""
         self.flush()
-        return self._recording.take(ids, columns)
+        return self._builder.build().take(ids, columns)
 
     def flush(self) -> None:
         """Put everything so far on disk. A begin still open now stays unfinished."""
@@ -203,8 +202,8 @@ class EventWriter:
         self._flush_links()
         if not self._stacks:
             return lambda ids: ids
-        stacks, self._stacks = self._stacks, Stacks(f"{self._recording.events.name}.stacks")
-        return pairing.pair(self._recording, stacks, show_lone_ends, special)
+        stacks, self._stacks = self._stacks, Stacks(f"{self._builder.events.name}.stacks")
+        return pairing.pair(self._builder, stacks, show_lone_ends, special)
 
     def _flush_rows(self) -> None:
         if not self._rows:
@@ -219,7 +218,7 @@ class EventWriter:
             rows = np.flatnonzero(clocks == index)
             for stored, ticks in zip(times, (begin, end), strict=True):
                 own = ticks if len(rows) == count else [ticks[row] for row in rows.tolist()]
-                stored[rows], fit = self._declared.stored(index, own)
+                stored[rows], fit = self._builder.stored(index, own)
                 fits[rows] &= fit
         columns = {
             "kind": np.array(kind, np.uint8),
@@ -244,9 +243,9 @@ class EventWriter:
         backward = fits & (end < begin)
         if backward.any():
             # A counter that wraps may end below its begin.
-            backward &= np.array([not use.clock.bits for use in self._recording.clocks])[columns["clock"]]
+            backward &= np.array([not use.clock.bits for use in self._builder.clocks])[columns["clock"]]
         for reason, bad in (("time out of range", ~fits), ("ends before it begins", backward)):
-            self._recording.findings.skip(reason, np.count_nonzero(bad & live))
+            self._builder.findings.skip(reason, np.count_nonzero(bad & live))
             kind[bad] = Kind.VOID
         columns["depth"] = np.zeros(len(kind), np.uint16)
         batch = events.build(events.STORED, columns)
@@ -277,20 +276,20 @@ class EventWriter:
         batch = self._pending[0] if len(self._pending) == 1 else events.concatenate(self._pending)
         self._pending, self._pending_bytes = [], 0
         if batch.num_rows <= 4 * BATCH_ROWS:
-            self._recording.add(batch)
+            self._builder.add(batch)
             return
         for start in range(0, batch.num_rows, 2 * BATCH_ROWS):
-            self._recording.add(events.concatenate([batch.slice(start, 2 * BATCH_ROWS)]))
+            self._builder.add(events.concatenate([batch.slice(start, 2 * BATCH_ROWS)]))
 
     def _flush_links(self) -> None:
         if self._links:
-            self._recording.add_links(*np.array(self._links).T)
+            self._builder.add_links(*np.array(self._links).T)
             self._links = []
 
     def _track_column(self, track: AnyTrack | Coded[AnyTrack], count: int) -> Ints:
         if isinstance(track, Coded):
-            return np.array(track.map(self._declared.track).values, np.int32).take(track.indices)
-        return np.full(count, self._declared.track(track), np.int32)
+            return np.array(track.map(self._builder.track).values, np.int32).take(track.indices)
+        return np.full(count, self._builder.track(track), np.int32)
 
 
 def _text_column(text: Text, count: int) -> pa.DictionaryArray:

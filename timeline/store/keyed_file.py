@@ -35,8 +35,5 @@ class KeyedFile:
     def parts(self, heading: Heading) -> Iterator[Keyed]:
         return (plain_data.decode(self.file.read_bytes(index)) for index in self.headings[heading])
 
-    def successor(self) -> "KeyedFile":
-        return KeyedFile(self.file.successor())
-
     def __iter__(self) -> Iterator[Keyed]:
         return (keyed for heading in self.headings for keyed in self.parts(heading))

@@ -14,7 +14,7 @@ from ..arrays import Ints, Mask
 from ..model import arguments, events
 from ..model.events import Kind
 from .batch_file import BatchFile
-from .recording import Recording
+from .builder import RecordingBuilder
 from .stacks import Matcher, Stacked, Stacks
 
 LONE_END_NAME = "(end without begin)"
@@ -45,16 +45,16 @@ def _depths(step: Ints, starts_stack: Mask) -> tuple[Ints, Mask]:
 
 
 def pair(
-    recording: Recording, stacks: Stacks, show_lone_ends: bool, special: tuple[int, Matcher] | None
+    builder: RecordingBuilder, stacks: Stacks, show_lone_ends: bool, special: tuple[int, Matcher] | None
 ) -> Callable[[Ints], Ints]:
     """Rewrite the recording with slices for halves. An end's arguments and arrows go to its slice.
 
     Returns what maps the id of an end to the id of its slice, and any other id to itself.
     """
-    pairs, old = stacks.pairs(match, special), recording.start_over()
+    pairs, old = stacks.pairs(match, special), builder.start_over()
     for first, batch in old.numbered():
         if (paired := pairs.between(first, first + batch.num_rows)) is None:
-            recording.add(batch)
+            builder.add(batch)
             continue
         rows, step, other = paired.ids - first, paired.step, paired.other
         kind, end, depth = (events.column(batch, name).copy() for name in ("kind", "end", "depth"))
@@ -69,10 +69,10 @@ def pair(
         if lone.any():
             batch = _mark_lone(batch, rows[lone]) if show_lone_ends else batch
             fate = "shown as instants" if show_lone_ends else "left out"
-            recording.findings.tallies[f"ends without a begin, {fate}"] += int(lone.sum())
-        recording.add(batch)
+            builder.findings.tallies[f"ends without a begin, {fate}"] += int(lone.sum())
+        builder.add(batch)
     old.delete()
-    recording.redirect_links(pairs.owners)
+    builder.redirect_links(pairs.owners)
     return pairs.owners
 
 

@@ -13,7 +13,7 @@ import numpy as np
 
 _MODULES = (
     *(f"model.{name}" for name in ("clocks", "events", "evidence", "tracks")),
-    *(f"store.{name}" for name in ("batch_file", "event_column", "keyed_file", "occupancy", "recording")),
+    *(f"store.{name}" for name in ("batch_file", "event_column", "keyed_file", "recording")),
 )
 _COLLECTIONS = {kind.__name__: kind for kind in (list, tuple, set, frozenset)}
 _MAPPINGS = {kind.__name__: kind for kind in (dict, Counter)}

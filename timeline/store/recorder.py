@@ -1,6 +1,7 @@
 """What a reader writes to."""
 
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from pathlib import Path
 from typing import Any, SupportsInt, TypeAlias, TypeVar
 
 import numpy as np
@@ -20,7 +21,7 @@ from ..model.roles import WORK, SliceRole, has_role
 from ..model.tracks import AnyTrack, Device, Group, Key, Track, root_of
 from ..threads import in_order
 from . import thinning
-from .declarations import Ticks
+from .builder import Ticks
 from .event_writer import EventWriter
 from .recording import Recording, Whereabouts
 from .spill import Spill
@@ -35,66 +36,73 @@ LOSS_CATEGORY = "tracemerge.loss"
 class Recorder(EventWriter):
     """Takes a source's events, its evidence about clocks, and what was skipped or lost.
 
-    Times are integer ticks of the clock that is named with them, and may come in any order.
+    Times are integer ticks of the clock that is named with them, and may come in any order. The names
+    of the recording's files begin with `stem`.
     """
 
     def __init__(
         self,
-        recording: Recording,
+        stem: Path,
         ordered_map: OrderedMap = map,
         threads: int = 1,
         most_tracks: int = arrays.INT64_MAX,
         communication_names: CommunicationNames | None = None,
     ) -> None:
-        super().__init__(recording, most_tracks)
+        super().__init__(stem, most_tracks)
         self.communication_names = communication_names or CommunicationNames()
+        self._findings = self._builder.findings
+        self._fields: dict[str, Any] = {}
+        """Those of the `Recording` that are a single value."""
+        self._evidence: list[Stated] = []
+        self._operations: dict[str, int] = {}
+        self._origins: dict[int, str] = {}
+        self._steps: dict[int, int] = {}
+        self._bridges: dict[int, int] = {}
         self._frame_categories: set[str] = set()
         self._ordered_map, self._threads = ordered_map, threads
         self._cuts: list[str] = []
-        self._new_readings = self._spills = 0
+        self._new_readings = self._spills = self._carried_records = 0
 
     # Who wrote the source
 
     def identify(self, *, host: str | None = None, rank: int | None = None, boot: int | None = None) -> None:
         """Say what the file knows of its origin. `boot` is realtime minus boottime, in nanoseconds."""
-        recording = self._recording
-        recording.host = host or recording.host
-        recording.rank = recording.rank if rank is None else rank
-        recording.boot = recording.boot if boot is None else boot
+        given = {"host": host or None, "rank": rank, "boot": boot}
+        self._fields |= {name: value for name, value in given.items() if value is not None}
 
     def earlier_output(self, stated: Mapping[str, str], origins: Mapping[AnyTrack, str]) -> None:
         """Say that tracemerge wrote the file, and pass on what it states of itself and of its tracks."""
-        self._recording.stated = dict(stated)
-        self._recording.origins |= {self._declared.track(track): text for track, text in origins.items()}
+        self._fields["stated"] = dict(stated)
+        self._origins |= {self._builder.track(track): text for track, text in origins.items()}
 
     def locate(self, whereabouts: Whereabouts) -> None:
         """Say that this source shares a host with another of its kind only if the evidence allows it."""
-        self._recording.whereabouts = whereabouts
+        self._fields["whereabouts"] = whereabouts
 
     # Tracks
 
     def declare(self, track: AnyTrack) -> int:
         """Name or describe a track, before or after its events. Returns its number in `recorded()`."""
-        return self._declared.describe(track)
+        return self._builder.describe(track)
 
     def move(self, track: AnyTrack, to: AnyTrack) -> None:
         """Put all events of a stand-in track on another, once the file has said where they belong."""
-        self._declared.move(track, to)
+        self._builder.move(track, to)
 
     def focus(self, event: int) -> None:
         """Ask that a viewer start zoomed to this source, with the groups above this event expanded."""
-        self._recording.focus = event
+        self._fields["focus"] = event
 
     # What events mean
 
     def device_work(self, events: Ints, role: SliceRole | Ints = SliceRole.COMPUTE) -> None:
         """These slices keep their device busy. If a source never says so, all slices on its devices do."""
-        self._recording.stated_roles.add(SliceRole.COMPUTE.value)
+        self._builder.stated_roles.add(SliceRole.COMPUTE.value)
         self.role(events, role)
 
     def communication(self, events: Ints, operations: Coded[str]) -> None:
         """These slices communicate between ranks. An operation is the producer's word, like `AllReduce`."""
-        known, names = self._recording.operations, operations.used().map(operation_name)
+        known, names = self._operations, operations.used().map(operation_name)
         numbers = np.array([known.setdefault(name, len(known)) for name in names.values], np.int64)
         self.role(events, SliceRole.COMMUNICATION)
         self.facts(events, Fact.OPERATION.of(numbers[names.indices]))
@@ -102,7 +110,7 @@ class Recorder(EventWriter):
     def waits(self, causes: Ints, effects: Ints) -> None:
         """Each effect, which is device work or a `SYNC` call, waited for its cause. No arrow is drawn."""
         if len(causes):
-            self._recording.waits.append_columns([causes.astype(np.int64), effects.astype(np.int64)])
+            self._builder.waits.append_columns([causes.astype(np.int64), effects.astype(np.int64)])
 
     def device_waits(self, events: Ints) -> None:
         """These calls return only when all work that was launched on the device before them has ended."""
@@ -112,11 +120,11 @@ class Recorder(EventWriter):
     def facts(self, events: Ints, facts: Ints) -> None:
         """One `Fact` for each of these events. The readers of our own outputs pass on what those hold."""
         if len(events):
-            self._recording.facts.append_columns([events.astype(np.int64), facts])
+            self._builder.facts.append_columns([events.astype(np.int64), facts])
 
     def steps(self, events: Ints, numbers: Ints) -> None:
         """These slices on host threads are the training steps with these numbers."""
-        self._recording.steps.update(zip(events.tolist(), numbers.tolist(), strict=True))
+        self._steps.update(zip(events.tolist(), numbers.tolist(), strict=True))
 
     def frames(self, category: str) -> None:
         """This category holds Python's stack frames, which are the first to go from a trace that must fit."""
@@ -126,38 +134,38 @@ class Recorder(EventWriter):
 
     def rebind(self, clock: Clock, to: Clock, origin: int = 0) -> None:
         """Say, at any point, that tick 0 of a stand-in clock is tick `origin` of another."""
-        use = self._recording.clocks[self._declared.clock(clock)]
-        use.clock = to
-        use.origin += origin
+        index = self._builder.clock(clock)
+        self._builder.change_clock(index, clock=to, origin=self._builder.clocks[index].origin + origin)
 
     def prefer(self, clock: Clock) -> None:
         """Ask that this clock be the timeline's. The first source that asks gets its way.
 
         A clock that nothing ties to a host gives way to one that is tied.
         """
-        self._recording.primary_clock = self._declared.clock(clock)
+        self._fields["primary_clock"] = self._builder.clock(clock)
 
     def estimated(self, clock: Clock, error_ns: int | None) -> None:
         """Say that times on this clock were worked out, not measured, and how far off they may be."""
-        use = self._recording.clocks[self._declared.clock(clock)]
-        use.estimated = True
-        use.error_ns = None if error_ns is None or use.error_ns is None else max(error_ns, use.error_ns)
+        index = self._builder.clock(clock)
+        known = self._builder.clocks[index].error_ns
+        worst = None if error_ns is None or known is None else max(error_ns, known)
+        self._builder.change_clock(index, estimated=True, error_ns=worst)
 
     def samples(self, clock: Clock, ticks: Ticks, reference: Clock, before: Ticks, after: Ticks) -> None:
         """Readings of `clock`, each taken between two readings of `reference`."""
-        own, other = self._declared.clock(clock), self._declared.clock(reference)
+        own, other = self._builder.clock(clock), self._builder.clock(reference)
         (ticks, before, after), _ = self._usable((own, ticks), (other, before), (other, after))
         self._state(Samples(own, ticks, other, before, after))
 
     def bounds(self, clock: Clock, ticks: Ticks, later_clock: Clock, later_ticks: Ticks) -> None:
         """Each tick of `clock` was no later than its tick of `later_clock`."""
-        own, other = self._declared.clock(clock), self._declared.clock(later_clock)
+        own, other = self._builder.clock(clock), self._builder.clock(later_clock)
         (ticks, later_ticks), _ = self._usable((own, ticks), (other, later_ticks))
         self._state(Bounds(own, ticks, other, later_ticks))
 
     def hints(self, clock: Clock, ticks: Ticks, other_clock: Clock, other_ticks: Ticks) -> None:
         """Each pair of ticks was about the same moment. Hints choose within bounds, and state no error."""
-        own, other = self._declared.clock(clock), self._declared.clock(other_clock)
+        own, other = self._builder.clock(clock), self._builder.clock(other_clock)
         (ticks, other_ticks), _ = self._usable((own, ticks), (other, other_ticks))
         self._state(Hints(own, ticks, other, other_ticks))
 
@@ -178,7 +186,7 @@ class Recorder(EventWriter):
         kernel: str = "",
     ) -> None:
         """Spans that another source may know by the same series and key. `Keyed` explains each part."""
-        index = self._declared.clock(clock)
+        index = self._builder.clock(clock)
         (begins, ends), fits = self._usable((index, begin), (index, begin if end is None else end))
         if len(begins):
             own_keys = None if keys is None else np.asarray(keys)[fits]
@@ -189,14 +197,14 @@ class Recorder(EventWriter):
             )
             details = (operations or Operations())._asdict().items()
             columns: dict[str, Any] = {k: v[fits] if isinstance(v, np.ndarray) else v for k, v in details}
-            self._recording.keyed.append(evolve(keyed, **columns))
+            self._builder.keyed.append(evolve(keyed, **columns))
 
     def _state(self, stated: Stated) -> None:
-        evidence = self._recording.evidence
+        evidence = self._evidence
         evidence.append(stated)
         self._new_readings += len(stated.ticks) + thinning.PART_READINGS
         if self._new_readings > 2 * thinning.KEPT_READINGS:
-            wrapping = {index for index, use in enumerate(self._recording.clocks) if use.clock.bits}
+            wrapping = {index for index, use in enumerate(self._builder.clocks) if use.clock.bits}
             given = sum(len(part.ticks) for part in evidence)
             evidence[:], self._new_readings = thinning.thinned(evidence, wrapping), 0
             self.tally(
@@ -205,7 +213,7 @@ class Recorder(EventWriter):
             )
 
     def _usable(self, *columns: tuple[int, Ticks]) -> tuple[list[Ints], arrays.Mask]:
-        values, fits = zip(*(self._declared.stored(clock, ticks) for clock, ticks in columns), strict=True)
+        values, fits = zip(*(self._builder.stored(clock, ticks) for clock, ticks in columns), strict=True)
         usable = np.logical_and.reduce(fits)
         self.skip("clock reading out of range", np.count_nonzero(~usable))
         return [column[usable] for column in values], usable
@@ -214,24 +222,23 @@ class Recorder(EventWriter):
 
     def skip(self, reason: str, count: SupportsInt = 1, place: str | None = None) -> None:
         """Count records that could not be used. `place` is like `"line 12"`. This fails `--strict`."""
-        self._recording.findings.skip(reason, count, place)
+        self._findings.skip(reason, count, place)
 
     def tally(self, what: str, count: SupportsInt = 1) -> None:
         """Count records that need no event and lose nothing, such as repeats or another program's lines."""
         if int(count):
-            self._recording.findings.tallies[what] += int(count)
+            self._findings.tallies[what] += int(count)
 
     def warn(self, message: str) -> None:
-        self._recording.findings.warn(message)
+        self._findings.warnings[message] = None
 
     def note(self, message: str) -> None:
         """Something worth knowing that is nobody's fault."""
-        if message not in self._recording.findings.notes:
-            self._recording.findings.notes.append(message)
+        self._findings.notes[message] = None
 
     def damage(self, message: str) -> None:
         """Warn that the file is broken, and say where. This fails `--strict`."""
-        self._recording.findings.damaged = True
+        self._findings.damaged = True
         self.warn(message)
 
     def cut(self, message: str) -> None:
@@ -241,8 +248,8 @@ class Recorder(EventWriter):
 
     def lose(self, count: int | None) -> None:
         """Count events that the producer lost; None for an unknown number."""
-        findings = self._recording.findings
-        findings.lost = None if count is None or findings.lost is None else findings.lost + count
+        known = self._findings.lost
+        self._findings.lost = None if count is None or known is None else known + count
 
     def loss(
         self,
@@ -267,7 +274,7 @@ class Recorder(EventWriter):
             kind, clock, track, name, begin, end, category=LOSS_CATEGORY, args=args, role=SliceRole.LOSS
         )
         if end is None and until is not None:
-            self._recording.bridges[event] = self._declared.clock(until)
+            self._bridges[event] = self._builder.clock(until)
         return event
 
     # Bytes that we do not model
@@ -277,16 +284,16 @@ class Recorder(EventWriter):
 
         This also gives the format of the `carried` bytes of this source's events and tracks.
         """
-        self._recording.carried_format = format
+        self._fields["carried_format"] = format
         if payloads:
-            self._recording.carried.append(pa.record_batch([arrays.binaries(payloads)], ["payload"]))
+            self._builder.carried.append(pa.record_batch([arrays.binaries(payloads)], ["payload"]))
 
     def cover(self, clock: Clock, first: int, last: int, records: int = 0) -> None:
         """Say that carried records reach from one tick to another, so that the timeline includes them."""
-        index = self._declared.clock(clock)
+        index = self._builder.clock(clock)
         (ticks,), _ = self._usable((index, [first, last]))
-        self._recording.clocks[index].covered.extend(ticks.tolist())
-        self._recording.carried_records += records
+        self._builder.change_clock(index, covered=(*self._builder.clocks[index].covered, *ticks.tolist()))
+        self._carried_records += records
 
     # Work
 
@@ -301,50 +308,59 @@ class Recorder(EventWriter):
     def spill(self) -> Spill:
         """A place for rows that are needed only at the end of the file."""
         self._spills += 1
-        return Spill(f"{self._recording.events.name}.spill{self._spills}")
+        return Spill(f"{self._builder.stem}.spill{self._spills}")
 
     def finish(self) -> Recording:
         """For the reading stage, after the reader has returned."""
         self.flush()
-        used = [(use.events, index) for index, use in enumerate(self._recording.clocks) if use.events]
-        if self._cuts and used:
-            main = self._recording.clocks[max(used)[1]]
-            marks = Track(Group(), "Damage")
-            args = {"cause": self._cuts[0]}
-            last = main.origin + main.last
-            self.instant(
-                main.clock,
-                marks,
-                "input cut short",
-                last,
-                category=LOSS_CATEGORY,
-                args=args,
-                role=SliceRole.LOSS,
-            )
-            self.flush()
+        if self._cuts:
+            self._mark_cut(self._cuts[0])
         for first, batch in self.recorded() if self._frame_categories else ():
             is_frame = Coded.from_arrow(batch["category"]).among(self._frame_categories)
             self.role(first + np.flatnonzero(is_frame), SliceRole.FRAME)
-        if self.communication_names.added:
-            self._apply_added_communication()
-        return self._recording
+        globs = self._apply_added_communication() if self.communication_names.added else set()
+        return self._builder.build(
+            evidence=self._evidence,
+            operations=self._operations,
+            communication_globs=globs,
+            origins=self._origins,
+            steps=self._steps,
+            bridges=self._bridges,
+            carried_records=self._carried_records,
+            **self._fields,
+        )
 
-    def _apply_added_communication(self) -> None:
-        """Make communication of the device work that the manifest names, whichever reader recorded it."""
-        recording, stated_roles = self._recording, set(self._recording.stated_roles)
+    def _mark_cut(self, cause: str) -> None:
+        """Draws an instant after the last event of the clock that has the most."""
+        clocks = self._builder.build().clocks
+        main = max(reversed(clocks), key=lambda use: use.events, default=None)
+        if main and main.events:
+            self.instant(
+                main.clock,
+                Track(Group(), "Damage"),
+                "input cut short",
+                main.origin + main.last,
+                category=LOSS_CATEGORY,
+                args={"cause": cause},
+                role=SliceRole.LOSS,
+            )
+            self.flush()
+
+    def _apply_added_communication(self) -> set[str]:
+        """Make communication of the device work that the manifest names. Returns the globs that matched."""
+        stated_roles, globs = set(self._builder.stated_roles), set[str]()
         # Where a reader tells work from the rest, a slice with no role is no work.
         work = (*WORK, SliceRole.UNSTATED) if stated_roles.isdisjoint(WORK) else WORK
-        on_device = np.array([isinstance(root_of(track), Device) for track in recording.tracks], bool)
+        on_device = np.array([isinstance(root_of(track), Device) for track in self._builder.tracks], bool)
         for first, batch in self.recorded():
             kind, role, track = (column(batch, name) for name in ("kind", "role", "track"))
             is_slice = (kind == Kind.SLICE) | (kind == Kind.UNFINISHED)
             is_known = role == SliceRole.COMMUNICATION
             entries = Coded.from_arrow(batch["name"]).map(self.communication_names.added_entry)
             matched = entries.where(bool) & is_slice & (is_known | on_device[track] & has_role(role, work))
-            recording.communication_globs.update(
-                each[0] for each in entries.take(matched).used().values if each
-            )
+            globs.update(each[0] for each in entries.take(matched).used().values if each)
             if len(rows := np.flatnonzero(matched & ~is_known)):
                 self.communication(first + rows, entries.take(rows).map(lambda each: each[1] if each else ""))
         # The reader has stated nothing more, so its other slices keep their default roles.
-        recording.stated_roles = stated_roles
+        self._builder.stated_roles = stated_roles
+        return globs

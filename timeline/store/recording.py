@@ -1,38 +1,39 @@
-"""Everything that reading one source produced."""
+"""Everything that reading one source produced. It never changes: each step after reading makes a new one."""
 
 from collections import Counter
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence, Set
 from functools import cache
 from pathlib import Path
-from typing import NamedTuple, SupportsInt, TypeAlias
+from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 import pyarrow as pa
-from attrs import Factory, define, evolve
+from attrs import Factory, evolve, frozen
 
 from .. import arrays
 from ..arrays import INT64_MAX, INT64_MIN, Ints
 from ..model import arguments, events
 from ..model.clocks import Clock
 from ..model.events import Kind
-from ..model.evidence import Stated
+from ..model.evidence import Keyed, Stated
 from ..model.facts import Fact, unpacked
 from ..model.tracks import AnyTrack, Device
 from .batch_file import BatchFile
 from .event_column import EventColumn
 from .keyed_file import KeyedFile
-from .occupancy import Occupancy, occupancies
 
 Correction: TypeAlias = Callable[[int, pa.RecordBatch], pa.RecordBatch]
-"""Maps a batch, given its position in the recording, to the same rows with other kinds, clocks or times."""
+"""Maps a batch, given the id of its first event, to the same rows with other kinds, clocks or times."""
 
 LINKS_AT_ONCE = 2**18
 PLAIN_COLUMNS = ("kind", "role", "clock", "track", "begin", "end")
+_CORRECTED_COLUMNS = ("kind", "clock", "begin", "end")
 _SAMPLED_BEGINS = 16
 _MOST_CATEGORIES = 64
+_BUCKETS = 2**16
 
 
-@define(slots=False)
+@frozen
 class ClockUse:
     """A clock as one source used it."""
 
@@ -46,7 +47,7 @@ class ClockUse:
     """The reader worked these times out from other records."""
     error_ns: int | None = 0
     """How far off the times may be on this clock itself; None if nobody can say."""
-    covered: list[int] = Factory(list)
+    covered: tuple[int, ...] = ()
     """Ticks that carried records reach to."""
     host: str | None = None
     """Set where a shared clock is another host's than the source's."""
@@ -56,8 +57,11 @@ class ClockUse:
     @property
     def span(self) -> tuple[int, int] | None:
         """The first and last stored tick of all that is on this clock."""
-        ticks = [*self.covered, self.first, self.last] if self.events else self.covered
+        ticks = (*self.covered, self.first, self.last) if self.events else self.covered
         return (min(ticks), max(ticks)) if ticks else None
+
+    def with_clock(self, **changes: Any) -> "ClockUse":
+        return evolve(self, clock=evolve(self.clock, **changes))
 
 
 class Extent(NamedTuple):
@@ -71,6 +75,25 @@ class Extent(NamedTuple):
     begins: Ints
     """An even sample."""
     tracks: Ints
+
+
+class Occupancy(NamedTuple):
+    """Where on a clock a source's events lie, to a small share of their span."""
+
+    first: int
+    last: int
+    bits: bytes
+    """One for each edge of a bucket that holds a begin or an end."""
+
+    @property
+    def ticks(self) -> Ints:
+        """They closely enclose each begin and end."""
+        edges = np.flatnonzero(np.unpackbits(np.frombuffer(self.bits, np.uint8)))
+        return (self.first + edges * _bucket_width(self.first, self.last)).clip(max=self.last)
+
+
+def _bucket_width(first: int, last: int) -> int:
+    return (last - first) // _BUCKETS + 1
 
 
 class Whereabouts(NamedTuple):
@@ -87,82 +110,78 @@ class Whereabouts(NamedTuple):
     """What differs between machines of one make, by where it is: a card's UUID by its address, say."""
 
 
-@define(slots=False)
+@frozen
 class Findings:
     """What the user must hear about a source."""
 
     skipped: Counter[str] = Factory(Counter)
     """Records that could not be used, by reason."""
-    first_skipped: dict[str, str] = Factory(dict)
+    first_skipped: Mapping[str, str] = Factory(dict)
     tallies: Counter[str] = Factory(Counter)
     """Records that needed no event and lose nothing, by kind: metadata, repeats, another program's lines."""
     lost: int | None = 0
     damaged: bool = False
-    warnings: list[str] = Factory(list)
-    notes: list[str] = Factory(list)
-
-    def skip(self, reason: str, count: SupportsInt = 1, place: str | None = None) -> None:
-        if int(count):
-            self.skipped[reason] += int(count)
-            if place:
-                self.first_skipped.setdefault(reason, place)
-
-    def warn(self, message: str) -> None:
-        if message not in self.warnings:
-            self.warnings.append(message)
+    warnings: Sequence[str] = Factory(list)
+    notes: Sequence[str] = Factory(list)
 
     def __add__(self, later: "Findings") -> "Findings":
         return Findings(
             self.skipped + later.skipped,
-            later.first_skipped | self.first_skipped,
+            {**later.first_skipped, **self.first_skipped},
             self.tallies + later.tallies,
             None if self.lost is None or later.lost is None else self.lost + later.lost,
             self.damaged or later.damaged,
-            list(dict.fromkeys(self.warnings + later.warnings)),
-            list(dict.fromkeys(self.notes + later.notes)),
+            list(dict.fromkeys([*self.warnings, *later.warnings])),
+            list(dict.fromkeys([*self.notes, *later.notes])),
         )
 
 
-@define(slots=False)
+@frozen(eq=False)
 class Recording:
     """Small enough to keep for every source: events, links, carried bytes and keyed spans stay on disk."""
 
     events: BatchFile
+    """As the reader left them. Read them through `batch`, `batches` or `take`."""
+    roles: EventColumn
+    corrections: BatchFile
+    """For each batch, the columns that replace the reader's. It is empty if nothing was corrected."""
     links: BatchFile
-    carried: BatchFile
     waits: BatchFile
     """Like `links`, but never drawn."""
     facts: BatchFile
     """Event ids, each with a `Fact`."""
+    carried: BatchFile
     keyed: KeyedFile
-    roles: EventColumn
-    stated_roles: set[int] = Factory(set)
-    """Every `SliceRole` that the reader gave to some event."""
-    operations: dict[str, int] = Factory(dict)
-    """The numbers that `Fact.OPERATION` uses."""
-    communication_globs: set[str] = Factory(set)
-    """The entries of the manifest's `[communication]` that matched some slice."""
-    corrections: tuple[Correction, ...] = ()
-    clocks: list[ClockUse] = Factory(list)
-    tracks: list[AnyTrack] = Factory(list)
-    shown: set[tuple[int, int]] = Factory(set)
+
+    # What is known of the events without reading them.
+    clocks: Sequence[ClockUse]
+    tracks: Sequence[AnyTrack]
+    shown: Set[tuple[int, int]]
     """The (track, clock) pairs that have events."""
-    kinds: Counter[Kind] = Factory(Counter)
+    kinds: Counter[Kind]
     """A counter value that is no reading counts as `VOID`."""
-    extents: list[dict[int, Extent]] = Factory(list)
+    extents: Sequence[Mapping[int, Extent]]
     """For each batch, by clock."""
-    categories: list[list[str] | None] = Factory(list)
+    categories: Sequence[list[str] | None]
     """For each batch, all that it may have; None if they are too many to keep."""
-    occupancy: dict[int, Occupancy] = Factory(dict)
-    """By clock, as far as it was worked out since the last event."""
-    evidence: list[Stated] = Factory(list)
-    bridges: dict[int, int] = Factory(dict)
-    """Events that last until the first event of another clock: that clock, by event id."""
-    device_doubts: dict[Device, int] = Factory(dict)
-    """How far the times of a device whose launches contradicted them may still be off, in nanoseconds."""
-    steps: dict[int, int] = Factory(dict)
-    """The slices that are training steps: their numbers, by event id."""
+    stated_roles: Set[int]
+    """Every `SliceRole` that the reader gave to some event."""
+    occupancy: Mapping[int, Occupancy] = Factory(dict)
+    """By clock, where it was worked out in advance."""
+
+    # What the source says besides its events.
     findings: Findings = Factory(Findings)
+    operations: Mapping[str, int] = Factory(dict)
+    """The numbers that `Fact.OPERATION` uses."""
+    communication_globs: Set[str] = frozenset()
+    """The entries of the manifest's `[communication]` that matched some slice."""
+    evidence: Sequence[Stated] = ()
+    bridges: Mapping[int, int] = Factory(dict)
+    """Events that last until the first event of another clock: that clock, by event id."""
+    device_doubts: Mapping[Device, int] = Factory(dict)
+    """How far the times of a device whose launches contradicted them may still be off, in nanoseconds."""
+    steps: Mapping[int, int] = Factory(dict)
+    """The slices that are training steps: their numbers, by event id."""
     host: str | None = None
     rank: int | None = None
     boot: int | None = None
@@ -175,31 +194,26 @@ class Recording:
     carried_format: str = ""
     carried_records: int = 0
     """How many of the carried records stand for something on the timeline."""
-    stated: dict[str, str] = Factory(dict)
+    stated: Mapping[str, str] = Factory(dict)
     """What an earlier output says of itself. Empty for any other file."""
-    origins: dict[int, str] = Factory(dict)
+    origins: Mapping[int, str] = Factory(dict)
     """An earlier output's `Origin` of each track, as JSON."""
 
-    @classmethod
-    def at(cls, stem: Path) -> "Recording":
-        suffixes = (".events", ".links", ".carried", ".waits", ".facts", ".keyed")
-        rows, links, carried, waits, facts, keyed = (BatchFile(f"{stem}{suffix}") for suffix in suffixes)
-        return cls(
-            rows, links, carried, waits, facts, KeyedFile(keyed), EventColumn(f"{stem}.roles", "uint8")
-        )
-
     @property
-    def files(self) -> list[BatchFile]:
-        return [self.events, self.links, self.carried, self.waits, self.facts, self.keyed.file]
+    def main_clock(self) -> int | None:
+        """The clock that most events are on, of those that tell the time."""
+        timed = [index for index, use in enumerate(self.clocks) if use.span and not use.clock.order_only]
+        return max(timed, key=lambda index: self.clocks[index].events, default=None)
+
+    # Reading events
 
     def batch(self, position: int) -> pa.RecordBatch:
         """Of schema `events.RECORDED`, with every correction applied."""
-        batch = self.events.read(position)
-        roles = arrays.to_arrow(self.roles.between(self.events.first_rows[position], len(batch)))
-        batch = pa.RecordBatch.from_arrays([*batch.columns, roles], schema=events.RECORDED)
-        for correct in self.corrections:
-            batch = correct(position, batch)
-        return batch
+        batch = read_with_roles(self.events, self.roles, position)
+        if not len(self.corrections):
+            return batch
+        corrected = zip(_CORRECTED_COLUMNS, self.corrections.read(position).columns, strict=True)
+        return events.replace(batch, None, **dict(corrected))
 
     def batches(self) -> Iterator[tuple[int, pa.RecordBatch]]:
         """Each batch after the id of its first event."""
@@ -224,75 +238,113 @@ class Recording:
         order = np.argsort(ids, kind="stable")
         return ids[order], values[order]
 
+    def occupied(self, clocks: Sequence[int]) -> dict[int, Occupancy]:
+        """For clocks that have events. Reads them all, unless it is known already."""
+        held = {clock: np.zeros(_BUCKETS + 2, bool) for clock in clocks if clock not in self.occupancy}
+        for position, by_clock in enumerate(self.extents):
+            if not (wanted := held.keys() & by_clock.keys()):
+                continue
+            batch = self.batch(position)
+            for clock in wanted:
+                is_on, use = events.on_clock(batch, clock), self.clocks[clock]
+                rows, width = slice(None) if is_on.all() else is_on, _bucket_width(use.first, use.last)
+                for name in ("begin", "end"):
+                    held[clock][(events.column(batch, name)[rows] - use.first) // width] = True
+        known = dict(self.occupancy)
+        for clock, buckets in held.items():
+            edges, use = np.packbits(buckets | np.roll(buckets, 1)), self.clocks[clock]
+            known[clock] = Occupancy(use.first, use.last, edges.tobytes())
+        return {clock: known[clock] for clock in clocks}
+
+    # New recordings that share this one's files
+
     def corrected(self, correction: Correction) -> "Recording":
-        """The same files, seen through one more correction. It must pickle, since workers apply it."""
-        clocks = [evolve(use, events=0, first=INT64_MAX, last=INT64_MIN) for use in self.clocks]
-        corrections = (*self.corrections, correction)
-        new = evolve(
-            self,
-            corrections=corrections,
-            clocks=clocks,
-            shown=set(),
-            kinds=Counter(),
-            extents=[],
-            categories=[],
-        )
-        for _, batch in new.batches():
-            new._count(batch)
-        return new
+        """The same events, seen through one more correction.
+
+        It is called once for each batch, in order, and the columns that it gives go to a small new file. So
+        reading stays cheap, and workers never need the function itself.
+        """
+        file, census = self.new_file(), Census()
+        for first, batch in self.batches():
+            batch = correction(first, batch)
+            file.append(batch.select(_CORRECTED_COLUMNS))
+            census.add(batch)
+        return evolve(self, corrections=file, occupancy={}, **census.fields(self.clocks))
+
+    def with_keyed(self, parts: Iterable[Keyed]) -> "Recording":
+        """With these keyed spans in place of its own."""
+        keyed = KeyedFile(self.new_file())
+        for part in parts:
+            keyed.append(part)
+        return evolve(self, keyed=keyed)
+
+    def with_use(self, clock: int, use: ClockUse) -> "Recording":
+        """With this in place of one of its clocks."""
+        return evolve(self, clocks=[*self.clocks[:clock], use, *self.clocks[clock + 1 :]])
+
+    def with_findings(self, more: Findings) -> "Recording":
+        return evolve(self, findings=self.findings + more)
+
+    def with_warning(self, message: str) -> "Recording":
+        return self.with_findings(Findings(warnings=[message]))
+
+    def new_file(self) -> BatchFile:
+        """An empty one in the same temporary folder."""
+        return BatchFile.unique(Path(self.events.name).parent)
+
+
+class Census:
+    """Counts the batches of a recording in turn, so that later stages know them without reading them."""
+
+    def __init__(self) -> None:
+        self.extents: list[dict[int, Extent]] = []
+        self._categories: list[list[str] | None] = []
+        self._kinds: Counter[Kind] = Counter()
+        self._shown: set[tuple[int, int]] = set()
+        self._totals: dict[int, tuple[int, int, int]] = {}
+        """For each clock: the number of events, and their first and last tick."""
 
     def add(self, batch: pa.RecordBatch) -> None:
-        self.events.append(batch)
-        self._count(batch)
-
-    def _count(self, batch: pa.RecordBatch) -> None:
-        self.occupancy = {}
         kind = events.column(batch, "kind")
         counts = np.bincount(np.where(events.is_no_reading(batch), np.uint8(Kind.VOID), kind))
-        self.kinds.update({Kind(k): n for k, n in enumerate(counts.tolist()) if n})
+        self._kinds.update({Kind(k): n for k, n in enumerate(counts.tolist()) if n})
         live = slice(None) if kind.max() < Kind.VOID else kind != Kind.VOID
         clock, track, begin, end = (events.column(batch, n)[live] for n in ("clock", "track", "begin", "end"))
         present = np.flatnonzero(np.bincount(clock)).tolist()
         is_open = (kind == Kind.UNFINISHED).any()
         self.extents.append({})
         categories = batch["category"].dictionary
-        self.categories.append(categories.to_pylist() if len(categories) <= _MOST_CATEGORIES else None)
+        self._categories.append(categories.to_pylist() if len(categories) <= _MOST_CATEGORIES else None)
         for index in present:
             rows = clock == index if len(present) > 1 else slice(None)
-            use = self.clocks[index]
             own, tracks = begin[rows], np.flatnonzero(np.bincount(track[rows]))
             first, last = int(own.min()), int(end[rows].max())
             sample = own[:: 1 + len(own) // _SAMPLED_BEGINS].copy()
             reach = INT64_MAX if is_open else last
             self.extents[-1][index] = Extent(first, int(own.max()), reach, len(own), sample, tracks)
-            use.events += len(own)
-            use.first, use.last = min(use.first, first), max(use.last, last)
-            self.shown.update((t, index) for t in tracks.tolist())
+            count, earliest, latest = self._total(index)
+            self._totals[index] = count + len(own), min(earliest, first), max(latest, last)
+            self._shown.update((t, index) for t in tracks.tolist())
 
-    def occupied(self, clocks: Sequence[int]) -> dict[int, Occupancy]:
-        """For clocks that have events. Reads them all, unless it is known already."""
-        spans = {c: (self.clocks[c].first, self.clocks[c].last) for c in clocks if c not in self.occupancy}
-        known = self.occupancy | occupancies((batch for _, batch in self.batches()), spans)
-        return {clock: known[clock] for clock in clocks}
+    def fields(self, clocks: Sequence[ClockUse]) -> dict[str, Any]:
+        """The fields of a `Recording` that follow from its events."""
+        totals = zip(clocks, map(self._total, range(len(clocks))), strict=True)
+        return {
+            "clocks": [evolve(use, events=n, first=first, last=last) for use, (n, first, last) in totals],
+            "shown": self._shown,
+            "kinds": self._kinds,
+            "extents": self.extents,
+            "categories": self._categories,
+        }
 
-    def start_over(self) -> BatchFile:
-        """Forget the events so that corrected ones can be added. The caller deletes the old file."""
-        old, self.events = self.events, self.events.successor()
-        self.shown, self.kinds, self.extents, self.categories = set(), Counter(), [], []
-        for use in self.clocks:
-            use.events, use.first, use.last = 0, INT64_MAX, INT64_MIN
-        return old
+    def _total(self, clock: int) -> tuple[int, int, int]:
+        return self._totals.get(clock, (0, INT64_MAX, INT64_MIN))
 
-    def add_links(self, causes: Ints, effects: Ints) -> None:
-        for start in range(0, len(causes), LINKS_AT_ONCE):
-            rows = slice(start, start + LINKS_AT_ONCE)
-            self.links.append_columns([causes[rows].astype(np.int64), effects[rows].astype(np.int64)])
 
-    def redirect_links(self, new_id: Callable[[Ints], Ints]) -> None:
-        old, self.links = self.links, self.links.successor()
-        for causes, effects in old.column_blocks(LINKS_AT_ONCE):
-            self.add_links(new_id(causes), new_id(effects))
-        old.delete()
+def read_with_roles(file: BatchFile, roles: EventColumn, position: int) -> pa.RecordBatch:
+    batch = file.read(position)
+    column = arrays.to_arrow(roles.between(file.first_rows[position], len(batch)))
+    return pa.RecordBatch.from_arrays([*batch.columns, column], schema=events.RECORDED)
 
 
 @cache
