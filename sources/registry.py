@@ -25,11 +25,10 @@ _BUILT_IN = (
     "tracemerge.sources.telemetry:TelemetryReader",
     "tracemerge.sources.strace:StraceReader",
     "tracemerge.sources.table:TableReader",
-    # These four read a file alike, whatever it mixes. The one that takes it gives its format a name.
-    "tracemerge.sources.stamped_log:StampedLogReader",
-    "tracemerge.sources.zluda:ZludaReader",
-    "tracemerge.sources.hip:HipReader",
-    "tracemerge.sources.orc:OrcReader",
+    "tracemerge.sources.text_log:StampedLogReader",
+    "tracemerge.sources.text_log:ZludaReader",
+    "tracemerge.sources.text_log:HipReader",
+    "tracemerge.sources.text_log:OrcReader",
 )
 
 

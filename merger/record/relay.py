@@ -16,7 +16,7 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
-from tracemerge.sources.program.grammar import header, stamp
+from tracemerge.sources.program import header, stamp
 
 from .tool import reserved
 

@@ -20,7 +20,7 @@ import msgspec
 import tomli_w
 from attrs import asdict
 
-from tracemerge.sources.program.grammar import ENDED, PROGRAM, STARTED
+from tracemerge.sources.program import ENDED, PROGRAM, STARTED
 from tracemerge.timeline.errors import TracemergeError
 
 from ..clock_sampler import sampling_clocks

@@ -1,5 +1,1 @@
 """The debug output of LLVM ORC's SimpleRemoteEPC: calls between a JIT's controller and its executor."""
-
-from .reader import OrcReader
-
-__all__ = ["OrcReader"]

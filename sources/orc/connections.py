@@ -1,4 +1,4 @@
-"""Follows the connections of a log. Python visits only the few lines that are no call's, and the seqnos."""
+"""Follows the connections of a log. Python visits only the seqnos and the few lines outside of calls."""
 
 import re
 from typing import NamedTuple

@@ -1,25 +1,40 @@
 """Draws each message as one event: a CallWrapper as its call, once that has ended, and the others as marks.
 
-Those that may yet get a Result or an arrow are held, with their event's `id`, and read again with the next.
+A message that may yet get a Result or an arrow is held, with its event's `id`, and is read again with the
+next batch of lines.
 """
 
 from collections.abc import Sequence
+from typing import NamedTuple
 
 import numpy as np
 
-from tracemerge.timeline import Coded, Kind, Pointer, Recorder, SliceRole
+from tracemerge.timeline import Coded, Kind, Pointer, Recorder, SliceRole, arrays
 from tracemerge.timeline.arrays import Ints, Mask
 from tracemerge.timeline.coded import groups
 from tracemerge.timeline.model.arguments import non_empty, only
 
 from ..common.lines.batch import UNKNOWN, LineRecorder, Lines
-from . import pairing
 from .connections import Connections
 from .messages import REMARKS, Remark, Side, What
-from .pairing import CALLER, NOWHERE, SERVER, Calls
 
 _MAX_OPEN_CALLS = 2**16
 _MAX_BOUNDS = 2**12
+SERVER, CALLER = 0, 1
+NOWHERE = -1
+
+
+class Calls(NamedTuple):
+    """A row for each call. It holds rows of the messages, or `NOWHERE`."""
+
+    begins: Ints
+    """Its CallWrapper, as the `SERVER` and as the `CALLER` saw it."""
+    results: Ints
+    """Likewise, its Result."""
+    successor: Ints
+    """Where another call took its key."""
+    is_complete: Mask
+    """No more of its lines are to be expected."""
 
 
 class Drawing:
@@ -42,7 +57,7 @@ class Drawing:
     def _draw(self, messages: Lines, max_open: int) -> None:
         if not len(messages):
             return
-        calls = pairing.pair(messages)
+        calls = _pair(messages)
         is_open = _open(calls, max_open)
         is_unanswered = ((calls.begins != NOWHERE) & (calls.results == NOWHERE)).any(axis=1)
         self._unanswered += int(np.count_nonzero(is_unanswered & ~is_open))
@@ -86,7 +101,7 @@ class Drawing:
         recorder = self._recorders[int(events.column("clock")[0])]
         what, kind, seqno = (events.column(key) for key in ("what", "kind", "seqno"))
         is_call, is_message = what == What.CALL, what <= What.OTHER_MESSAGE
-        row = np.where(is_call | (what == What.RESULT), 2 - pairing.roles(events), 0)
+        row = np.where(is_call | (what == What.RESULT), 2 - _roles(events), 0)
         places = Coded.from_columns(events.column("connection"), events.column("side"), row)
         names, symbols, tags = self._names(events)
         args = {
@@ -152,7 +167,7 @@ def _open(calls: Calls, most: int) -> Mask:
 
 
 def _due(messages: Lines, calls: Calls, is_open: Mask) -> Ints:
-    """The rows to draw now, in the order in which their fate was known."""
+    """The rows to draw now, in the order in which each was answered or given up."""
     given_up = np.where(calls.successor == NOWHERE, len(messages) + _first_rows(calls), calls.successor)
     fate = np.where(calls.results == NOWHERE, np.where(is_open, NOWHERE, given_up)[:, None], calls.results)
     known_at, is_logged = np.arange(len(messages)), calls.begins != NOWHERE
@@ -176,3 +191,58 @@ def _arrows(messages: Lines, calls: Calls, drawn: Ints) -> Ints:
     is_new = completed != NOWHERE
     in_order: Ints = ends[is_new][np.argsort(completed[is_new])]
     return in_order.T
+
+
+# Pairing messages into calls
+#
+# Each side numbers its own calls from 0, so a call is known by its connection, its caller and its seqno. It
+# makes four lines: sent, handled, result sent, result handled. A log may hold those of one side only. Sorted
+# by that key, a call's lines lie together, so Python visits none of them.
+
+
+def _roles(messages: Lines) -> Ints:
+    """Whether the server or the caller wrote each CallWrapper and Result."""
+    return np.where((messages.column("what") == What.CALL) == messages.column("sends"), CALLER, SERVER)
+
+
+def _pair(messages: Lines) -> Calls:
+    what, role = messages.column("what"), _roles(messages)
+    keys = np.array([messages.column("seqno"), messages.column("side") ^ role, messages.column("connection")])
+    rows = np.flatnonzero((what == What.CALL) | (what == What.RESULT))
+    rows = rows[np.lexsort(keys[:, rows])]
+    key = np.full(len(messages), NOWHERE)
+    key[rows] = np.cumsum(arrays.run_starts(*keys[:, rows]))
+    is_begin = what[rows] == What.CALL
+    begins, results = rows[is_begin], rows[~is_begin]
+    latest = np.cumsum(is_begin)[~is_begin] - 1
+    is_asked = key[results] == np.append(key[begins], NOWHERE)[latest]
+    results, latest = results[is_asked], latest[is_asked]
+
+    # A call ends with the caller's Result, or with the server's if the caller writes no log.
+    ends_call = (role == CALLER) | (messages.column("alone") > 0)
+    is_ended = np.zeros(len(begins), bool)
+    is_ended[latest[ends_call[results] & (role[results] == role[begins[latest]])]] = True
+    call = _numbered(key[begins], role[begins], is_ended)
+    firsts = begins[arrays.run_starts(call)]
+    begin_of, result_of = np.full((2, len(firsts), 2), NOWHERE)
+    begin_of[call, role[begins]] = begins
+
+    # Of several Results on one side, the first after the CallWrapper counts.
+    own_begin = begin_of[call[latest], role[results]]
+    answers = np.flatnonzero((own_begin != NOWHERE) & (own_begin < results))
+    answers = answers[np.unique(own_begin[answers], return_index=True)[1]]
+    result_of[call[latest[answers]], role[results[answers]]] = results[answers]
+
+    following = np.roll(firsts, -1)
+    successor = np.where((key[following] == key[firsts]) & (following > firsts), following, NOWHERE)
+    is_answered = (result_of != NOWHERE).all(axis=1)
+    is_answered[call[is_ended & (begin_of == NOWHERE).any(axis=1)[call]]] = True
+    return Calls(begin_of, result_of, successor, is_answered)
+
+
+def _numbered(key: Ints, role: Ints, is_ended: Mask) -> Ints:
+    """The call of each CallWrapper. It joins the one before, if that waits for its other side."""
+    may_join = ~arrays.run_starts(key) & arrays.run_starts(role) & ~np.roll(is_ended, 1)
+    joins = (arrays.rows_since(~may_join)) % 2 == 1
+    call: Ints = np.cumsum(~joins) - 1
+    return call

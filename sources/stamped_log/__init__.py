@@ -1,5 +1,1 @@
-"""Any other log with times: stamped by a collector such as `ts`, or by the program that wrote it."""
-
-from .reader import StampedLogReader
-
-__all__ = ["StampedLogReader"]
+"""The messages of a job's log: which lines have a time of their own, what it means, and who wrote them."""

@@ -1,25 +1,189 @@
-"""Completes a log's stamps with the year, the day and the zone that they leave out.
+"""Reads a job's stamps, and completes them with the year, the day and the zone that they leave out.
 
 Each library in a job writes its own form, so a stamp takes what it lacks from the lines around it. Python
 visits only runs of lines that lie close together and name the same day and zone.
 """
 
+import re
 from collections import defaultdict
+from collections.abc import Sequence
 from contextlib import suppress
 from datetime import UTC, date, datetime, time, timedelta, timezone, tzinfo
-from itertools import pairwise
+from functools import lru_cache
+from itertools import pairwise, starmap
 from typing import NamedTuple
 
 import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
 
-from tracemerge.timeline import arrays
+from tracemerge.timeline import Coded, arrays
 from tracemerge.timeline.arrays import Ints, Mask
+from tracemerge.timeline.model.clocks import DATES
 
 from ..common import dates
-from ..common.dates import Day
-from .days import DayOrders
+from ..common.dates import MONTHS, Day
+from ..common.lines import text
+from . import grammar
 from .headers import Grade
-from .written import SECOND, Written
+
+SECOND = 10**9
+_TORCH_DAY = r"^[VDIWEFC]\d{3,4}$"
+
+
+class Written(NamedTuple):
+    """Stamps as columns of numbers, before anything is assumed of what they leave out."""
+
+    day: Coded[str]
+    second: Ints
+    """Since midnight."""
+    nanosecond: Ints
+    unit: Ints
+    """The step of its last digit, in nanoseconds."""
+    zone: Coded[str]
+    is_possible: Mask
+    has_false_fraction: Mask
+    """PyTorch's C++ writes glog's day, and nine decimals from another clock. They are left out."""
+
+    @classmethod
+    def of(cls, stamps: pa.StringArray) -> "Written":
+        parts = text.Captures(_as_dates(stamps), grammar.CALENDAR_PARTS)
+        hour, minute, second = (parts.integers(group, 0) for group in ("hour", "minute", "second"))
+        is_afternoon = Coded.from_arrow(parts.text("half")).among({"P", "p"})
+        hour = np.where(parts.has("half") & (hour <= 12), hour % 12 + 12 * is_afternoon, hour)
+        day = Coded.from_arrow(parts.text("day"))
+        if parts.has("year").any():
+            day = Coded.from_arrow(
+                pc.ascii_rtrim_whitespace(text.joined(*map(parts.text, ("day", "year")), separator=" "))
+            )
+
+        start, stop = parts.span("fraction")
+        is_false = (stop - start == 9) & text.matches(arrays.strings(day.values), _TORCH_DAY)[day.indices]
+        places = np.where(is_false, 0, stop - start + 3 * parts.has("finer")).astype(np.int64)
+        nanosecond = np.where(is_false, 0, parts.nanoseconds("fraction") + 1000 * parts.integers("finer", 0))
+        unit = np.where(parts.has("second"), 10 ** (9 - places), 60 * SECOND)
+        # A leap second is drawn in the second before it.
+        is_possible = parts.found & (hour < 24) & (minute < 60) & (second <= 60) & day.where(day_readings)
+        seconds = (hour * 60 + minute) * 60 + np.minimum(second, 59)
+        return cls(
+            day, seconds, nanosecond, unit, Coded.from_arrow(parts.text("zone")), is_possible, is_false
+        )
+
+    def take(self, rows: Mask) -> "Written":
+        return Written._make(each.take(rows) if isinstance(each, Coded) else each[rows] for each in self)
+
+
+def _as_dates(stamps: pa.StringArray) -> pa.StringArray:
+    """Unix times become dates in UTC, and are then like any other."""
+    rows = np.flatnonzero(text.matches(stamps, grammar.UNIX_PARTS))
+    if not len(rows):
+        return stamps
+    unix = text.Captures(text.pick(stamps, rows), grammar.UNIX_PARTS)
+    seconds = unix.integers("seconds")
+    dates = arrays.to_arrow(seconds).cast(pa.timestamp("s")).cast(pa.string())
+    ends = Coded(["", "."], (text.lengths(unix.text("fraction")) > 0).astype(np.int32))
+    zones = Coded(["Z"], np.zeros(len(rows), np.int32))
+    dates = text.joined(dates, text.expanded(ends), unix.text("fraction"), text.expanded(zones))
+    is_no_date = (seconds < DATES.start // SECOND) | (seconds >= DATES.stop // SECOND)
+    return arrays.substituted(stamps, rows, text.blanked(dates, is_no_date))
+
+
+# The day in a stamp, however it is spelled, and whether 03/01 is in March
+
+
+# Where the year, the month and the day stand in a date of numbers.
+_MONTH_FIRST, _DAY_FIRST, _YEAR_FIRST = _ORDERS = ("mdy", "dmy", "ymd")
+# By custom, `03-01` has the month first and `01.03.2026` the day.
+_IN_ANY_ORDER = re.compile(r"\d\d?[-/]\d\d?[-/]\d{4}|\d\d?[-/.]\d\d?[-/.]\d\d|\d\d[/.]\d\d")
+_LEAP_YEAR = 2000
+_YEARS = range(1970, 2100)
+# A wrong order turns a step of a day into one of a month.
+_CLEAR_MARGIN = 20
+
+
+@lru_cache(maxsize=2**12)
+def day_readings(written: str) -> dict[str, Day]:
+    """What the day may be, by the order that is assumed. An impossible reading is left out."""
+    numbers = re.findall(r"[0-9]+", written)
+    if not numbers:
+        return dict.fromkeys(_ORDERS, Day())
+    if _IN_ANY_ORDER.fullmatch(written):
+        has_short_year = len(numbers) == 3 and len(numbers[0]) == len(numbers[2]) == 2
+        orders = _ORDERS if has_short_year else (_MONTH_FIRST, _DAY_FIRST)
+        days = {order: _day(**dict(zip(order, numbers, strict=False))) for order in orders}
+        return {order: day for order, day in days.items() if day}
+    if name := re.search(r"[A-Za-z]{3}", written):
+        of_month, *year = sorted(numbers, key=lambda number: len(number) == 4)
+        fixed = _day("".join(year), str(MONTHS.index(name[0].title()) + 1), of_month)
+    elif len(numbers) == 1:
+        fixed = _day(numbers[0][:-4], numbers[0][-4:-2], numbers[0][-2:])
+    elif len(numbers) == 2:
+        fixed = _day("", *numbers)
+    else:
+        fixed = _day(*(numbers if len(numbers[0]) == 4 else reversed(numbers)))
+    return dict.fromkeys(_ORDERS, fixed) if fixed else {}
+
+
+def _day(y: str = "", m: str = "", d: str = "") -> Day | None:
+    year = int(y) + (2000 if len(y) == 2 else 0) if y else 0
+    with suppress(ValueError):
+        date(year or _LEAP_YEAR, int(m), int(d))
+        return Day(year, int(m), int(d)) if not y or year in _YEARS else None
+    return None
+
+
+class DayOrders:
+    """For each form of date in a log, the order in which the log's days lie closest together."""
+
+    def __init__(self, written: Sequence[str], given: date | None) -> None:
+        """Takes the distinct days that the log begins with."""
+        self.unclear = ""
+        """A day that another order fits as well."""
+        self._start = [Day(given.year, given.month, given.day)] if given else []
+        dated = [each for each in written if any(day.month for day in day_readings(each).values())]
+        self._orders = {
+            form: self._best([each for each in dated if _form(each) in (form, None)])
+            for form in dict.fromkeys(filter(None, map(_form, dated)))
+        }
+
+    def read(self, written: str) -> Day:
+        return _read(written, self._orders.get(_form(written) or "", _MONTH_FIRST))
+
+    def _best(self, days: list[str]) -> str:
+        meanings = {order: [_read(each, order) for each in days] for order in _ORDERS}
+        misfits = {order: sum(order not in day_readings(each) for each in days) for order in _ORDERS}
+        travel = {order: sum(starmap(_apart, pairwise(self._start + meanings[order]))) for order in _ORDERS}
+        best = min(_ORDERS, key=lambda order: (misfits[order], travel[order]))
+        for order in _ORDERS:
+            if misfits[order] == misfits[best] and travel[order] < travel[best] + _CLEAR_MARGIN:
+                both = zip(days, meanings[best], meanings[order], strict=True)
+                self.unclear = self.unclear or next((each for each, one, other in both if one != other), "")
+        return best
+
+
+def _form(written: str) -> str | None:
+    """What dates have in common whose order is a matter of custom. None for the others."""
+    if not _IN_ANY_ORDER.fullmatch(written):
+        return None
+    return re.sub("[0-9]{1,2}", "0", written)
+
+
+def _read(written: str, order: str) -> Day:
+    """A day that is impossible in that order is another program's."""
+    possible = day_readings(written)
+    return possible.get(order) or next(iter(possible.values()), Day())
+
+
+def _apart(one: Day, other: Day) -> int:
+    """In days. Without both years, the shorter way round the year counts."""
+    if one.year and other.year:
+        return abs((date(*one) - date(*other)).days)
+    days = abs((date(_LEAP_YEAR, *one[1:]) - date(_LEAP_YEAR, *other[1:])).days)
+    return min(days, 366 - days)
+
+
+# Completing the stamps
+
 
 # In seconds. A run lies within a quarter of an hour and never steps far back, so its day and its offset hold.
 _QUARTER_HOUR, _STEP_BACK = 900, 30
@@ -64,9 +228,9 @@ class Calendar:
         """Takes the stamps that a log begins with. `given` is its first day."""
         self._zone, self._latest = zone, 0
         self.firm = min(int(grades.max()), Grade.MARKED)
-        """Only lines of this grade move the date on."""
-        telling = first.day.take(grades >= min(self.firm, Grade.PLAIN)).used()
-        self._orders = DayOrders(telling.values, given)
+        """The best grade that the log has. Only these *firm* lines move the date on."""
+        sure_days = first.day.take(grades >= min(self.firm, Grade.PLAIN)).used()
+        self._orders = DayOrders(sure_days.values, given)
         self.unclear_day = self._orders.unclear
         """A date that may have its day or its month first."""
         self.unclear_zones: set[str] = set()
@@ -89,7 +253,7 @@ class Calendar:
         self._previous, self._year = start, start.year
 
     def complete(self, written: Written, grades: Ints) -> Completed:
-        """For possible stamps, in the log's order."""
+        """Takes the next of the log's stamps, all of them possible."""
         size = len(grades)
         done = Completed(written.second.copy(), np.zeros(size, bool), np.zeros(size, bool))
         is_firm = np.zeros(size, bool)
@@ -162,19 +326,19 @@ def _start_by_own_dates(runs: list[_Run], stand_in_year: int = 0) -> datetime | 
         ]
     partial = [run for run in runs if not run.day.year and run.grade >= firm]
     whole = [run for run in runs if run.day.year and run.grade >= firm]
-    lender = next((run for one, other in pairwise(runs) for run in _lenders(one, other, firm)), None)
-    if not lender and _size(whole) >= _size(partial):
-        lender = next(iter(whole), None)
-    if not lender:
+    dated = next((run for one, other in pairwise(runs) for run in _dated_neighbour(one, other, firm)), None)
+    if not dated and _size(whole) >= _size(partial):
+        dated = next(iter(whole), None)
+    if not dated:
         return None
-    start = datetime.combine(date(*lender.day), lender.clock)
+    start = datetime.combine(date(*dated.day), dated.clock)
     for run in reversed(partial):
-        if run.rows.start < lender.rows.start:
+        if run.rows.start < dated.rows.start:
             start = run.nearest(start) or start
     return start
 
 
-def _lenders(one: _Run, other: _Run, firm: int) -> list[_Run]:
+def _dated_neighbour(one: _Run, other: _Run, firm: int) -> list[_Run]:
     """Of two neighbours, the one that has a year, if the other lacks it and is of nearly the same time."""
     whole, partial = (one, other) if one.day.year else (other, one)
     if not whole.day.year or partial.day.year or partial.grade < firm:

@@ -15,9 +15,8 @@ from ..common.lines.decoding import is_json_log
 from ..common.lines.sniffing import MOST
 from ..common.lines.stamps import Prefix
 from . import grammar, progress_bars
-from .headers import Grade, Headers
+from .headers import Grade, Headers, TimeFormat
 from .origins import Tags
-from .time_formats import TimeFormat
 
 TIME_CLUE = rb"\d:\d\d|\d\d[-._]\d\d[-._]\d\d|\d{6}|(?:\A|[\r\n]|[\]|] )\[? *\d+\.\d{3}"
 
@@ -31,7 +30,7 @@ _TABLE_NAME = re.compile(r"(?i).*\.(?:[ctp]sv|tab|jsonl?|ndjson)")
 
 
 def is_log(file: Input) -> bool:
-    """The fewer of its lines have times, the more its name must say, since prose quotes logs."""
+    """Prose quotes logs, so a file with few times in it must also be named like a log."""
     if "time_format" in file.options:
         return not sniffing.is_prose(file) and sniffing.has_anywhere(file, TimeFormat(file).pattern)
     if _TABLE_NAME.fullmatch(file.name) and not is_json_log(file.text_head):
@@ -71,7 +70,7 @@ def grades_of(lines: pa.StringArray) -> Ints:
     """For each line, the best grade that a part of it has."""
     grades = np.zeros(len(lines), np.int64)
     if len(lines):
-        parts, _ = progress_bars.parted(Lines.numbered(lines, 0))
+        parts, _ = progress_bars.split_lines(Lines.numbered(lines, 0))
         np.maximum.at(grades, parts.number, Headers.of(Tags.of(parts.text).rest).grade)
     return grades
 
@@ -114,7 +113,7 @@ def _is_stamped_throughout(file: Input) -> bool:
 
 
 def _is_table(file: Input) -> bool:
-    """Its times fill cells. Without a row of titles, a log's name or its levels still make it a log."""
+    """Whether its times are cells. With no row of titles, a log's name or levels still make it a log."""
     lines, grades = _sample(file), _sampled_grades(file)
     if _is_aligned_table(lines):
         return True

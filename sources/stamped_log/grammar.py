@@ -41,7 +41,7 @@ _SHORT_DAY = (
 )
 _BETWEEN = r"(?:[T_:@-]|,? +| (?:-|\||at) |\] ?\[)"
 _CLOCK = r"\d\d?:\d\d:\d\d"
-# Ascend parts the microseconds from the milliseconds.
+# Ascend puts a point between the milliseconds and the microseconds.
 _FRACTION = r"(?:\.\d{3}\.\d{3}|[.,]\d+|:\d{3,})?"
 _HALF = "(?:(?: |\N{NARROW NO-BREAK SPACE})?[AaPp][.]?[Mm])?"
 _ZONE_NAME = "|".join(("UTC", "GMT", *ZONE_NAMES))

@@ -1,8 +1,10 @@
 """Finds a line's header by its shape, and judges how sure it is that the time in it is the line's own."""
 
 import re
+from datetime import datetime
 from enum import IntEnum
 from functools import lru_cache
+from operator import itemgetter
 from typing import NamedTuple
 
 import numpy as np
@@ -12,6 +14,7 @@ from tracemerge.timeline import Coded, arrays
 from tracemerge.timeline.arrays import Ints, Mask
 
 from ..common.dates import TIME_OF_DAY
+from ..common.input import Input
 from ..common.lines import text
 from ..common.lines.batch import UNKNOWN
 from ..common.lines.text import Shapes
@@ -59,7 +62,7 @@ class Fields(NamedTuple):
 
 
 class Headers:
-    """Of lines without their launchers' tags. Where a line has none, its stamp is empty."""
+    """The headers of lines whose launchers' tags are gone. Where a line has none, its stamp is empty."""
 
     def __init__(
         self, lines: pa.StringArray, grade: Ints, spans: Ints, stamps: pa.StringArray | None = None
@@ -173,3 +176,84 @@ def _fields(lead: str, letter: str, trail: str) -> Fields:
         rest = f"{rest[:start]} {rest[found.end() :]}"
     logger = " ".join(re.findall(r"\w(?:[\w.@/:=#-]*\w)?", re.sub(grammar.KEYS_IN_HEADER, " ", rest)))
     return Fields(_LEVELS.get(level, level), source, thread, worker["worker"] if worker else "", logger)
+
+
+# A form that the user has given
+
+
+_SHORTHANDS = {"%F": "%Y-%m-%d", "%T": "%H:%M:%S", "%e": "%d"}
+_PATTERNS = {
+    **dict.fromkeys("mdHIMS", r"\d\d?"),
+    **dict.fromkeys("aAbB", r"[A-Za-z]{3,9}"),
+    "Y": r"\d{4}",
+    "y": r"\d\d",
+    "j": r"\d{1,3}",
+    "p": r"[AaPp][Mm]",
+    "z": r"(?:Z|[+-]\d\d:?\d\d)",
+    "s": r"\d{10}",
+    "f": r"(?P<fraction>\d{1,9})",
+    "%": "%",
+}
+_PART = re.compile(r"%(.?)|( +)|(.)", re.DOTALL)
+
+
+class TimeFormat:
+    """Finds times by the option `time_format`, which is written as for `strptime`."""
+
+    def __init__(self, file: Input) -> None:
+        given = file.options["time_format"]
+        parts = _PART.findall(re.sub(r"%.", lambda match: _SHORTHANDS.get(match[0], match[0]), given))
+        codes = [code for code, spaces, other in parts if not (spaces or other) and code != "%"]
+        self._codes = set(codes)
+        if self._codes - _PATTERNS.keys() or len(codes) > len(self._codes):
+            known = " ".join(f"%{code}" for code in sorted(_PATTERNS, key=str.lower) if code != "%")
+            raise file.error(f"`time_format` may have each of {known} once, unlike {given!r}")
+        if not ("s" in codes or {"H", "M"} <= self._codes or {"I", "M", "p"} <= self._codes):
+            raise file.error(f"`time_format` needs %H and %M, or %I, %M and %p, or %s, unlike {given!r}")
+        # Nanoseconds are too fine for `strptime`, and without them a time repeats from line to line.
+        self._without_fraction = "".join(
+            spaces or other or f"%{code}" for code, spaces, other in parts if code != "f"
+        )
+        stamp = "".join(
+            _PATTERNS[code] if code else " +" if spaces else _literal(other) for code, spaces, other in parts
+        )
+        self.pattern = rf"(?:^|\D)(?P<stamp>{stamp})(?:\D|$)"
+
+    def headers(self, lines: pa.StringArray) -> Headers:
+        """A time within a line stays there, as the words around it may need it."""
+        found = text.Captures(lines, self.pattern)
+        start, stop = found.span("stamp")
+        grade = np.where(found.found, Grade.MARKED, Grade.NONE)
+        spans = np.array([start, stop, np.where(start == 0, stop, 0)])
+        return Headers(lines, grade, spans, self._usual_stamps(found))
+
+    def _usual_stamps(self, found: text.Captures) -> pa.StringArray:
+        """Each line's time in a form that the grammar knows, or nothing."""
+        written, fraction = found.text("stamp"), found.text("fraction")
+        start, stop = found.span("stamp")
+        cut, resume = found.span("fraction", stop)
+        seconds = text.joined(text.between(written, 0, cut - start), text.between(written, resume - start))
+        parsed = Coded.from_arrow(seconds).map(self._parse)
+        whole, zone = text.expanded(parsed.map(itemgetter(0))), text.expanded(parsed.map(itemgetter(1)))
+        point = text.expanded(Coded(["", "."], found.has("fraction").astype(np.int32)))
+        return text.joined(whole, point, fraction, zone)
+
+    def _parse(self, written: str) -> tuple[str, str]:
+        if "s" in self._codes:
+            digits = re.search(r"\d{10}", written)
+            return (digits[0] if digits else ""), ""
+        has_year, has_day = self._codes & {"Y", "y"}, self._codes & {"d", "j"}
+        try:
+            if has_year:
+                moment = datetime.strptime(written, self._without_fraction)
+            else:  # a year with a 29th of February stands in
+                moment = datetime.strptime(f"2000 {written}", f"%Y {self._without_fraction}")
+        except ValueError:
+            return "", ""
+        day = ("%Y-%m-%d " if has_year else "%m-%d ") if has_day else ""
+        return moment.strftime(f"{day}%H:%M:%S"), moment.strftime("%z")
+
+
+def _literal(character: str) -> str:
+    is_special = character.isascii() and character.isprintable() and not character.isalnum()
+    return "\\" + character if is_special else character

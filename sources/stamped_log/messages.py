@@ -16,11 +16,10 @@ from ..common.lines import text
 from ..common.lines.batch import LineRecorder, Lines, Timing
 from ..common.lines.log import SEVERAL_HOSTS
 from . import grammar
-from .headers import Grade, Headers
+from .calendar import Written
+from .headers import Grade, Headers, TimeFormat
 from .origins import Tagged, Tags, origins_of
-from .time_formats import TimeFormat
 from .times import Timed, Times
-from .written import Written
 
 _MOST_LINES = 200
 """In one event. Output that goes on for longer is not one message."""

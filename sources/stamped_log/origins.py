@@ -4,16 +4,18 @@ from typing import Any, NamedTuple
 
 import numpy as np
 import pyarrow as pa
+from attrs import evolve
 
 from tracemerge.timeline import Coded, Group, Process, Thread, Track, arrays
 from tracemerge.timeline.model.arguments import non_empty, only
 from tracemerge.timeline.model.tracks import AnyTrack
 
 from ..common.lines import text
-from ..common.lines.batch import UNKNOWN
+from ..common.lines.batch import UNKNOWN, LineRecorder, Lines
+from ..common.lines.log import Writer
 from ..common.lines.text import Shapes
 from . import grammar
-from .headers import Fields
+from .headers import Fields, Grade, Headers
 
 _CATEGORIES = {
     "WARNING": "log.warning",
@@ -91,3 +93,32 @@ def _track(name: str, writer: Tagged, worker: str, thread: int) -> AnyTrack:
         return Thread(process, thread)
     name = worker or (name if thread == UNKNOWN else f"Thread {thread}")
     return Track(process or (Track(Group(), label) if label else Group()), name)
+
+
+# Lines that have no time of their own, or that a collector stamped
+
+
+def draw_instants(
+    lines: Lines, recorder: LineRecorder, writers: list[Writer], track_name: str, *, is_one_track: bool
+) -> None:
+    """One instant for each line. A header still gives rank, thread and level, but its time stays as text."""
+    if not len(lines):
+        return
+    names, whole = text.titles(lines.text)
+    tags, everything = Tags.of(lines.shapes), np.ones(len(lines), bool)
+    headers = Headers.of(tags.rest)
+    origins = origins_of(tags.writers, headers.fields(everything, headers.grade == Grade.MARKED), track_name)
+    tracks = origins.tracks
+    if is_one_track:
+        tracks = Coded([Track(Group(), track_name)], np.zeros(len(lines), np.int32))
+    elif (is_named := lines.column("writer") > 0).any():
+        named = Coded.from_columns(np.maximum(lines.column("writer"), 0), lines.column("tid"))
+        named_tracks = [writers[writer].track(tid, track_name) for writer, tid in named.values]
+        indices = np.where(is_named, named.indices, len(named_tracks) + tracks.indices)
+        tracks = Coded([*named_tracks, *tracks.values], indices).used()
+    recorder.draw(lines, tracks, names, origins.categories, {**origins.args, "message": whole})
+
+
+def spread_out(lines: Lines) -> Lines:
+    """A viewer stacks instants of one time, so lines that share one are put a nanosecond apart."""
+    return evolve(lines, time=lines.time + arrays.rows_since(arrays.run_starts(lines.time)))

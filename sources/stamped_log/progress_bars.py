@@ -1,4 +1,4 @@
-"""Parts the lines in which output with no line end, most often a progress bar, precedes other output."""
+"""Splits the lines in which output with no line end, most often a progress bar, precedes other output."""
 
 import numpy as np
 import pyarrow.compute as pc
@@ -21,13 +21,13 @@ _PASTED_COLOUR = r"\[\d\d?(?:;\d{1,3})*m"  # copying from a terminal drops the e
 
 
 def last_states(lines: Lines, out: Recorder) -> Lines:
-    """Like `parted`, for lines that are drawn: the states that it leaves out are tallied."""
-    lines, redrawn = parted(lines)
+    """Like `split_lines`, for lines that are drawn: the states that it leaves out are tallied."""
+    lines, redrawn = split_lines(lines)
     out.tally("states of a progress bar that the next replaced", redrawn)
     return lines
 
 
-def parted(lines: Lines) -> tuple[Lines, int]:
+def split_lines(lines: Lines) -> tuple[Lines, int]:
     """Each part as a line of its own, with the number and the launcher's tags of the whole.
 
     A bar keeps only its last state. The count of the others is returned too.

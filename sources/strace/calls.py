@@ -18,8 +18,8 @@ from ..common.lines.text import Shapes
 from ..common.lines.values import TypedTexts
 from ..gpu.calls import call_roles
 from ..gpu.cuda_results import driver_status
-from . import grammar, secrets
-from .tasks import Tasks, is_telling
+from . import grammar
+from .tasks import Tasks, describes_task
 
 _SECOND = 10**9
 _NEVER_RETURNS = re.compile(r"(?:SYS_|_)?(?:exit|exit_group|exec[lv]\w*|abort|pthread_exit|(?:sig)?longjmp)")
@@ -95,8 +95,8 @@ class Calls:
         error = _with_driver_errors(error, name, written) if self._is_ltrace else error
         coded = pc.dictionary_encode(written)
         values, codes = TypedTexts(coded.dictionary, str), arrays.to_numpy(coded.indices)
-        shown = secrets.without_command_lines(arguments, name)
-        shown = secrets.without_buffers(shown, name) if self._hides_buffers else shown
+        shown = _without_command_lines(arguments, name)
+        shown = _without_buffers(shown, name) if self._hides_buffers else shown
         args: dict[str, Any] = {
             "arguments": non_empty(shown),
             "error": non_empty(error),
@@ -112,9 +112,9 @@ class Calls:
         self._recorder.draw(
             calls, tracks, name, category, args, parsed=returned, kind=kind, end=end, role=call_roles(name)
         )
-        telling = np.flatnonzero(name.where(is_telling))
-        tids, names = calls.column("thread")[telling].tolist(), name.take(telling).to_list()
-        listings, results = text.pick(arguments, telling).to_pylist(), values.values(codes[telling])
+        rows = np.flatnonzero(name.where(describes_task))
+        tids, names = calls.column("thread")[rows].tolist(), name.take(rows).to_list()
+        listings, results = text.pick(arguments, rows).to_pylist(), values.values(codes[rows])
         for call in zip(tids, names, listings, results, strict=True):
             self._tasks.learn(*call)
 
@@ -169,3 +169,38 @@ def _with_driver_errors(error: Coded[str], name: Coded[str], results: pa.StringA
 
 def _is_failure(error: str) -> bool:
     return bool(error) and not error.startswith("ERESTART")
+
+
+# Secrets
+#
+# People pass timelines on, so these take out of the arguments what may be private.
+
+
+_STARTS_PROGRAM = re.compile(r"(?:SYS_|_*)(?:f?exec[lv]\w*|posix_spawnp?)")
+_RUNS_SHELL = re.compile(r"system|popen|wordexp")
+# The strings of these calls are paths, addresses or names. Those of any other may be data.
+_HAS_ONLY_NAMES = re.compile(
+    r"(?:f|l|newf|sym|read|un)?(?:open|creat|stat|statx|statfs|access|chdir|mkdir|rmdir|mknod|rename|link"
+    r"|chmod|chown|truncate|utimens)(?:at)?\d*"
+    r"|execve(?:at)?|getcwd|inotify_add_watch|memfd_create|prctl|connect|bind|accept4?|get(?:sock|peer)name"
+)
+_STRING = r'"(?:[^"\\]|\\.)*(?:"|\\?$)(?:\.\.\.)?'
+
+
+def _without_command_lines(arguments: pa.StringArray, name: Coded[str]) -> pa.StringArray:
+    """A call that starts a program keeps that program's path, but neither its arguments nor its variables."""
+    arguments = _replaced(
+        arguments, name.where(_STARTS_PROGRAM.fullmatch), r'^((?:[^"\[,]*, )?"[^"]*", )?.+', r"\1..."
+    )
+    return _replaced(arguments, name.where(_RUNS_SHELL.fullmatch), r".+", "...")
+
+
+def _without_buffers(arguments: pa.StringArray, name: Coded[str]) -> pa.StringArray:
+    """As `strace -s 0` would have printed them."""
+    return _replaced(arguments, ~name.where(_HAS_ONLY_NAMES.fullmatch), _STRING, '""...')
+
+
+def _replaced(texts: pa.StringArray, where: Mask, pattern: str, replacement: str) -> pa.StringArray:
+    rows = np.flatnonzero(where)
+    changed = pc.replace_substring_regex(text.pick(texts, rows), pattern, replacement)
+    return arrays.substituted(texts, rows, changed)

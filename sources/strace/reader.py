@@ -47,7 +47,7 @@ class StraceReader:
         read_run(tids, out, hides_buffers=any(path.exists() for path in self.consults(file)))
 
     def consults(self, file: Input) -> list[Path]:
-        """What marks the log as one of `record`. Its user never chose to capture buffers, but it may have."""
+        """The files that show that `record` wrote this log. Any buffers in it are then hidden."""
         is_named_so = file.name == "strace.log"
         return [file.path.with_name(name) for name in ("program.log", "program.log.gz") if is_named_so]
 

@@ -5,12 +5,15 @@ import re
 import numpy as np
 import pyarrow as pa
 
-from tracemerge.timeline import Coded, Group, Process, Recorder, Thread, Track
-from tracemerge.timeline.arrays import Ints
+from tracemerge.timeline import Coded, Group, Process, Recorder, Thread, Track, arrays
+from tracemerge.timeline.arrays import Ints, Mask
 from tracemerge.timeline.model.tracks import AnyTrack
 
 from ..common.lines import text
-from .owners import NAMELESS
+from ..common.lines.batch import UNKNOWN, Lines
+
+NAMELESS = 0
+"""Stands for the first task until a line names it."""
 
 _FORKS = ("fork", "vfork", "SYS_fork", "SYS_vfork")
 _CLONES = ("clone", "clone2", "clone3", "SYS_clone")
@@ -20,7 +23,8 @@ _THREAD_MAKERS = ("pthread_create", "thrd_create", "std::thread::_M_start", "_ZN
 _CLONE_THREAD = 0x10000
 
 
-def is_telling(name: str) -> bool:
+def describes_task(name: str) -> bool:
+    """Whether a call of this name may tell a thread's process or name."""
     return name in (*_FORKS, *_CLONES, *_EXECS, "getpid", "prctl") or name.startswith(_THREAD_MAKERS)
 
 
@@ -42,13 +46,13 @@ class Tasks:
         self.last_to_exit = NAMELESS
 
     def tracks(self, tids: Ints) -> Coded[AnyTrack]:
-        """Stand-ins, until `settle`."""
+        """Stand-in tracks, which `settle` moves into their processes."""
         self._seen.update(dict.fromkeys(Coded.from_integers(tids).values))
         used, codes = np.unique(tids, return_inverse=True)
         return Coded(used.tolist(), codes).map(_stand_in)
 
     def learn(self, tid: int, name: str, arguments: str, result: object) -> None:
-        """Takes a call that `is_telling`."""
+        """Takes a call that `describes_task`."""
         if name.startswith(_THREAD_MAKERS):
             self._thread_makers.add(tid)
         if not isinstance(result, int) or not 0 <= result < 2**31:
@@ -101,7 +105,7 @@ class Tasks:
                 self._out.move(_stand_in(stand_in), Thread(process, tid, self._names.get(tid, "")))
 
     def _fold_nameless(self) -> None:
-        """What was learnt before the first task had a name."""
+        """Gives the first task what was learnt of it before its id was known."""
         if self.nameless != NAMELESS:
             self._beside[NAMELESS] = self.nameless
             if NAMELESS in self._leaders:
@@ -137,3 +141,88 @@ def _makes_thread(name: str, arguments: str) -> bool:
     start = "(?:^|flags=)" if name == "SYS_clone" else "flags="
     flags = re.search(start + "(0x[0-9a-f]+)", arguments)
     return bool(flags and int(flags[1], 16) & _CLONE_THREAD)
+
+
+# Lines without an id
+
+
+_SPAWNS = r"^(?:<\.\.\. )?(?:clone[23]?|v?fork)\b"
+_OWN_ID = r"^(?:set_tid_address|gettid)\("
+
+
+class Owners:
+    """Finds the task of each line that has no id.
+
+    On stderr strace prints ids only while it traces several tasks. So such a line belongs to the only one
+    alive, and the first task is not named until it has started another.
+    """
+
+    def __init__(self, first: int) -> None:
+        self.first = first
+        """The first task's id, once it is known."""
+        self._is_alone = first != NAMELESS
+        self._spawned: set[int] = set()
+        self._alive = {NAMELESS}
+        self._gone: set[int] = set()
+        self._has_ids = self._omits_ids = False
+
+    def announce(self, lines: Lines) -> None:
+        """Takes strace's notices. One that comes before any call names the process given with `-p`."""
+        attached, starts = lines.column("attached"), lines.column("starts") > 0
+        if len(lines) and attached[0] != UNKNOWN and not starts[0] and lines.number[0] == 1:
+            self.first = self.first or int(attached[0])
+        self._spawned.update(attached[attached != UNKNOWN].tolist())
+
+    def assign(self, earlier: Lines, lines: Lines) -> tuple[Lines, Lines]:
+        """Returns both with a thread for every line. The `earlier` lines were passed in before."""
+        thread = lines.column("thread").copy()
+        unnamed = thread == UNKNOWN
+        if self._is_alone:
+            thread[unnamed] = self.first
+        elif unnamed.any() or self._omits_ids:
+            self._omits_ids = True
+            self._find_first(lines, unnamed)
+            self._follow(lines, thread, unnamed)
+        before = earlier.column("thread")
+        earlier = earlier.having(thread=np.where(before == NAMELESS, self.first, before))
+        return earlier, lines.having(thread=thread)
+
+    def _find_first(self, lines: Lines, unnamed: Mask) -> None:
+        """The first task is the earliest one with an id that no other task started."""
+        if self.first:
+            return
+        spawned = _ids_from(lines, _SPAWNS)
+        self._spawned.update(spawned[spawned != UNKNOWN].tolist())
+        tids, rows = np.unique(lines.column("thread")[~unnamed], return_index=True)
+        self.first = next((t for t in tids[np.argsort(rows)].tolist() if t not in self._spawned), NAMELESS)
+        if not self.first and not self._has_ids:
+            own = _ids_from(lines[np.cumsum(~unnamed) == 0], _OWN_ID)
+            self.first = next(iter(own[own != UNKNOWN].tolist()), NAMELESS)
+        self._has_ids |= not unnamed.all()
+
+    def _follow(self, lines: Lines, thread: Ints, unnamed: Mask) -> None:
+        """Visits only the rows where the set of living tasks changes, or where it is needed."""
+        if self.first and NAMELESS in self._alive:
+            self._alive = self._alive - {NAMELESS} | {self.first}
+        exits = text.starts_with(lines.text, "+++ ")
+        visited = exits | (unnamed & arrays.run_starts(unnamed))
+        visited[np.unique(thread, return_index=True)[1]] = True
+        spawned = _ids_from(lines, _SPAWNS)
+        visited |= spawned != UNKNOWN
+        for row in np.flatnonzero(visited).tolist():
+            if unnamed[row]:
+                thread[row] = next(iter(self._alive)) if len(self._alive) == 1 else self.first
+            task = int(thread[row])
+            self._alive.update(t for t in (task, int(spawned[row])) if t != UNKNOWN and t not in self._gone)
+            if exits[row]:
+                self._alive.discard(task)
+                self._gone.add(task)
+        thread[unnamed] = thread[arrays.latest(visited & unnamed)][unnamed]
+
+
+def _ids_from(lines: Lines, call: str) -> Ints:
+    """The task's id that each call of this kind returned."""
+    ids, rows = np.full(len(lines), UNKNOWN), text.matches(lines.text, call)
+    returned = text.Captures(text.pick(lines.text, rows), call + r".*\) += (?P<tid>[1-9]\d{0,8})\b")
+    ids[rows] = returned.integers("tid")
+    return ids

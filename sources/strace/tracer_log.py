@@ -14,11 +14,10 @@ from ..common.lines.log import Dialect, Log
 from ..common.lines.stamps import Form, Stamps
 from ..common.lines.text import Shapes
 from ..stamped_log import progress_bars
-from ..stamped_log.instants import draw_instants
+from ..stamped_log.origins import draw_instants
 from . import grammar
 from .calls import Calls
-from .owners import Owners
-from .tasks import Tasks
+from .tasks import Owners, Tasks
 
 _RECIPE = "for times, record it with `strace -f -ttt -T -s 0 -o FILE COMMAND`"
 _DIALECT = Dialect(grammar.MARK, grammar.START, grammar.WHOLE, grammar.REMNANT, _RECIPE)

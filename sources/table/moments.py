@@ -1,6 +1,7 @@
-"""A column of dates or times of day, as nanoseconds on the wall that they were read from."""
+"""A column of dates or times of day, as nanoseconds in the zone that they were written in."""
 
-from collections.abc import Iterator
+import re
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
 from datetime import date, datetime, timedelta
 from typing import NamedTuple
@@ -14,8 +15,9 @@ from tracemerge.timeline.arrays import Ints, Mask
 from tracemerge.timeline.model.arguments import non_empty
 
 from ..common import dates
+from ..common.input import Input
+from ..common.options import day_of
 from ..common.rows import Rows
-from .days import Days
 
 SECOND = 10**9
 DAY = 86_400 * SECOND
@@ -36,6 +38,62 @@ _MOMENT = rf"^(?P<day>{_DAY})?(?:(?:^|[Tt_]|,? +){_TIME})?$"
 _NUMBER = r"^[+-]?(\d[\d.,' \x{a0}\x{202f}]*([eE][+-]?\d+)?|[.,]\d+|0[xX][\da-fA-F]+)$"
 
 
+DAY_FIRST, MONTH_FIRST = "day-first", "month-first"
+_SPELLINGS = ("%Y %m %d", "%d %b %Y", "%d %B %Y", "%b %d %Y", "%B %d %Y", "%d %b %y")
+_WITHOUT_YEAR = ("%b %d", "%d %b", "%m %d")
+_YEAR_LAST = re.compile(r"(\d\d?)([-/.])(\d\d?)\2(\d{4}|\d\d)")
+_WEEKDAY = re.compile(r"(?i)^(mon|tue|wed|thu|fri|sat|sun)[a-z]*")
+
+
+class Days:
+    """Reads a day in any spelling. `all_written` gives all of the file's, to tell the month in 01/02."""
+
+    def __init__(self, file: Input, all_written: Callable[[], Iterable[str]]) -> None:
+        self._file, self._all_written = file, all_written
+        self._order: str | None = file.options.get("date_order")
+        self._first = day_of(file)
+
+    def read(self, written: str) -> date | None:
+        if found := _YEAR_LAST.fullmatch(written):
+            one, sign, other, year = found.groups()
+            is_day_first = (
+                self._order or (DAY_FIRST if sign == "." else self._find_order(written))
+            ) == DAY_FIRST
+            day, month = (one, other) if is_day_first else (other, one)
+            return _parsed(f"{day} {month} {year}", ["%d %m %Y" if len(year) == 4 else "%d %m %y"])
+        words = " ".join(re.findall(r"[A-Za-z]+|\d+", _WEEKDAY.sub("", written)))
+        return _parsed(words, _SPELLINGS) or self._in_given_year(written, words)
+
+    def _in_given_year(self, written: str, words: str) -> date | None:
+        spellings = [f"%Y {spelling}" for spelling in _WITHOUT_YEAR]
+        if not (in_leap_year := _parsed(f"2000 {words}", spellings)):
+            return None
+        if not self._first:
+            raise self._file.error(
+                f'the date {written!r} has no year; set `date` to the first day, like "2025-03-14"'
+            )
+        is_next_year = in_leap_year.month < self._first.month - 6
+        return _parsed(f"{self._first.year + is_next_year} {words}", spellings)
+
+    def _find_order(self, example: str) -> str:
+        for found in filter(None, map(_YEAR_LAST.fullmatch, self._all_written())):
+            one, other = int(found[1]), int(found[3])
+            if min(one, other) <= 12 < max(one, other) <= 31:
+                self._order = DAY_FIRST if one > other else MONTH_FIRST
+                return self._order
+        raise self._file.error(
+            f"no date tells whether {example!r} has the day or the month first; "
+            f'set `date_order` to "{DAY_FIRST}" or "{MONTH_FIRST}"'
+        )
+
+
+def _parsed(words: str, spellings: Iterable[str]) -> date | None:
+    for spelling in spellings:
+        with suppress(ValueError):
+            return datetime.strptime(words, spelling).date()
+    return None
+
+
 class Moments(NamedTuple):
     nanoseconds: Ints
     """Since 1970 or, with no day, since midnight. In UTC only where `has_zone`."""
@@ -53,9 +111,9 @@ def holds_dates(rows: Rows, column: str) -> bool | None:
     for cells in (texts[:16], texts):
         is_date = arrays.to_mask(pc.match_substring_regex(cells, _MOMENT))
         is_date &= arrays.to_mask(pc.match_substring_regex(cells, r":|[-/ ].+[-/ ]|^\d\d?\.\d\d?\.\d{4}$"))
-        telling = is_date | arrays.to_mask(pc.match_substring_regex(cells, _NUMBER))
-        if telling.any():
-            return bool(is_date[telling.argmax()])
+        is_clear = is_date | arrays.to_mask(pc.match_substring_regex(cells, _NUMBER))
+        if is_clear.any():
+            return bool(is_date[is_clear.argmax()])
     return None
 
 

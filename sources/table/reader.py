@@ -17,8 +17,8 @@ from ..common.options import DATE, ENCODING, TIMEZONE
 from ..common.rows import UNIT_PLACES, Rows
 from ..common.tabular import read_rows
 from ..reader import Option
-from .days import DAY_FIRST, MONTH_FIRST
-from .times import Spans, Times
+from .moments import DAY_FIRST, MONTH_FIRST
+from .times import RowTimes, Times
 
 _PLACEHOLDER = re.compile(r"\{\{|\}\}|\{([^{}]*)\}")
 _NUMBERS = ("begin", "end", "duration", "value")
@@ -75,7 +75,7 @@ class TableReader:
         times.finish()
 
 
-def _values(options: Mapping[str, Any], rows: Rows, spans: Spans, out: Recorder) -> Floats | None:
+def _values(options: Mapping[str, Any], rows: Rows, spans: RowTimes, out: Recorder) -> Floats | None:
     """A counter's values. It marks their rows in `spans`."""
     if "value" not in options:
         return None
@@ -86,7 +86,7 @@ def _values(options: Mapping[str, Any], rows: Rows, spans: Spans, out: Recorder)
     return values
 
 
-def _columns(file: Input, consumed: list[str], job: tuple[Rows, Spans, Floats | None]) -> dict[str, Any]:
+def _columns(file: Input, consumed: list[str], job: tuple[Rows, RowTimes, Floats | None]) -> dict[str, Any]:
     """What to pass to `Recorder.columns`."""
     (rows, spans, values), options = job, file.options
     names = _fill(options.get("name") or options.get("value") or file.name, rows)

@@ -23,8 +23,7 @@ from ..common.options import day_of, timezone_of
 from ..common.rows import UNIT_PLACES, Rows
 from ..common.tabular import read_rows
 from . import moments
-from .days import Days
-from .moments import DAY, SECOND, Moments
+from .moments import DAY, SECOND, Days, Moments
 
 _OWN_CLOCK = Clock(
     "table", advice="name its `clock` in the manifest, and give that clock a [[sync]] or a [[match]]"
@@ -34,7 +33,7 @@ _SPREADSHEET_DAYS = range(43_831, 51_136)  # the years 2020 to 2039
 _RECENT = range(10**9 * SECOND, 4 * 10**9 * SECOND)  # the years 2001 to 2096
 
 
-class Spans(NamedTuple):
+class RowTimes(NamedTuple):
     clock: Clock
     begin: Ints
     end: Ints | None
@@ -59,7 +58,7 @@ class Times:
         self._local_begins: LocalTimes | None = None
         self._has_checked_unit = False
 
-    def of(self, rows: Rows) -> Spans:
+    def of(self, rows: Rows) -> RowTimes:
         for key, column in self._columns.items():
             if self._holds_dates.get(key) is None:
                 self._holds_dates[key] = moments.holds_dates(rows, column)
@@ -73,7 +72,7 @@ class Times:
             if usable.any() and not self._has_checked_unit:
                 self._check_unit(rows, clock, int(np.median(begin[usable])), places)
         if len(self._columns) == 1:
-            return Spans(clock, begin, None, np.where(usable, Kind.INSTANT, Kind.VOID))
+            return RowTimes(clock, begin, None, np.where(usable, Kind.INSTANT, Kind.VOID))
         return self._slices(rows, clock, places, begin, usable)
 
     def finish(self) -> None:
@@ -81,7 +80,7 @@ class Times:
         if unused and self._holds_dates.get("begin") is False and not self._holds_dates.get("end"):
             self._out.note(f"`{unused[0]}` has no effect here: the times are numbers, not dates")
 
-    def _slices(self, rows: Rows, clock: Clock, places: int, begin: Ints, usable: Mask) -> Spans:
+    def _slices(self, rows: Rows, clock: Clock, places: int, begin: Ints, usable: Mask) -> RowTimes:
         key = "end" if "end" in self._columns else "duration"
         is_open = usable & _is_empty(rows, self._columns[key])
         if self._holds_dates[key]:
@@ -96,7 +95,7 @@ class Times:
             is_open = self._kept(rows, is_open, begin >= 0, "no usable time")
             begin, end = begin.astype(np.uint64), end.astype(np.uint64)
         kind = np.select([has_end, is_open], [Kind.SLICE, Kind.UNFINISHED], Kind.VOID)
-        return Spans(clock, begin, np.where(has_end, end, begin), kind)
+        return RowTimes(clock, begin, np.where(has_end, end, begin), kind)
 
     def _kept(self, rows: Rows, wanted: Mask, good: Mask, reason: str) -> Mask:
         self._out.skip(reason, *rows.count_and_place(wanted & ~good))
@@ -138,7 +137,7 @@ class Times:
     def _dates(
         self, rows: Rows, key: str, wanted: Mask, reason: str, near: Ints | None = None
     ) -> tuple[Ints, Mask]:
-        """`near` are the begins, for ends."""
+        """For a column of ends, `near` holds the begins."""
         found = moments.read(rows, self._columns[key], self._days)
         usable = self._kept(rows, wanted, found.valid, reason)
         if not usable.any():

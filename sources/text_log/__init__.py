@@ -1,4 +1,5 @@
-"""Reads a text log line by line, whatever it mixes: HIP, ZLUDA, ORC, a job's messages and plain output.
+"""Reads a text log line by line, whatever it mixes: HIP, ZLUDA, ORC, a job's messages and plain output."""
 
-The formats `log`, `hip`, `zluda`, `orc` and `program` all come here.
-"""
+from .readers import HipReader, OrcReader, StampedLogReader, ZludaReader
+
+__all__ = ["HipReader", "OrcReader", "StampedLogReader", "ZludaReader"]

@@ -2,7 +2,7 @@
 
     lines ─▶ ORC ─▶ HIP ─▶ ZLUDA ─▶ messages with their own time ─▶ an instant for each that is left
 
-Each joins in at its first line, however late that comes.
+A grammar starts to take part at its first line, however late that comes.
 """
 
 from collections import defaultdict
@@ -14,28 +14,24 @@ from tracemerge.timeline import Clock
 from tracemerge.timeline.arrays import Ints
 from tracemerge.timeline.coded import groups
 
+from .. import hip
 from ..common.lines import text
 from ..common.lines.batch import UNKNOWN, Lines, Timing
 from ..common.lines.calls import Failures, KernelNames
 from ..common.lines.log import Log
-from ..common.lines.order import Order
-from ..hip import grammar as hip
-from ..hip import neighbours
-from ..hip.neighbours import Neighbours
-from ..hip.runtime_log import RuntimeLog
-from ..orc import grammar as orc
-from ..orc import messages as orc_messages
+from ..hip import Neighbours, RuntimeLog
+from ..orc import messages as orc
 from ..orc.drawing import Drawing
 from ..stamped_log import detection, progress_bars
 from ..stamped_log.headers import Grade, Headers
-from ..stamped_log.instants import draw_instants, spread_out
 from ..stamped_log.messages import Messages
-from ..stamped_log.origins import Tags
-from ..zluda import grammar as zluda
-from ..zluda.calls import Calls
+from ..stamped_log.origins import Tags, draw_instants, spread_out
+from ..stamped_log.times import LineOrder
+from ..zluda import log as zluda
+from ..zluda.log import Calls
 
 
-class Habits(NamedTuple):
+class StreamOptions(NamedTuple):
     """What must be decided before the first line."""
 
     is_recorded: bool = False
@@ -46,9 +42,9 @@ class Habits(NamedTuple):
 
 
 class Stream:
-    def __init__(self, log: Log, track_name: str, habits: Habits) -> None:
-        self.log, self._out, self._track_name, self._habits = log, log.out, track_name, habits
-        self.orc_messages = orc_messages.Messages(log.out)
+    def __init__(self, log: Log, track_name: str, options: StreamOptions) -> None:
+        self.log, self._out, self._track_name, self._options = log, log.out, track_name, options
+        self.orc_messages = orc.Messages(log.out)
         self._orc: Drawing | None = None
         self._hip: RuntimeLog | None = None
         # These are for each writer, as one log may hold several processes.
@@ -57,7 +53,7 @@ class Stream:
         self._cuda_failures: Failures | None = None
         self._kernel_names = KernelNames()
         self._messages = Messages(log.file, log.out, track_name, self._draw_untimed, self._tie_to_hip)
-        self._orders: dict[Clock, Order] = {}
+        self._orders: dict[Clock, LineOrder] = {}
 
     def read(self) -> None:
         for lines in self.log:
@@ -104,7 +100,7 @@ class Stream:
         return others
 
     def _join_hip(self, lines: Lines) -> None:
-        """Its first lines show its clock. If they have no times and later ones do, it begins anew."""
+        """Starts reading HIP's lines. If its first ones had no times and later ones do, it starts anew."""
         if self._hip and self._hip.first_time is not None:
             return
         if (is_hips := text.matches(lines.shapes, hip.MARK)).any():
@@ -129,7 +125,7 @@ class Stream:
         if not self._hip or writer == UNKNOWN:
             return lines
         others, times = self._hip.read(self.log.writers[writer], lines)
-        return others if self._habits.is_recorded else self._neighbours[writer].around(others, times)
+        return others if self._options.is_recorded else self._neighbours[writer].around(others, times)
 
     def _without_zluda(self, writer: int, lines: Lines, *, last: bool = False) -> Lines:
         if writer not in self._zluda and _holds(lines, zluda.MARK):
@@ -138,7 +134,7 @@ class Stream:
 
     def _zluda_calls(self, writer: int) -> Calls:
         self._out.device_work(np.empty(0, np.int64))
-        timer = self._hip if self._habits.hip_times_zluda else None
+        timer = self._hip if self._options.hip_times_zluda else None
         recorder = timer.recorder if timer else self.log.recorder
         self._cuda_failures = self._cuda_failures or Failures(recorder, "CUDA")
         return Calls(
@@ -147,7 +143,7 @@ class Stream:
             self.log.writers[writer],
             self._cuda_failures,
             self._kernel_names,
-            tags_notes=self._habits.zluda_tags_notes,
+            tags_notes=self._options.zluda_tags_notes,
             hip_start=timer.first_time if timer else None,
         )
 
@@ -168,23 +164,23 @@ class Stream:
             self._draw_untimed(lines[~is_missed])
 
     def _draw_untimed(self, lines: Lines) -> None:
-        """At the collector's time, or else that of the HIP line before, or else by their place in the log."""
-        recorder, is_recorded = self.log.recorder, self._habits.is_recorded
-        has_untimed_calls = self._orc or (self._zluda and not self._habits.hip_times_zluda)
+        """Draws lines at the collector's time, or at that of the HIP line before, or by their order."""
+        recorder, is_recorded = self.log.recorder, self._options.is_recorded
+        has_untimed_calls = self._orc or (self._zluda and not self._options.hip_times_zluda)
         if (
             recorder.clock.order_only
             and self._hip
             and self._hip.first_time is not None
             and not has_untimed_calls
         ):
-            lines, recorder = neighbours.at_the_line_before(lines, self._hip.first_time), self._hip.recorder
+            lines, recorder = hip.at_the_line_before(lines, self._hip.first_time), self._hip.recorder
         lines = spread_out(lines) if is_recorded else lines
         draw_instants(lines, recorder, self.log.writers, self._track_name, is_one_track=is_recorded)
 
     def _tie_to_hip(self, lines: Lines, clock: Clock, unit: Ints) -> None:
         if self._hip and self._hip.first_time is not None:
-            order = self._orders.setdefault(clock, Order(self._out, clock, self._hip.recorder.clock))
-            order.add(lines.time, unit, *map(lines.column, (neighbours.BEFORE, neighbours.AFTER)))
+            order = self._orders.setdefault(clock, LineOrder(self._out, clock, self._hip.recorder.clock))
+            order.add(lines.time, unit, *map(lines.column, (hip.BEFORE, hip.AFTER)))
 
 
 def _holds(lines: Lines, pattern: str) -> bool:

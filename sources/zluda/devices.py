@@ -1,11 +1,11 @@
 """Marks launches and copies on their device's streams, and counts its allocated bytes."""
 
 from pathlib import PurePath
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from tracemerge.timeline import Coded, Counter, Device, SliceRole, Track
+from tracemerge.timeline import Coded, Counter, Device, SliceRole, Track, arrays
 from tracemerge.timeline.arrays import Ints, Mask
 
 from ..common.input import Input
@@ -14,13 +14,37 @@ from ..common.lines.batch import UNKNOWN, LineRecorder, Lines
 from ..common.lines.calls import KernelNames
 from ..common.lines.log import Writer
 from ..common.lines.values import ArgumentLists
-from . import memory
-from .driver import ARGUMENTS, DEFAULT_STREAM, NO_WORK, PER_THREAD_STREAM, Driver, Ordinal, Work
-from .functions import launches_kernel
+from .driver import (
+    ARGUMENTS,
+    DEFAULT_STREAM,
+    NO_WORK,
+    PER_THREAD_STREAM,
+    Driver,
+    Ordinal,
+    Work,
+    base_name,
+    launches_kernel,
+)
 
 _STREAM_NAMES = {DEFAULT_STREAM: "Default stream", PER_THREAD_STREAM: "Per-thread streams"}
 _STREAM_DESCRIPTION = "When work was enqueued. The log does not say when the GPU ran it."
 _MAX_EVENTS = 2**16
+_ALLOCATE = (
+    *("cuMemAlloc", "cuMemAllocManaged", "cuMemAllocPitch"),
+    *("cuMemAllocAsync", "cuMemAllocFromPoolAsync", "cuMemCreate"),
+)
+_FREE = ("cuMemFree", "cuMemFreeAsync", "cuMemRelease")
+# A program that leaks must not make us leak.
+_MAX_BLOCKS = 2**20
+
+
+class Changes(NamedTuple):
+    """Calls that allocate or free."""
+
+    rows: Ints
+    address: Ints
+    size: Ints
+    """0 for a call that frees."""
 
 
 class Devices:
@@ -30,13 +54,13 @@ class Devices:
         self._recorder, self._kernel_names, self._driver = recorder, kernel_names, Driver()
         # Ordinals mean something only within one process, so these devices join no other source's.
         self._scope, self._key = _scope(file, writer), file.shown
-        self._memory = memory.Memory()
+        self._memory = Memory()
         self._numbers: dict[Ordinal, int] = {}
         self._recorded: dict[str, int] = {}
 
     def follow(self, lines: Lines, name: Coded[str], args: ArgumentLists, worked: Mask) -> dict[str, Any]:
         """Draws what the calls did on the devices. Returns further arguments for the calls."""
-        changes = memory.changes(name, args, worked)
+        changes = memory_changes(name, args, worked)
         allocates = np.zeros(len(lines), bool)
         allocates[changes.rows] = changes.size > 0
         work = self._replay(name, args, worked, allocates)
@@ -97,7 +121,7 @@ class Devices:
         elif work.subject in self._recorded:
             self._recorder.out.link(self._recorded[work.subject], event)
 
-    def _count(self, lines: Lines, changes: memory.Changes, work: Coded[Work]) -> None:
+    def _count(self, lines: Lines, changes: Changes, work: Coded[Work]) -> None:
         numbers = [self._numbers.setdefault(w.device, len(self._numbers)) for w in work.values]
         rows, device, total = self._memory.apply(changes, np.array(numbers)[work.indices[changes.rows]])
         if len(rows):
@@ -128,3 +152,57 @@ def _scope(file: Input, writer: Writer) -> str:
     # In a dump folder, each process has a folder of its own with a `log.txt` in it.
     folder = PurePath(file.shown).parent.name
     return writer.label or (folder if file.name == "log.txt" and folder else file.name)
+
+
+def memory_changes(name: Coded[str], args: ArgumentLists, worked: Mask) -> Changes:
+    base = name.map(lambda name: base_name(name).rpartition("::")[2])
+    allocates, frees = (base.among(kind) & worked for kind in (_ALLOCATE, _FREE))
+    address = _either(args.numbers("dptr"), args.numbers("handle"))
+    size = _either(args.numbers("bytesize"), args.numbers("size"))
+    size = _either(size, args.numbers("pPitch") * args.numbers("Height"))
+    rows = np.flatnonzero((address != 0) & (frees | (allocates & (size > 0))))
+    return Changes(rows, address[rows], np.where(allocates, size, 0)[rows])
+
+
+class Memory:
+    """The bytes that are allocated on each device.
+
+    With the calls sorted by address, the one before each tells whether a block was live there, so Python
+    visits no call.
+    """
+
+    def __init__(self) -> None:
+        self._live = np.empty((3, 0), np.int64)
+        """The address, size and device of each block, oldest first."""
+        self._allocated: dict[int, int] = {}
+
+    def apply(self, changes: Changes, device: Ints) -> tuple[Ints, Ints, Ints]:
+        """The rows that change a device's total, that device, and its new total.
+
+        `device` is a number for the device of each call that allocates.
+        """
+        is_touched = np.isin(self._live[0], changes.address)
+        known = np.count_nonzero(is_touched)
+        calls = np.hstack([self._live[:, is_touched], [changes.address, changes.size, device]])
+        order = np.argsort(calls[0], kind="stable")
+        repeats = np.flatnonzero(~arrays.run_starts(calls[0, order]))
+        earlier, later = order[repeats - 1], order[repeats]
+        is_live = calls[1] > 0
+        is_live[earlier] = False
+        self._live = np.hstack([self._live[:, ~is_touched], calls[:, is_live]])[:, -_MAX_BLOCKS:]
+        # An address that is handed out again was freed in some way that we did not see.
+        ended = np.zeros_like(calls)
+        ended[:, later] = calls[:, earlier]
+        (_, size, device), (_, freed, freed_on) = calls[:, known:], ended[:, known:]
+        shown_on, totals = np.where(size > 0, device, freed_on), np.zeros_like(size)
+        for number in np.union1d(device[size > 0], freed_on[freed > 0]).tolist():
+            steps = size * (device == number) - freed * (freed_on == number)
+            total = self._allocated.get(number, 0) + np.cumsum(steps)
+            self._allocated[number] = int(total[-1])
+            totals[shown_on == number] = total[shown_on == number]
+        shown = (size > 0) | (freed > 0)
+        return changes.rows[shown], shown_on[shown], totals[shown]
+
+
+def _either(first: Ints, second: Ints) -> Ints:
+    return np.where(first != 0, first, second)

@@ -8,11 +8,8 @@ from pathlib import Path
 from support.data import FIXTURES
 from support.reading import read
 from tracemerge.sources import Input
-from tracemerge.sources.hip import HipReader
-from tracemerge.sources.orc import OrcReader
-from tracemerge.sources.stamped_log import StampedLogReader
 from tracemerge.sources.strace import StraceReader
-from tracemerge.sources.zluda import ZludaReader
+from tracemerge.sources.text_log import HipReader, OrcReader, StampedLogReader, ZludaReader
 
 LOGS = FIXTURES / "logs"
 READERS = (StraceReader(), StampedLogReader(), ZludaReader(), HipReader(), OrcReader())

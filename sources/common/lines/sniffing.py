@@ -95,13 +95,6 @@ def holds(file: Input, pattern: str, clue: bytes = b"") -> bool:
     return may_hold(file, clue) and bool(text.matches(first_lines(file), pattern).any())
 
 
-def is_call_log(file: Input, mark: str, clue: bytes) -> bool:
-    """Like `holds`. A README may quote such lines, so it must have little else."""
-    return holds(file, mark, clue) and (
-        not is_prose(file) or text.matches(first_lines(file), mark).mean() >= MOST
-    )
-
-
 def may_hold(file: Input, clue: bytes) -> bool:
     """False for a small file without the clue: a simple pattern that every wanted line has.
 

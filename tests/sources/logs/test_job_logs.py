@@ -10,7 +10,7 @@ from support.logs import MOMENT, PLACED, SECOND, glog, names, read_text, reader_
 from support.reading import read
 from tracemerge import Source
 from tracemerge.sources.common.lines import decoding
-from tracemerge.sources.stamped_log import StampedLogReader
+from tracemerge.sources.text_log import StampedLogReader
 from tracemerge.timeline import Group, InputError, Process, Thread, Track
 
 LOG = Track(Group(), "Log")

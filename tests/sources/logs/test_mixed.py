@@ -23,9 +23,9 @@ from support.logs import (
 from support.reading import read
 from tracemerge import Source
 from tracemerge.sources.common.lines import decoding, sniffing
-from tracemerge.sources.hip import HipReader
 from tracemerge.sources.registry import readers
 from tracemerge.sources.stamped_log import messages
+from tracemerge.sources.text_log import HipReader
 from tracemerge.timeline import Kind
 
 FAULTS = FIXTURES / "faults/logs"

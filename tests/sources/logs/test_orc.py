@@ -7,7 +7,8 @@ from hypothesis import strategies as st
 from support.logs import LOGS, names, other_output, read_log, read_text
 from tracemerge.sources import Input
 from tracemerge.sources.common.lines import decoding
-from tracemerge.sources.orc import OrcReader, drawing
+from tracemerge.sources.orc import drawing
+from tracemerge.sources.text_log import OrcReader
 from tracemerge.timeline import Kind
 
 BOTH = LOGS / "orc/both_ts.log"
