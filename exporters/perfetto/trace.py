@@ -128,7 +128,7 @@ def compress(chunk: bytes) -> bytes:
     It uses zlib, because Perfetto before v58 reads zstd packets as empty.
     """
     # Unless a stream opens with a short block, ISA-L's output now and then differs between threads.
-    stream, data = isal_zlib.compressobj(1), memoryview(chunk)
+    stream, data = isal_zlib.compressobj(2), memoryview(chunk)
     opening = stream.compress(data[:16]) + stream.flush(isal_zlib.Z_SYNC_FLUSH)
     packed = b"".join([opening, stream.compress(data[16:]), stream.flush()])
     if len(packed) > _LARGEST_COMPRESSED:

@@ -185,7 +185,9 @@ class Trace:
     def finish(self, special_tracks: Mapping[int, AnyTrack]) -> None:
         """`special_tracks` holds, by the number of their spot, those that a dialect has decided."""
         by_name = FIRST_STACK << _CLOCK_BITS, self._legacy.operations.match
-        self._flows.draw_arrows(self._out.pair(show_lone_ends=False, special=by_name))
+        # A depth within a further lane says nothing of the slice's place in its whole track.
+        lanes = self.tracks.further_lanes()
+        self._flows.draw_arrows(self._out.pair(show_lone_ends=False, special=by_name, without_depth=lanes))
         self._legacy.draw_arrows()
         if self._legacy.uses_extensions:
             self._passthrough.keep([legacy.extension_descriptor()])

@@ -143,6 +143,11 @@ class Tracks:
         stated = (self._our_field(self._first_lane(spot), ORIGIN_FIELD) for spot in self.spots)
         return {_stand_in(number): origin for number, origin in enumerate(stated) if origin}
 
+    def further_lanes(self) -> list[int]:
+        """The recorder's numbers of the stand-ins for the lanes that our own output added to its tracks."""
+        lanes = (n for n, spot in enumerate(self.spots) if self._our_field(spot, LANE_OF_FIELD))
+        return [self._out.declare(_stand_in(number)) for number in lanes]
+
     def _our_field(self, spot: Spot, field: int) -> Any:
         return self._our_fields.get((spot.machine, spot.uuid), {}).get(field)
 

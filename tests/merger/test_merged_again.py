@@ -102,3 +102,15 @@ def test_the_parts_of_a_split_together_have_each_event_once(tmp_path, suffix):
     assert (
         sum(rows(part, *columns).total() for part in report.outputs) > rows(report.outputs, *columns).total()
     )
+
+
+@pytest.mark.parametrize("suffix", ["pftrace", "parquet"])
+def test_a_range_that_was_set_aside_takes_no_call_with_it(tmp_path, merged, suffix):
+    calls = [event("main", 0, 100), event("enter", 10, 10), event("work", 30, 10), event("exit", 50, 10)]
+    source = write_trace(tmp_path / "stack.json", [*calls, event("range", 15, 40)])
+    tracemerge.merge(source, output := tmp_path / f"first.{suffix}")
+    assert len(rows(output, "track_id")) == 1
+    found = {s.name: (s.depth, "overlapping" in s.path[-1]) for s in merged(output).slices()}
+    assert found == {"main": (0, False), "range": (0, True)} | dict.fromkeys(
+        ("enter", "work", "exit"), (1, False)
+    )

@@ -191,11 +191,16 @@ class EventWriter:
         self.pair()
 
     def pair(
-        self, *, show_lone_ends: bool = True, special: tuple[int, Matcher] | None = None
+        self,
+        *,
+        show_lone_ends: bool = True,
+        special: tuple[int, Matcher] | None = None,
+        without_depth: Sequence[int] = (),
     ) -> Callable[[Ints], Ints]:
         """Like `flush`. Returns what maps the id of an end to that of its slice, and others to themselves.
 
         `special` is a stack number, and how to match the stacks from there up in place of `pairing.match`.
+        `without_depth` are the numbers of tracks on which the nesting is not the producer's own.
         """
         self._flush_rows()
         self._flush_pending()
@@ -203,7 +208,7 @@ class EventWriter:
         if not self._stacks:
             return lambda ids: ids
         stacks, self._stacks = self._stacks, Stacks(f"{self._builder.events.name}.stacks")
-        return pairing.pair(self._builder, stacks, show_lone_ends, special)
+        return pairing.pair(self._builder, stacks, show_lone_ends, special, without_depth)
 
     def _flush_rows(self) -> None:
         if not self._rows:

@@ -4,7 +4,7 @@ Within a stack, in time order with file order on ties, a running sum gives every
 begin's end is then the next record at its depth, so no record is visited in Python.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 
 import numpy as np
 import pyarrow as pa
@@ -45,7 +45,11 @@ def _depths(step: Ints, starts_stack: Mask) -> tuple[Ints, Mask]:
 
 
 def pair(
-    builder: RecordingBuilder, stacks: Stacks, show_lone_ends: bool, special: tuple[int, Matcher] | None
+    builder: RecordingBuilder,
+    stacks: Stacks,
+    show_lone_ends: bool,
+    special: tuple[int, Matcher] | None,
+    without_depth: Sequence[int],
 ) -> Callable[[Ints], Ints]:
     """Rewrite the recording with slices for halves. An end's arguments and arrows go to its slice.
 
@@ -63,6 +67,7 @@ def pair(
         kind[rows[step < 0]] = np.where(lone[step < 0] & show_lone_ends, Kind.INSTANT, Kind.VOID)
         end[rows[closed]] = paired.other_time[closed]
         depth[rows] = paired.depth
+        depth[np.isin(events.column(batch, "track"), without_depth)] = 0
         batch = events.replace(batch, kind=kind, end=end, depth=depth)
         if (inherits := closed & paired.inherits).any():
             batch = _inherit(batch, rows[inherits], old, other[inherits])
