@@ -23,7 +23,7 @@ Id: TypeAlias = int | str
 MICROSECOND_PLACES = 3
 EVENT_START = rb'\{\s{0,256}"(?:ph|name|cat|pid|tid|ts|dur|args|id)"'
 BOUNDARY = json_array.boundary(EVENT_START)
-# The objects that a piece decodes to still fit the processor's cache when they are gathered and freed.
+# Events are decoded in pieces so small that their objects stay in the processor's cache.
 _PIECE_BYTES = 2**16
 _FEW_BYTES, _LEAST_FOR_TEMPLATES = 2**13, 2**16
 _LAST_COMMA = re.compile(rb"\}(\s*,\s*)\Z")
@@ -53,7 +53,7 @@ class Event(msgspec.Struct, gc=False):
 
 
 class _PlainEvent(Event, gc=False):
-    """Fails to decode if a rare field is there, which spares a look at each of them in every event."""
+    """Fails to decode if an event has a rare field. So most events need no check for those."""
 
     tdur: None = None  # type: ignore[assignment]
     id2: None = None  # type: ignore[assignment]
@@ -94,7 +94,7 @@ class Chunk:
         return raw_json.distinct(self.raw[name].take(arrays.to_arrow(rows)))
 
     def args_of(self, rows: Ints) -> pa.ListArray:
-        """`rows` rise."""
+        """`rows` must be in rising order."""
         return self.args if len(rows) == len(self.args) else self.args.take(arrays.to_arrow(rows))
 
 
@@ -169,7 +169,7 @@ def decode(text: bytes) -> Chunk:
 
 
 def _decode_few(events: Sequence[Event]) -> Chunk:
-    """The same, event by event: each operation on a column takes as long as dozens of them."""
+    """Like `decode`, but event by event. For a few events, that is quicker than working on columns."""
     fields = _COMMON_FIELDS if isinstance(events[0], _PlainEvent) else (*_COMMON_FIELDS, *_RARE_FIELDS)
     raw = {name: list(map(bytes, map(attrgetter(name), events))) for name in fields}
     phase, name, category, pid, tid = (

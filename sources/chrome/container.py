@@ -36,7 +36,7 @@ class _Text:
         self.offset = 0
 
     def read(self, size: int) -> bytes:
-        """Always that much, so that blocks do not depend on how far ahead the workers had read."""
+        """Always fills `size`, so that blocks do not depend on how much text was put back."""
         text, self._put_back = self._put_back[:size], self._put_back[size:]
         text += self._stream.read(size - len(text))
         self.offset += len(text)
@@ -54,7 +54,7 @@ class _Text:
 
 
 class _UpToBracket:
-    """Seems to end once the array has, so that what follows is not all read into memory."""
+    """A stream that ends with the array of events, so that the rest is not read into memory."""
 
     def __init__(self, text: _Text, array: JsonArray[Chunk]) -> None:
         self._text, self._array = text, array
@@ -81,7 +81,7 @@ class Container:
         self._file, self._out, self._text = file, out, text
         self._is_first = not text.offset
         self.keys: dict[str, msgspec.Raw] = {}
-        """The other top-level keys: those before the events once a chunk has come, and in the end all."""
+        """The other top-level keys. While chunks are coming, it has only those before the events."""
 
     def chunks(self) -> Iterator[Chunk]:
         before = self._up_to_events()
@@ -175,7 +175,7 @@ def hole_before_events(text: bytes) -> int | None:
 
 
 def _object_end(text: bytes) -> int | None:
-    """Keys can be large, so their values are built only where something follows the object."""
+    """Where the object that the text begins with ends. Mostly that is the text's end, which is quick."""
     if _keys_of(text) is not None:
         return len(text)
     return json_stream.value_end(text, text.find(b"{"), len(text)).position

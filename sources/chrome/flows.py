@@ -22,7 +22,7 @@ from .layout import Layout
 
 PHASES = flows.PHASES
 _LINKED = len(PHASES)
-"""The role of a point that is no flow event, but stands for work that has its arrow."""
+"""The role of a point that stands for work which already has an arrow from its correlation id."""
 _REPLACED = "launch flow events, replaced by correlation ids"
 _UNUSED = "flow events with no other end or no slice"
 
@@ -73,7 +73,7 @@ class Flows:
                 numbers[at] = own
             else:
                 families[at] = self._events.family(*kinds.values[kinds.indices[at]], scope, own)
-                numbers[at] = -1 - families[at]  # like no correlation id
+                numbers[at] = -1 - families[at]  # so that it equals no correlation id
         return families, numbers
 
     def read_bound(self, chunk: Chunk, rows: Ints, ids: Ints) -> None:
@@ -98,17 +98,8 @@ class Flows:
                 )
                 by_id.add(*points._replace(row=tracks))
             for work in linked:
-                zeros = np.zeros(len(work.begin), np.int8)
-                by_id.add(
-                    *_Points(
-                        zeros.astype(np.int32),
-                        work.correlation,
-                        zeros + _LINKED,
-                        work.begin,
-                        work.track,
-                        zeros,
-                    )
-                )
+                family, zeros = np.zeros(len(work.begin), np.int32), np.zeros(len(work.begin), np.int8)
+                by_id.add(*_Points(family, work.correlation, zeros + _LINKED, work.begin, work.track, zeros))
             for points in self._not_replaced(by_id):
                 self._hand_over(points)
         self._events.draw_arrows()

@@ -22,7 +22,7 @@ _NOMINAL_TILE_HZ = 10**9
 
 @define
 class Times:
-    """What the times of a file have been like."""
+    """A summary of the times in a file."""
 
     first: int = INT64_MAX
     last: int = INT64_MIN

@@ -1,4 +1,7 @@
-"""Decides the track of each (pid, tid). That waits for the end of the file, where the names may be."""
+"""Decides the track of each (pid, tid).
+
+Names may come at the end of the file. So events go on stand-in tracks, and `settle` then moves them.
+"""
 
 from typing import Any, NamedTuple
 
@@ -19,6 +22,8 @@ _NO_TRACK = -2
 
 
 class Spot(NamedTuple):
+    """Where the file puts an event."""
+
     pid: Id
     tid: Id
     scope: str
@@ -48,7 +53,7 @@ class Layout:
     # What a producer's dialect has decided:
     tracks: dict[Spot, AnyTrack] = Factory(dict)
     homes: dict[Id, AnyTrack] = Factory(dict)
-    """What a pid stands for, where that is no process."""
+    """The device or track that a pid stands for, if it is no process."""
     are_pids_made_up: bool = False
 
     def _new_stand_in(self) -> Track:

@@ -17,7 +17,7 @@ from tracemerge.timeline.store.batch_file import joined
 from tracemerge.timeline.store.stacks import Stacked
 
 _NO_NAME = hash("")
-_MOST_WATCHED = 2**14  # open begins; the older ones of so many will hardly get an end
+_MOST_WATCHED = 2**14  # open begins. Beyond so many, the oldest will hardly get an end.
 
 
 class NamedEnds:
@@ -56,7 +56,7 @@ class NamedEnds:
 
 
 def _wrong_ends(step: Ints, names: Ints, partner: Ints) -> Ints:
-    """An end may have a name of its own, like `done`. It is wrong only if it has another begin's."""
+    """The ends that have the name of another begin than theirs. A name like `done` is no sign of that."""
     ends = np.flatnonzero((step < 0) & (partner >= 0) & (names != names[partner]) & (names != _NO_NAME))
     return ends[np.isin(names[ends], names[step > 0])] if len(ends) else ends
 

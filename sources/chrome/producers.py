@@ -1,150 +1,26 @@
-"""The producers other than PyTorch: which rows of their files are a device's, and what their slices are."""
+"""Recognises the producers other than PyTorch, and finds the rows of their files that are a device's.
+
+The names of rows may come last, so this happens once a file has been read.
+"""
 
 import re
-from collections.abc import Collection
+from collections.abc import Iterator
+from itertools import chain
 from typing import NamedTuple
 
 import numpy as np
-import pyarrow as pa
+import pyarrow.compute as pc
 from attrs import frozen
 
-from tracemerge.timeline import Coded, Recorder, SliceRole, arrays
-from tracemerge.timeline.arrays import Ints, Mask
-from tracemerge.timeline.coded import groups
+from tracemerge.timeline import Coded, Device, Kind, Recorder, SliceRole, Track, arrays
+from tracemerge.timeline.arrays import Ints
+from tracemerge.timeline.model import arguments, events
 
-from ..gpu import Correlation, GpuActivity, Recorded, xla
-from ..gpu.calls import call_roles
-from ..gpu.recorded import text_argument
-
-
-class Row(NamedTuple):
-    """One thread or stream of a file."""
-
-    process: str
-    title: str
-    device_kind: str = ""
-    """Empty on the host."""
-    role: SliceRole = SliceRole.UNSTATED
-    """As `DeviceRows` gives it."""
-
-
-class Slices(NamedTuple):
-    """Some slices of the file, in its order."""
-
-    events: Recorded
-    args: pa.ListArray
-    row: Coded[Row]
-    role: Ints
-    """What their categories have said already."""
-
-    def take(self, chosen: Ints) -> "Slices":
-        args = self.args.take(arrays.to_arrow(chosen))
-        return Slices(self.events.take(chosen), args, self.row.take(chosen), self.role[chosen])
-
-
-class Dialect:
-    """Gives slices the roles of their rows. The producer's own flow events are its launch arrows."""
-
-    def __init__(self, out: Recorder, gpu: GpuActivity, rows: Collection[Row]) -> None:
-        self._out, self._gpu, self._rows = out, gpu, rows
-
-    def read(self, slices: Slices) -> None:
-        self._by_row(slices, Correlation.unknown(len(slices.events)))
-        calls = slices.events.take(slices.row.where(lambda row: _CALL_PROCESS.fullmatch(row.process)))
-        self._out.role(calls.ids, call_roles(calls.name))
-
-    def _by_row(self, slices: Slices, correlation: Correlation) -> None:
-        roles = np.array([row.role for row in slices.row.values])[slices.row.indices]
-        # A slice with one of Kineto's categories has been handed over already.
-        roles[slices.role != SliceRole.UNSTATED] = SliceRole.UNSTATED
-        is_kernel = roles == SliceRole.COMPUTE
-        self._gpu.kernels(slices.events.take(is_kernel), correlation.take(is_kernel))
-        is_other = ~is_kernel & (roles != SliceRole.UNSTATED)
-        self._out.role(slices.events.ids[is_other], roles[is_other])
-
-
-_CALL_PROCESS = re.compile(r"(?:\d+ )?CPU (?:HIP|HSA) API|CANN(?: \(.*\))?")
-
-
-class _Xla(Dialect):
-    def read(self, slices: Slices) -> None:
-        contents = Coded.from_list([_xla_content(row) for row in slices.row.values])
-        codes = contents.indices[slices.row.indices]
-        for rows in groups(codes):
-            own = slices.take(rows[slices.role[rows] == SliceRole.UNSTATED])
-            xla.hand_over(self._out, self._gpu, own.events, own.args, contents.values[codes[rows[0]]])
-
-
-def _xla_content(row: Row) -> xla.Content:
-    return xla.Content.on_device(row.title, row.device_kind == "TPU") if row.device_kind else xla.Content.HOST
-
-
-class _OnnxRuntime(Dialect):
-    """It writes a node's kernels right after the node, and names it in their `parent_name`."""
-
-    _parents = 0
-    _latest_parent = ""
-
-    def read(self, slices: Slices) -> None:
-        stated = text_argument(slices.args, "parent_name")
-        on_device = slices.row.where(lambda row: row.device_kind)
-        is_parent = ~on_device & ~stated.where(bool)
-        parents, number = slices.events.take(is_parent), np.cumsum(is_parent)
-        names = np.array([self._latest_parent, *parents.name.to_list()], object)
-        is_child: Mask = stated.where(bool) & (names[number] == np.array(stated.to_list(), object))
-        correlation = Correlation(self._parents + number, is_parent | is_child)
-        self._parents, self._latest_parent = self._parents + len(parents), names[-1]
-        self._gpu.calls(parents, correlation.take(is_parent))
-        # A node stands in for the launch of its kernels, but is no call.
-        self._out.role(parents.ids, slices.role[is_parent])
-        self._by_row(slices, correlation)
-
-
-# By a task's type. The first pattern that it holds counts, and a task that holds none computes.
-_ASCEND_TASKS = (
-    (SliceRole.WAIT, "WAIT"),
-    (SliceRole.COMMUNICATION, "REDUCE_ASYNC|RDMA|ROCCE|COMMUNICATION|HCCL"),
-    (SliceRole.COPY, "MEMCPY|MEMSET|DMA"),
-    (SliceRole.ANNOTATION, "RECORD|RESET|WRITE.VALUE|PLACE_HOLDER|PROFIL|MODEL_|STREAM_|LABEL_|MAINTENANCE"),
-)
-
-
-class _Ascend(Dialect):
-    """msprof shows a collective three times: as a whole, as its tasks on planes, and as tasks on streams.
-
-    Its operations are not known to end together on all ranks, so they align no clocks.
-    """
-
-    def read(self, slices: Slices) -> None:
-        is_task = slices.row.where(lambda row: row.role == SliceRole.COMPUTE)
-        super().read(slices.take(np.flatnonzero(~is_task)))
-        self._communicate(slices.events.take(slices.row.where(_holds_operations)))
-        tasks = slices.take(np.flatnonzero(is_task))
-        kinds = text_argument(tasks.args, "Task Type").map(_ascend_role)
-        roles = np.array(kinds.values, np.uint8)[kinds.indices]
-        communicates = tasks.events.name.used().where(self._out.communication_names.operation)
-        roles[(roles == SliceRole.COMPUTE) & communicates] = SliceRole.COMMUNICATION
-        if any(map(_holds_operations, self._rows)):
-            roles[roles == SliceRole.COMMUNICATION] = SliceRole.DUPLICATE
-        is_kernel = roles == SliceRole.COMPUTE
-        self._gpu.kernels(tasks.events.take(is_kernel), Correlation.unknown(int(is_kernel.sum())))
-        self._out.device_work(tasks.events.ids[~is_kernel], roles[~is_kernel])
-        self._communicate(tasks.events.take(roles == SliceRole.COMMUNICATION))
-
-    def _communicate(self, events: Recorded) -> None:
-        words = events.name.used().map(
-            lambda name: self._out.communication_names.operation(name) or "Generic"
-        )
-        self._out.communication(events.ids, words)
-
-
-def _holds_operations(row: Row) -> bool:
-    return row.role == SliceRole.COMMUNICATION
-
-
-def _ascend_role(task_type: str) -> SliceRole:
-    found = (role for role, pattern in _ASCEND_TASKS if re.search(pattern, task_type, re.IGNORECASE))
-    return next(found, SliceRole.COMPUTE)
+from ..gpu import GpuActivity, Recorded
+from ..gpu.queues import BELOW_QUEUES
+from .chunk import Chunk, Id
+from .dialects import Ascend, Dialect, OnnxRuntime, Row, Slices, Xla
+from .layout import Layout, Spot
 
 
 @frozen
@@ -169,7 +45,7 @@ class DeviceRows:
 
 @frozen
 class Producer:
-    """A file is this producer's if one of its `devices` fits a process, or `sign` does."""
+    """A file is this producer's if `sign` fits a process or, unless that is needed, one of `devices` does."""
 
     name: str
     kind: str
@@ -179,8 +55,6 @@ class Producer:
     needs_sign: bool = False
     has_real_pids: bool = False
     dialect: type[Dialect] = Dialect
-    index_in_pid: int | None = None
-    """The pid modulo this may be the device's number, where no name has it."""
     counts_cycles: bool = False
     caveat: str = ""
     """What the report notes if the file has a device."""
@@ -201,7 +75,7 @@ PRODUCERS = (
         "GPU",
         (DeviceRows(rf"(?:(?P<scope>\S+) )?/device:(?P<kind>GPU|TPU):{_INDEX}(?: \(.*\))?"),),
         sign=r"(?:\S+ )?/host:CPU(?: \(.*\))?",
-        dialect=_Xla,
+        dialect=Xla,
     ),
     Producer(
         "TensorFlow's timeline",
@@ -240,8 +114,7 @@ PRODUCERS = (
         sign=r"Ascend Hardware(?: \(.*\))?",
         needs_sign=True,
         has_real_pids=True,
-        dialect=_Ascend,
-        index_in_pid=32,
+        dialect=Ascend,
     ),
     Producer(
         "rocprof",
@@ -264,7 +137,7 @@ PRODUCERS = (
         "GPU",
         (DeviceRows("", r"Stream \d+|Dispatches", pid=-1, role=SliceRole.COMPUTE),),
         has_real_pids=True,
-        dialect=_OnnxRuntime,
+        dialect=OnnxRuntime,
     ),
     Producer(
         "Proton",
@@ -306,5 +179,138 @@ OURS = Producer(
     has_real_pids=True,
 )
 
-ROLES_BY_CATEGORY = {"Node": SliceRole.OPERATOR, "FEE": SliceRole.FRAME, "fee": SliceRole.FRAME}
-"""ONNX Runtime's nodes, and viztracer's function entries and exits."""
+_NOWHERE = (-1, -1)
+_UNNUMBERED = "The file does not say which device this was, so its number only counts those of this file."
+
+
+def threads(chunk: Chunk, rows: Ints) -> Coded[tuple[Id, Id]]:
+    """Each row's pid and tid. ONNX Runtime gives a GPU's work neither, and puts its stream in an argument."""
+    given = chunk.thread.take(rows)
+    if _NOWHERE not in given.values:
+        return given
+    own = np.flatnonzero(given.among((_NOWHERE,)) & chunk.category.take(rows).among(("Kernel", "Api")))
+    titles = ["Dispatches"] * len(own)
+    having, streams = arguments.lookup(chunk.args_of(rows[own]), "stream")
+    for row, stream in zip(having.tolist(), arguments.entry_values(streams), strict=True):
+        titles[row] = f"Stream {stream}"
+    found, indices = Coded.from_list(titles), given.indices.copy()
+    indices[own] = len(given.values) + found.indices
+    return Coded([*given.values, *((-1, title) for title in found.values)], indices)
+
+
+class _Match(NamedTuple):
+    """A process or a row that some `DeviceRows` describe."""
+
+    rows: DeviceRows
+    pid: Id
+    spot: Spot | None
+    """None for the process itself, which may have only counters."""
+    words: dict[str, str]
+
+
+class _Card(NamedTuple):
+    number: int | None
+    scope: str = ""
+    """The file's name, if the number is only ours."""
+
+
+class Devices:
+    def __init__(self, out: Recorder, layout: Layout, gpu: GpuActivity, file_name: str) -> None:
+        self._out, self._layout, self._gpu, self._file_name = out, layout, gpu, file_name
+
+    def recognise(self) -> Producer | None:
+        titles = [self._layout.process_title(pid) for pid in self._layout.process_names]
+        for producer in PRODUCERS:
+            is_signed = producer.sign and any(re.fullmatch(producer.sign, title) for title in titles)
+            if is_signed or (not producer.needs_sign and any(self._matches(producer))):
+                return producer
+        return None
+
+    def _matches(self, producer: Producer) -> Iterator[_Match]:
+        layout = self._layout
+        places = [(pid, None) for pid in layout.process_names]
+        for pid, spot in chain(places, ((spot.pid, spot) for spot in layout.spots if spot.scope != "g")):
+            process, row = layout.process_title(pid), layout.row_title(spot) if spot else ""
+            for rows in producer.devices:
+                if rows.pid not in (None, pid) or not (in_process := re.fullmatch(rows.process, process)):
+                    continue
+                if in_row := re.fullmatch(rows.row or "(?s:.*)", row):
+                    named = {
+                        key: text
+                        for key, text in (in_process.groupdict() | in_row.groupdict()).items()
+                        if text
+                    }
+                    yield _Match(rows, pid, spot, {"process": process, "row": row, **named})
+                    break
+
+    def decide(self, producer: Producer) -> None:
+        layout, on_device = self._layout, {}
+        layout.are_pids_made_up = not producer.has_real_pids
+        matches = list(self._matches(producer))
+        cards = self._ascend_cards(matches) if producer.dialect is Ascend else {}
+        for rows, pid, spot, words in matches:
+            device = self._device(words.get("kind", producer.kind), words, cards.get(pid))
+            # Files that do not number their device may have one name, and must still not share a row.
+            key = "own" if device.description == _UNNUMBERED else ""
+            home = Track(device, rows.group.format(**words), order=BELOW_QUEUES) if rows.group else device
+            if spot is None:
+                layout.homes[pid] = home
+                continue
+            title = rows.title.format(**words)
+            layout.tracks[spot] = Track(home, title, key=key, order=layout.thread_orders.get(spot[:2], 0))
+            on_device[spot] = Row(words["process"], words["row"], device.kind, rows.role)
+        if on_device and producer.caveat:
+            self._out.note(producer.caveat)
+        if producer is not OURS:
+            self._hand_over(producer, on_device)
+
+    def _ascend_cards(self, matches: list[_Match]) -> dict[Id, _Card]:
+        """The card of each process. There are as many cards as there are processes with kernels.
+
+        msprof packs a pid, a layer and the card into each pid, with the last card standing for the host.
+        Other tools that write its layout count their pids up, so those pids say nothing about cards.
+        """
+        slots = 32
+        labelled = {match.pid: int(match.words["index"]) for match in matches if "index" in match.words}
+        packed = {
+            match.pid: match.pid % slots
+            for match in matches
+            if isinstance(match.pid, int) and match.pid >= slots**2
+        }
+        numbers = {pid: number for pid, number in packed.items() if number != slots - 1} | labelled
+        own = dict.fromkeys(match.pid for match in matches if not match.rows.group)
+        if not {*numbers.values()} <= {numbers.get(pid) for pid in own}:
+            numbers = labelled
+        if len(own) == 1:
+            stated = set(numbers.values())
+            only = _Card(stated.pop()) if len(stated) == 1 else _Card(0, self._file_name)
+            return {match.pid: only for match in matches}
+        cards = {match.pid: _Card(None, self._file_name) for match in matches}
+        cards |= {pid: _Card(position, self._file_name) for position, pid in enumerate(own)}
+        return cards | {pid: _Card(number) for pid, number in numbers.items()}
+
+    def _device(self, kind: str, words: dict[str, str], card: _Card | None) -> Device:
+        if "index" in words:
+            return Device(kind, int(words["index"]), words.get("model", ""), scope=words.get("scope", ""))
+        index, scope = card or _Card(0, self._file_name)
+        return Device(kind, index, scope=scope, description=_UNNUMBERED if scope else "")
+
+    def _hand_over(self, producer: Producer, on_device: dict[Spot, Row]) -> None:
+        """Reads the recorded slices again, and gives them to the producer's dialect."""
+        layout = self._layout
+        rows = [
+            on_device.get(spot) or Row(layout.process_title(spot.pid), layout.row_title(spot))
+            for spot in layout.spots
+        ]
+        dialect = producer.dialect(self._out, self._gpu, rows)
+        tracks, streams = list(layout.spots.values()), [(spot.pid, spot.tid) for spot in layout.spots]
+        numbers = arrays.to_arrow(np.array([self._out.declare(track) for track in tracks], np.int32))
+        for first, batch in self._out.recorded():
+            spots = arrays.to_numpy(pc.index_in(batch["track"], numbers).fill_null(-1))
+            chosen = np.flatnonzero((spots >= 0) & (events.column(batch, "kind") == Kind.SLICE))
+            spots, name = spots[chosen], Coded.from_arrow(batch["name"]).take(chosen)
+            begin, end, role = (events.column(batch, column)[chosen] for column in ("begin", "end", "role"))
+            recorded = Recorded(first + chosen, Coded(tracks, spots), name, begin, end, Coded(streams, spots))
+            dialect.read(
+                Slices(recorded, batch["args"].take(arrays.to_arrow(chosen)), Coded(rows, spots), role)
+            )

@@ -12,12 +12,12 @@ from tracemerge.timeline.store.event_writer import NO_STACK
 
 from ..common.input import Input
 from ..gpu import GpuActivity, Recorded
-from . import async_events, devices, flows, header, kineto, kineto_tracks
+from . import async_events, flows, header, kineto, producers
 from .chunk import Chunk
 from .container import Container
 from .layout import Layout
 from .named_ends import NamedEnds
-from .producers import OUR_MARK, OURS, ROLES_BY_CATEGORY, Producer
+from .producers import OUR_MARK, OURS, Producer
 
 _KINDS = {
     "X": Kind.SLICE,
@@ -39,7 +39,7 @@ _NOT_ON_A_TIMELINE = {
 class Trace:
     def __init__(self, file: Input, container: Container, out: Recorder, part: int) -> None:
         self._file, self._container, self._out = file, container, out
-        # A stand-in, since where the times count from may be the last key.
+        # This clock is a stand-in, since the key that says where times count from may come last.
         self._clock = Clock(f"part {part}")
         self._layout = Layout(out, part)
         self._gpu = GpuActivity(out, self._clock)
@@ -97,12 +97,17 @@ class Trace:
         begin, duration = chunk.begin[rows], chunk.duration[rows]
         # Chrome leaves `dur` out of a slice that has not ended, and some tools write -1.
         kind[(kind == Kind.SLICE) & (~chunk.has_duration[rows] | (duration == -1000))] = Kind.UNFINISHED
-        scopes = kineto_tracks.scopes(chunk)[rows]
+        scopes = kineto.scopes(chunk)[rows]
         instants = np.flatnonzero(kind == Kind.INSTANT)
         for scope in "pg" if len(instants) else "":
             scopes[instants[chunk.field("s", rows[instants]).among((scope,))]] = ord(scope)
         args, category, name = chunk.args_of(rows), chunk.category.take(rows), chunk.name.take(rows)
-        columns = self._layout.stand_ins(devices.threads(chunk, rows), scopes), name, begin, begin + duration
+        columns = (
+            self._layout.stand_ins(producers.threads(chunk, rows), scopes),
+            name,
+            begin,
+            begin + duration,
+        )
         # An end need not repeat the category that gave its begin a scope, so the stack is the thread's.
         stack = np.full(len(rows), NO_STACK)
         if len(halves := np.flatnonzero((kind == Kind.BEGIN) | (kind == Kind.END))):
@@ -113,9 +118,7 @@ class Trace:
             self._ends.note(ids[halves], stack[halves], begin[halves], step, name.take(halves))
         self._times.note(begin)
         if not self._is_ours:
-            role = kineto.roles(chunk, rows)
-            others = np.array([ROLES_BY_CATEGORY.get(each, 0) for each in category.values], np.uint8)
-            self._out.role(ids, role | others[category.indices])
+            self._out.role(ids, role := kineto.roles(chunk, rows))
             self._kineto.read(chunk, rows, Recorded(ids, *columns), args, role)
         self._flows.read_bound(chunk, rows, ids)
 
@@ -155,7 +158,7 @@ class Trace:
         self._async.flush()
         self._ends.pair()
         is_kineto = not self._is_ours and self._kineto.finish(container)
-        others = devices.Devices(out, self._layout, self._gpu, self._file.name)
+        others = producers.Devices(out, self._layout, self._gpu, self._file.name)
         if producer := OURS if self._is_ours else others.recognise():
             others.decide(producer)
         world_size, group_sizes = kineto.job_sizes(container)

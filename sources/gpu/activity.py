@@ -9,7 +9,7 @@ from attrs import evolve
 from tracemerge.timeline import Clock, Coded, Recorder, Role, SliceRole
 from tracemerge.timeline.arrays import Ints, Mask
 from tracemerge.timeline.model.communication import GLOO_PREFIX
-from tracemerge.timeline.model.evidence import NO_STEP, Operations, RankGroup
+from tracemerge.timeline.model.evidence import Operations, RankGroup
 from tracemerge.timeline.model.roles import WORK, has_role
 
 from .calls import Call, call_kinds, call_roles, without_suffixes
@@ -26,7 +26,8 @@ _COPY = re.compile(
 )
 # PyTorch's `emit_nvtx` numbers each range, which hides that they are one operation.
 _NUMBERING = re.compile(r", (?:seq|op_id|sizes) = .*")
-_STEP = re.compile(rf"ProfilerStep#([0-9]{{1,9}})(?:{_NUMBERING.pattern})?")
+_STEP_PREFIX = "ProfilerStep#"
+_STEP = re.compile(rf"{_STEP_PREFIX}([0-9]{{1,9}})(?:{_NUMBERING.pattern})?")
 
 
 class GpuActivity:
@@ -54,10 +55,11 @@ class GpuActivity:
         kinds = call_kinds(calls.name)
         self._out.role(calls.ids, call_roles(calls.name))
         self._out.device_waits(calls.ids[kinds == Call.DEVICE_SYNC])
+        # A call is offered once to the work that names no thread, and once to the work that names its own.
         unnamed = evolve(correlation, is_known=correlation.is_known & may_launch_unnamed, thread=ANY_THREAD)
-        named = evolve(correlation, is_known=correlation.is_known & (correlation.thread != ANY_THREAD))
-        for each in (unnamed, named):
-            self._launches.add_calls(calls, each)
+        self._launches.add_calls(calls, unnamed)
+        if np.any(is_named := correlation.thread != ANY_THREAD):
+            self._launches.add_calls(calls, evolve(correlation, is_known=correlation.is_known & is_named))
         self._launches.missing.note_captures(calls, correlation, kinds)
         self._waits.add_calls(calls, correlation, kinds)
         if launches := calls.take(kinds == Call.LAUNCH):
@@ -75,13 +77,17 @@ class GpuActivity:
         self.steps(ranges)
         self._collectives.add(ranges, described or ranges.name.map(self.collective_of_range))
 
+    @staticmethod
+    def is_step_or_collective(name: str) -> bool:
+        """Without `described`, other ranges need not be handed over."""
+        return name.startswith((_STEP_PREFIX, GLOO_PREFIX))
+
     def steps(self, ranges: Recorded) -> None:
         """Finds PyTorch's steps among ranges."""
-        found = ranges.name.map(lambda name: int(step[1]) if (step := _STEP.fullmatch(name)) else NO_STEP)
-        numbers = np.array(found.values, np.int64)[found.indices]
-        rows = np.flatnonzero(numbers != NO_STEP)
-        self._out.steps(ranges.ids[rows], numbers[rows])
-        self._steps.update(zip(ranges.begin[rows].tolist(), numbers[rows].tolist(), strict=True))
+        rows = np.flatnonzero(ranges.name.where(_STEP.fullmatch))
+        numbers = [int(_STEP.sub(r"\1", name)) for name in ranges.name.take(rows).to_list()]
+        self._out.steps(ranges.ids[rows], np.array(numbers, np.int64))
+        self._steps.update(zip(ranges.begin[rows].tolist(), numbers, strict=True))
 
     def collective_of_range(self, name: str) -> Collective | None:
         """Only Gloo communicates on the host. A range named for another operation just launches it."""

@@ -12,8 +12,10 @@ A stream runs its work in the order of the launches, and correlation ids count t
 | copies, and blocks | that copy | the call |
 
 Profilers write which stream or event a call meant in a record of its own, and often leave that out. A
-blocking call then gets a cause only if all the work that ended during it is on one stream. An edge that the
-timestamps contradict is never stated.
+blocking call then gets a cause only if all the work that ended during it is on one stream.
+
+An edge that the timestamps contradict is not stated. But a device's times can be some microseconds off the
+host's, so it is enough that the work began before a synchronising call returned.
 """
 
 from typing import NamedTuple
@@ -174,7 +176,8 @@ class _History:
         ]
         causes, effects = map(np.concatenate, zip(*found, strict=True))
         deadline = np.where(rows.kind[effects] > 0, rows.end[effects], rows.begin[effects])
-        kept = np.flatnonzero((causes != _NONE) & (effects != _NONE) & (rows.end[causes] <= deadline))
+        reached = np.where(rows.kind[effects] >= Call.EVENT_SYNC, rows.begin[causes], rows.end[causes])
+        kept = np.flatnonzero((causes != _NONE) & (effects != _NONE) & (reached <= deadline))
         kept = kept[distinct(causes[kept], effects[kept])[0]]
         return causes[kept], effects[kept]
 

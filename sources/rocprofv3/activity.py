@@ -30,8 +30,7 @@ from ..common.rows import Rows
 from ..gpu import Correlation, GpuActivity, Recorded, queue_track
 from ..gpu.queues import copy_track
 from ..gpu.recorded import ANY_THREAD
-from .agents import Agents
-from .run import DISPATCHES
+from .run import DISPATCHES, Agents
 
 TIMES = ("Start_Timestamp", "End_Timestamp")
 _MAY_COPY = re.compile("(hip|hsa).*(copy|memcpy|memset|prefetch|launch|module)", re.IGNORECASE)
@@ -39,7 +38,7 @@ _MARKER = re.compile("MARKER_CORE")
 
 
 class Table(Enum):
-    """A kind of row, as its columns of categories and of names."""
+    """A kind of row. The value has the columns that hold its category and its name."""
 
     KERNELS = ("Kind", "Kernel_Name")
     COPIES = ("Kind", "Direction")
@@ -211,7 +210,7 @@ class Activity:
 
 
 def _is_no_kind(category: str) -> bool:
-    """rocprofv3's are like `KERNEL_DISPATCH`."""
+    """Every kind that rocprofv3 writes has an underscore, as in `KERNEL_DISPATCH`."""
     return "_" not in category
 
 

@@ -13,11 +13,10 @@ from ..common.input import Input, valid_utf8
 from ..common.json_walk import BrokenJsonError, JsonWalk
 from ..common.programs import program_of
 from ..common.rows import Rows
-from . import json_records, json_tables
+from . import json_records
 from .activity import Activity, Table, clock_of, count_unshown
-from .agents import Agents
-from .json_tables import ListedAgent, Metadata, RecordKind, Tables
-from .run import run_of
+from .json_records import ListedAgent, Metadata, RecordKind, Tables
+from .run import Agents, run_of
 
 _LOOKUPS = {"metadata", "agents", "strings", "kernel_symbols"}
 _TABLES = {
@@ -85,14 +84,14 @@ class JsonFile:
         elif key == "agents":
             tables.agents = _decoded(walk, list[ListedAgent])
         elif key == "kernel_symbols":
-            for symbols in blocks(json_tables.decode_symbol, json_tables.symbols_in):
+            for symbols in blocks(json_records.decode_symbol, json_records.symbols_in):
                 tables.symbols |= {symbol.kernel_id: symbol for symbol in symbols}
         else:
             for name in walk.members():
                 if name == "buffer_records":
                     tables.kinds = _decoded(walk, list[RecordKind])
                 elif name == "marker_api":
-                    tables.set_messages(blocks(json_tables.decode_message, json_tables.messages_in))
+                    tables.set_messages(blocks(json_records.decode_message, json_records.messages_in))
 
     def _records(self, walk: JsonWalk, tables: Tables) -> None:
         about = tables.metadata

@@ -14,9 +14,8 @@ from ..common.input import Input
 from ..common.options import ENCODING
 from ..common.tabular import read_rows
 from ..reader import Option
-from . import agents
 from .activity import Activity, Table
-from .run import run_of
+from .run import AGENT_COLUMNS, LABEL_COLUMNS, Agents, run_of
 
 _HEADER_LINES = 8
 
@@ -109,14 +108,14 @@ def _agents_beside(file: Input, run: str) -> Path:
     return file.path.with_name(f"{run}_agent_info.csv".removeprefix("_"))
 
 
-def _read_agents(files: list[Input], run: str, out: Recorder) -> agents.Agents:
+def _read_agents(files: list[Input], run: str, out: Recorder) -> Agents:
     lists = [file for file in files if _lists_agents(file)]
     beside = _agents_beside(files[0], run)
     if not lists and beside.is_file() and _lists_agents(Input(beside)):
         lists = [Input(beside)]
-    known = agents.Agents()
+    known = Agents()
     for file in lists:
-        for rows in read_rows(file, agents.COLUMNS, out):
+        for rows in read_rows(file, AGENT_COLUMNS, out):
             known.read(rows)
     if known.has_two_numberings:
         known.choose_numbering(_agent_labels(files), out)
@@ -127,7 +126,7 @@ def _agent_labels(files: list[Input]) -> Iterator[str]:
     for file in files:
         if (table := _table_of(file)) and table is not Table.CALLS:
             for rows in read_rows(file, table.columns, texts=table.value):
-                yield from (label for name in agents.LABEL_COLUMNS for label in rows.distinct(name).values)
+                yield from (label for name in LABEL_COLUMNS for label in rows.distinct(name).values)
 
 
 def _is_database(file: Input) -> bool:
@@ -145,7 +144,7 @@ def _is_export(file: Input, schemas: Sequence[bytes]) -> bool:
 
 
 def _lists_agents(file: Input) -> bool:
-    return has_columns(file, agents.COLUMNS, _HEADER_LINES)
+    return has_columns(file, AGENT_COLUMNS, _HEADER_LINES)
 
 
 def _table_of(file: Input) -> Table | None:

@@ -6,15 +6,14 @@ from collections.abc import Mapping
 from typing import NamedTuple
 
 from tracemerge.timeline import Process, Recorder, Thread
+from tracemerge.timeline.wording import UNKNOWN
 
 from ..common import sqlite
 from ..common.input import Input
 from ..common.programs import program_of
-from ..common.sqlite import Column, integer, text
+from ..common.sqlite import Column, Database, integer, text
 from .activity import Activity, Table, clock_of, count_unshown
-from .agents import Agents
-from .rocpd_views import GUID_SUFFIX, supply_lost_views
-from .run import run_of
+from .run import Agents, run_of
 
 _PROCESSES = (text("guid"), integer("pid"), text("hostname"), text("command"))
 _COMMON = {
@@ -100,6 +99,7 @@ _RENAMED = {
     "lds_size": "lds_block_size",
     "vgpr_count": "arch_vgpr_count",
 }
+_GUID_SUFFIX = re.compile(r"_[0-9a-f]{8}(_[0-9a-f]{4}){3}_[0-9a-f]{12}$")
 
 
 class _View(NamedTuple):
@@ -130,7 +130,7 @@ _WITH_ARGUMENTS = """(select * from regions left join (
 def read(file: Input, out: Recorder) -> None:
     with sqlite.opened(file, out, "a rocpd database") as database:
         if database.is_damaged:
-            supply_lost_views(database)
+            _supply_lost_views(database)
         processes = list(database.select("processes", _PROCESSES))
         if not processes and not database.is_damaged:
             raise file.error("cannot be read as a rocpd database: it lists no process")
@@ -146,7 +146,7 @@ def read(file: Input, out: Recorder) -> None:
 
 
 def _read_process(
-    file: Input, database: sqlite.Database, guid: str, process: Process, run: str, out: Recorder
+    file: Input, database: Database, guid: str, process: Process, run: str, out: Recorder
 ) -> dict[str, int]:
     """Returns how many rows each view gave."""
     out.declare(process)
@@ -177,11 +177,11 @@ def _as_named(column: Column, present: set[str]) -> Column:
     return column._replace(source=newer) if newer and newer in present else column
 
 
-def _count_the_rest(database: sqlite.Database, seen: Mapping[str, int], out: Recorder) -> None:
+def _count_the_rest(database: Database, seen: Mapping[str, int], out: Recorder) -> None:
     """A newer schema may have more tables, and a view drops the rows whose lookups are missing."""
     stored: Counter[str] = Counter()
     for table, kind in database.tables.items():
-        name = GUID_SUFFIX.sub("", table)
+        name = _GUID_SUFFIX.sub("", table)
         if kind == "table" and not _LOOKUP.fullmatch(name):
             stored[name] += database.count(table)
     for view in _VIEWS:
@@ -189,3 +189,51 @@ def _count_the_rest(database: sqlite.Database, seen: Mapping[str, int], out: Rec
         out.skip(f"row that the view {view.name} does not give", max(0, count - seen[view.name]))
     for name, count in stored.items():
         count_unshown(_NOT_SHOWN.get(name, f"rows of {name[:64]}"), count, out)
+
+
+_STRING = "(select string from rocpd_string where id = {})"
+_NAME = f"coalesce({_STRING.format('R.name_id')}, '{UNKNOWN}') as name"
+_AGENT_INDEX = "(select logical_index from rocpd_info_agent where id = R.{0}agent_id) as {0}agent_log_index"
+_KERNEL = f"""
+    coalesce(S.display_name, '{UNKNOWN}') as name, R.dispatch_id, R.kernel_id, R.queue_id, R.stream_id,
+    R.grid_size_x as grid_x, R.grid_size_y as grid_y, R.grid_size_z as grid_z,
+    R.workgroup_size_x as workgroup_x, R.workgroup_size_y as workgroup_y, R.workgroup_size_z as workgroup_z
+"""
+
+
+def _events(table: str, columns: str, joins: str = "") -> str:
+    return f"""
+        select R.guid, R.start, R.end, P.pid, T.tid, E.stack_id, E.extdata, R.event_id,
+            {_STRING.format("E.category_id")} as category, {columns}
+        from {table} R {joins}
+        left join rocpd_event E on E.id = R.event_id
+        left join rocpd_info_process P on P.id = R.pid
+        left join rocpd_info_thread T on T.id = R.tid
+    """
+
+
+# rocprofv3 writes the views last, so any cut takes them. These are for schema 3, with the columns we read.
+_STAND_IN_VIEWS = {
+    "processes": "select *, (select hostname from rocpd_info_node) as hostname from rocpd_info_process",
+    "threads": "select * from rocpd_info_thread",
+    "kernels": _events(
+        "rocpd_kernel_dispatch",
+        f"{_KERNEL}, {_AGENT_INDEX.format('')}",
+        "left join rocpd_info_kernel_symbol S on S.id = R.kernel_id",
+    ),
+    "memory_copies": _events(
+        "rocpd_memory_copy",
+        f"{_NAME}, R.size, R.stream_id, {_AGENT_INDEX.format('src_')}, {_AGENT_INDEX.format('dst_')}",
+    ),
+    "regions": _events("rocpd_region", _NAME),
+}
+
+
+def _supply_lost_views(database: Database) -> None:
+    """Each process has its own tables and its own ids, so this is only for a file of one process."""
+    own = [table for table in database.tables if re.fullmatch(rf"rocpd_[a-z_]+{_GUID_SUFFIX.pattern}", table)]
+    plain = {_GUID_SUFFIX.sub("", table): f"select * from {table}" for table in own}
+    if own and len(plain) == len(own):
+        for name, sql in (plain | _STAND_IN_VIEWS).items():
+            if name not in database.tables:
+                database.add_view(name, sql)

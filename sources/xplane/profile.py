@@ -29,7 +29,6 @@ from tracemerge.timeline.wording import UNKNOWN, plural
 
 from ..common.input import Input
 from ..gpu import GpuActivity, Recorded, stream_track, xla
-from ..gpu.recorded import integer_argument
 from ..gpu.xla import Content
 from .plane import EventDecoder, Events, Line, Plane
 from .reader import PLANE_START
@@ -158,16 +157,18 @@ class _Writer:
             kind[is_unusable] = Kind.VOID
         tracks = Coded([track], np.zeros(len(kind), np.int32))
         columns = tracks, events.name, events.begin + origin, events.end + origin
-        category = xla.stream_categories(events.name, events.args) if content is Content.STREAM else ""
-        ids = self._out.columns(self._clock, *columns, kind=kind, category=category, args=events.args)
         usable = np.flatnonzero(kind != Kind.VOID)
-        args = events.args if len(usable) == len(kind) else events.args.take(arrays.to_arrow(usable))
-        xla.hand_over(self._out, self._gpu, Recorded(ids, *columns).take(usable), args, content)
+        stats = usable_stats = xla.EventStats(events.args)
+        if len(usable) < len(kind):
+            usable_stats = xla.EventStats(events.args.take(arrays.to_arrow(usable)))
+        category = xla.stream_categories(events.name, stats) if content is Content.STREAM else ""
+        ids = self._out.columns(self._clock, *columns, kind=kind, category=category, args=events.args)
+        xla.hand_over(self._out, self._gpu, Recorded(ids, *columns).take(usable), usable_stats, content)
         for is_consumer, (type_key, id_key) in enumerate((("_pt", "_p"), ("_ct", "_c"))):
-            numbers, has_id = integer_argument(args, id_key)
+            numbers, has_id = usable_stats.integers(id_key)
             if has_id.any():
                 types, sides = (
-                    integer_argument(args, type_key)[0],
+                    usable_stats.integers(type_key)[0],
                     np.full(len(numbers), is_consumer, np.int8),
                 )
                 self._ends.add(*(column[has_id] for column in _Ends(numbers, types, sides, ids[usable])))
