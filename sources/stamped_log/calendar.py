@@ -47,7 +47,7 @@ class Written(NamedTuple):
 
     @classmethod
     def of(cls, stamps: pa.StringArray) -> "Written":
-        parts = text.Captures(_as_dates(stamps), grammar.CALENDAR_PARTS)
+        parts = text.Captures(_as_dates(text.Shapes(stamps)), grammar.CALENDAR_PARTS)
         hour, minute, second = (parts.integers(group, 0) for group in ("hour", "minute", "second"))
         is_afternoon = Coded.from_arrow(parts.text("half")).among({"P", "p"})
         hour = np.where(parts.has("half") & (hour <= 12), hour % 12 + 12 * is_afternoon, hour)
@@ -73,19 +73,19 @@ class Written(NamedTuple):
         return Written._make(each.take(rows) if isinstance(each, Coded) else each[rows] for each in self)
 
 
-def _as_dates(stamps: pa.StringArray) -> pa.StringArray:
+def _as_dates(stamps: text.Shapes) -> text.Shapes:
     """Unix times become dates in UTC, and are then like any other."""
     rows = np.flatnonzero(text.matches(stamps, grammar.UNIX_PARTS))
     if not len(rows):
         return stamps
-    unix = text.Captures(text.pick(stamps, rows), grammar.UNIX_PARTS)
+    unix = text.Captures(text.pick(stamps.texts, rows), grammar.UNIX_PARTS)
     seconds = unix.integers("seconds")
     dates = arrays.to_arrow(seconds).cast(pa.timestamp("s")).cast(pa.string())
     ends = Coded(["", "."], (text.lengths(unix.text("fraction")) > 0).astype(np.int32))
     zones = Coded(["Z"], np.zeros(len(rows), np.int32))
     dates = text.joined(dates, text.expanded(ends), unix.text("fraction"), text.expanded(zones))
     is_no_date = (seconds < DATES.start // SECOND) | (seconds >= DATES.stop // SECOND)
-    return arrays.substituted(stamps, rows, text.blanked(dates, is_no_date))
+    return text.Shapes(arrays.substituted(stamps.texts, rows, text.blanked(dates, is_no_date)))
 
 
 # The day in a stamp, however it is spelled, and whether 03/01 is in March

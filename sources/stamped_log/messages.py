@@ -128,7 +128,8 @@ class Messages:
     def _draw(self, lines: Lines, tags: Tags, headers: Headers, is_timed: Mask, is_at_start: bool) -> None:
         assert self._times
         texts = pc.if_else(arrays.to_arrow(is_timed), headers.messages(), tags.rest)
-        is_traceback = text.matches(texts, grammar.TRACEBACK)
+        is_traceback = text.matches(lines.shapes, "Traceback")
+        is_traceback[is_traceback] = text.matches(text.pick(texts, is_traceback), grammar.TRACEBACK)
         # A marked line whose time is of no use is still a message, and keeps that time as text.
         begins = _beginnings(is_timed | is_traceback | (headers.grade == Grade.MARKED), tags.writers)
         banner = _banner_length(begins, is_timed, is_traceback) if is_at_start else 0

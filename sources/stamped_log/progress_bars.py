@@ -32,7 +32,8 @@ def split_lines(lines: Lines) -> tuple[Lines, int]:
 
     A bar keeps only its last state. The count of the others is returned too.
     """
-    if text.holds(lines.text, b"[0m") or text.holds(lines.text, b"[0;0m"):
+    # The first pattern names no digit, so it is tried only on the shapes.
+    if lines.have(r"\[\d(?:;\d)?m") and lines.have(r"\[0(?:;0)?m"):
         texts = text.without(lines.text, _PASTED_COLOUR)
         lines = lines.with_text(texts)[text.lengths(texts) > 0]
     is_mixed = text.matches(lines.shapes, rf"\r|{_AFTER_A_BAR}|{grammar.GLUED_HEADER}")

@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 from attrs import evolve
 
-from tracemerge.timeline import Clock, Recorder, arrays
+from tracemerge.timeline import Clock, Coded, Recorder, arrays
 from tracemerge.timeline.arrays import Ints, Mask
 from tracemerge.timeline.wording import some
 
@@ -58,7 +58,7 @@ class Times:
         written, grades = written.take(written.is_possible), self._graded(grades[rows])
         seconds, is_zoned, is_own = self._calendar.complete(written, grades)
         if is_own.any():
-            has_two_clocks = len({*np.unique(is_zoned[is_own]), *self._latest.clock}) > 1
+            has_two_clocks = bool(np.ptp(np.append(self._latest.clock, is_zoned[is_own])))
             is_own[is_own] = self._plausibility.accepts(
                 seconds[is_own], grades[is_own], has_two_clocks=has_two_clocks
             )
@@ -114,7 +114,7 @@ def _has_a_loose_form(written: Written, grades: Ints) -> bool:
 def _in_written_order(timed: Timed) -> Timed:
     """A line with whole seconds or milliseconds goes just after finer lines that precede it in that unit."""
     times = timed.time.copy()
-    for unit in np.unique(timed.unit[timed.unit >= _MILLISECOND]).tolist():
+    for unit in sorted(Coded.from_integers(timed.unit[timed.unit >= _MILLISECOND]).values):
         if (is_finer := timed.unit < unit).any():
             step = times // unit
             order = np.argsort(step, kind="stable")

@@ -64,7 +64,7 @@ class Stream:
         if not len(lines):
             return
         self._join_hip(lines)
-        if not (self._hip or self._zluda or _holds(lines, zluda.MARK)):
+        if not (self._hip or self._zluda or lines.have(zluda.MARK)):
             self._take_text(lines)
             return
         others = Lines.none()
@@ -91,7 +91,7 @@ class Stream:
             self._cuda_failures.report()
 
     def _without_orc(self, lines: Lines) -> Lines:
-        if not self._orc and text.holds(lines.text, b"SimpleRemoteEPC") and _holds(lines, orc.MARK):
+        if not self._orc and lines.have(orc.MARK):
             self._orc = Drawing(self._out, [self.log.recorder])
         if not self._orc:
             return lines
@@ -128,7 +128,7 @@ class Stream:
         return others if self._options.is_recorded else self._neighbours[writer].around(others, times)
 
     def _without_zluda(self, writer: int, lines: Lines, *, last: bool = False) -> Lines:
-        if writer not in self._zluda and _holds(lines, zluda.MARK):
+        if writer not in self._zluda and lines.have(zluda.MARK):
             self._zluda[writer] = self._zluda_calls(writer)
         return self._zluda[writer].read(lines, last=last) if writer in self._zluda else lines
 
@@ -181,10 +181,6 @@ class Stream:
         if self._hip and self._hip.first_time is not None:
             order = self._orders.setdefault(clock, LineOrder(self._out, clock, self._hip.recorder.clock))
             order.add(lines.time, unit, *map(lines.column, (hip.BEFORE, hip.AFTER)))
-
-
-def _holds(lines: Lines, pattern: str) -> bool:
-    return bool(len(lines) and text.matches(lines.shapes, pattern).any())
 
 
 def _without_bare_prefixes(lines: Lines) -> Lines:

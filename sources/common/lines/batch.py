@@ -83,6 +83,10 @@ class Lines:
             {key: np.append(self.column(key), later.column(key)) for key in {**self.more, **later.more}},
         )
 
+    def have(self, pattern: str) -> bool:
+        """Whether any of the lines matches."""
+        return bool(len(self) and text.matches(self.shapes, pattern).any())
+
     def in_order(self) -> "Lines":
         """By their numbers. The parts of one line stay in their order."""
         return self if (np.diff(self.number) >= 0).all() else self[np.argsort(self.number, kind="stable")]

@@ -132,11 +132,6 @@ def after_last(texts: pa.StringArray, character: str) -> Ints:
     return np.maximum(last, offsets[:-1]) - offsets[:-1]
 
 
-def holds(texts: pa.StringArray, part: bytes) -> bool:
-    """False if no row has these bytes. It is far quicker than a pattern."""
-    return part in arrays.binary_parts(texts)[1].tobytes()
-
-
 def starts_with(texts: pa.StringArray, start: str) -> Mask:
     return arrays.to_mask(pc.starts_with(texts, start))
 
@@ -182,7 +177,8 @@ def without(texts: pa.StringArray, pattern: str) -> pa.StringArray:
 def titles(messages: pa.StringArray) -> tuple[pa.StringArray, pa.StringArray]:
     """Free text as the names of events, and as an argument for those that are too long to be one."""
     messages = pc.ascii_trim_whitespace(messages)
-    names = pc.utf8_slice_codeunits(messages, 0, _TITLE_LENGTH)
+    is_any_long = (lengths(messages) > _TITLE_LENGTH).any()
+    names = pc.utf8_slice_codeunits(messages, 0, _TITLE_LENGTH) if is_any_long else messages
     return names, non_empty(blanked(messages, lengths(messages) == lengths(names)))
 
 
