@@ -37,6 +37,8 @@ class Alignment:
     end: int
     pairings: Sequence[Pairing]
     """The proved operations between ranks, also of those that share a clock."""
+    same_events: Sequence[Pairing]
+    """Where two tools were proved to have timed one process."""
     matched: Sequence[Join]
     refused: Sequence[Join]
     """The joins whose times contradict each other. They get no arrows."""
@@ -125,6 +127,7 @@ def align(sources: Sequence[Participant], joins: Sequence[Join], infer: bool = T
         start=start + shift,
         end=end + shift,
         pairings=ranks.proved,
+        same_events=tools,
         matched=matched,
         refused=refused,
         warnings=warnings,

@@ -79,7 +79,7 @@ def _texts(timeline: Timeline, left_out: Counter[str]) -> Iterator[bytes]:
 
 def _header(timeline: Timeline, origin: int) -> dict[str, Any]:
     header: dict[str, Any] = {
-        "otherData": stated_by(timeline, origin) | {"tracemerge.origin": str(origin)},
+        "otherData": stated_by(timeline, origin, has_roles=False) | {"tracemerge.origin": str(origin)},
         "displayTimeUnit": "ns",
     }
     wall_time = {timeline.clock: timeline.start, **timeline.readings}.get("realtime")

@@ -13,12 +13,12 @@ if TYPE_CHECKING:
 
     from tracemerge.timeline.errors import InputError, TracemergeError, UsageError
 
-    from .api import batches, inspect, merge
+    from .api import batches, inspect, merge, query, summary
     from .clock_sampler import sample_clocks, sampling_clocks
     from .inputs.manifest import ClockSpec, Events, Manifest, Match, Source, Sync
     from .report.model import Report, SourceReport, StrictError
+    from .report.summary import Summary
     from .select.selection import Selection
-    from .summarising import Summary, summary
     from .viewer import open_trace
 
 __all__ = [
@@ -40,6 +40,7 @@ __all__ = [
     "inspect",
     "merge",
     "open_trace",
+    "query",
     "sample_clocks",
     "sampling_clocks",
     "summary",
@@ -53,7 +54,6 @@ _HOMES = (
     ".api",
     ".clock_sampler",
     ".viewer",
-    ".summarising",
 )
 
 

@@ -1,6 +1,8 @@
-"""The three things that can be done with a set of inputs. The command line is a thin shell over these."""
+"""What can be done with a set of inputs. The command line is a thin shell over these."""
 
 import os
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from typing import Unpack
 
 import pyarrow as pa
@@ -13,7 +15,8 @@ from .outputs import STANDARD_OUTPUT, PartNames, target_path
 from .report.contents import add_contents
 from .report.model import Report
 from .report.near_values import why_nothing_is_kept
-from .report.written_span import add_written_span
+from .report.stage import add_written_span
+from .report.summary import Summary
 from .select.selection import UI_EVENTS, Selection
 from .sort.splitting import split as split_stream
 from .sort.stage import Streamed
@@ -82,7 +85,7 @@ def merge(
         result.outputs = list(map(str, parts))
         result.not_exported = {reason: count for reason, count in not_exported.items() if count}
         result.warnings += exporters().warnings + _size_warnings(
-            streamed.kept, work.layout.filter.selection, bool(split), suffix
+            streamed.kept, work.selected.selection, bool(split), suffix
         )
         if strict:
             work.refuse_faults(result, report_path)
@@ -101,10 +104,57 @@ def inspect(
     report_path = None if report is None else target_path(report)
     with Workspace(inputs, settings, {report_path: True} if report_path else {}, force) as work:
         result = work.report()
-        add_contents(result, work.layout)
+        add_contents(result, work.selected.related)
         work.save(result, report_path)
         work.outputs.publish()
         return result
+
+
+def summary(
+    inputs: Inputs, *, report: AnyPath | None = None, force: bool = False, **settings: Unpack[Settings]
+) -> Summary:
+    """Who was late and where the time went, as Arrow tables. It writes no trace.
+
+    `report` also saves the report, as JSON or, for `.html`, as a page that draws the summary.
+    """
+    report_path = None if report is None else target_path(report)
+    with Workspace(inputs, settings, {report_path: True} if report_path else {}, force) as work:
+        result = work.summary(work.report())
+        work.save(result.report, report_path)
+        work.outputs.publish()
+        return result
+
+
+def query(inputs: Inputs, sql: str, parameters: object = None, **settings: Unpack[Settings]) -> pa.Table:
+    """The answer to a question about the aligned events, in DuckDB's SQL.
+
+    `parameters` is a list for each `?` in the query, or a dict for each `$name`.
+    """
+    with answering(inputs, sql, parameters, None, False, settings) as (_, batches):
+        table = batches.read_all()
+    # DuckDB gives any sum of integers 128 bits, which Arrow holds as a decimal.
+    for position, field in enumerate(table.schema):
+        if field.type == pa.decimal128(38, 0):
+            with suppress(pa.ArrowInvalid):
+                table = table.set_column(position, field.name, table[position].cast(pa.int64()))
+    return table
+
+
+@contextmanager
+def answering(
+    inputs: Inputs, sql: str, parameters: object, report: AnyPath | None, force: bool, settings: Settings
+) -> Iterator[tuple[Report, pa.RecordBatchReader]]:
+    """Like `query`, but the rows come a batch at a time."""
+    from .analysis.database import check_syntax
+
+    check_syntax(sql)
+    report_path = None if report is None else target_path(report)
+    with Workspace(inputs, settings, {report_path: True} if report_path else {}, force) as work:
+        result = work.report()
+        work.save(result, report_path)
+        work.outputs.publish()
+        with work.database() as database:
+            yield result, database.batches(sql, parameters)
 
 
 def batches(inputs: Inputs, **settings: Unpack[Settings]) -> Batches:
@@ -127,9 +177,12 @@ def batches(inputs: Inputs, **settings: Unpack[Settings]) -> Batches:
 
 def _report_after(work: Workspace, streamed: Streamed) -> Report:
     report = work.report(streamed)
-    add_written_span(report, work.layout, streamed.span)
+    add_written_span(report, work.selected, work.filter, streamed.span)
     if not streamed.kept and any(source.filtered for source in report.sources):
-        report.warnings += ["the selection left out every event", *why_nothing_is_kept(work.layout)]
+        report.warnings += [
+            "the selection left out every event",
+            *why_nothing_is_kept(work.selected.related, work.filter),
+        ]
     return report
 
 

@@ -5,7 +5,7 @@ import shutil
 import tempfile
 from collections.abc import Iterable, Iterator, Mapping
 from concurrent.futures import Executor
-from contextlib import ExitStack, contextmanager
+from contextlib import AbstractContextManager, ExitStack, contextmanager
 from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypeAlias, TypedDict
@@ -14,9 +14,6 @@ from tracemerge.clocksync.alignment import align
 from tracemerge.timeline.errors import TracemergeError, UsageError, unknown
 from tracemerge.timeline.wording import plural
 
-from .analysis.collectives import Collectives, find_collectives
-from .analysis.first_screen import FirstScreens
-from .analysis.member_arguments import MemberArguments
 from .inputs.manifest import AnyInput, AnyPath, Manifest, Source
 from .inputs.plan import Overrides, make_plan
 from .notation import parse_size
@@ -24,12 +21,16 @@ from .outputs import Outputs, check_writable
 from .read.cache import DEFAULT_SIZE, Cache
 from .read.read_job import NO_ROOM
 from .read.stage import Progress, read_sources
-from .relate.arrows import find_arrows
-from .relate.stage import lay_out
+from .relate.stage import relate
 from .report.model import Report, StrictError
+from .report.near_values import unmatched_values, why_nothing_is_kept
 from .report.stage import make_report, other_faults
+from .report.summary import Summary
 from .report.unused_settings import unused_settings
-from .select.selection import Selection
+from .select.arrows import find_arrows
+from .select.filtering import Filter
+from .select.selection import Selection, as_globs
+from .select.stage import select
 from .sort.stage import Stream, Streamed
 from .sort.windows import Ordered
 from .workers.executors import dask_executor
@@ -37,7 +38,8 @@ from .workers.pool import Workers
 from .workers.resources import default_jobs
 
 if TYPE_CHECKING:
-    from .analysis.summary.stage import Summarised
+    from .analysis.database import Database
+    from .analysis.figures import Figures
 
 Inputs: TypeAlias = AnyInput | Iterable[AnyInput]
 
@@ -45,7 +47,7 @@ DEFAULT_MEMORY = "160MB"
 
 
 class Settings(TypedDict, total=False):
-    """The keywords that `merge`, `inspect` and `batches` all take."""
+    """The keywords that `merge`, `inspect`, `summary`, `query` and `batches` all take."""
 
     infer: bool
     """Align by cause and effect where there are no clock samples. On by default."""
@@ -54,6 +56,8 @@ class Settings(TypedDict, total=False):
     overrides: Overrides
     """Keywords of `Source` by a glob on the input's path or label: `{"npu.bin": {"offset": "3ms"}}`."""
     select: Selection
+    step_name: str | Iterable[str]
+    """Globs on the name of the ranges that are the program's steps, in place of the usual names."""
     jobs: int | None
     """How many cores to use. By default all that there is memory for; the output does not depend on it."""
     memory: int | str
@@ -117,50 +121,64 @@ class Workspace:
             self._workers = workers = stack.enter_context(Workers(self.jobs, executor, self.scratch))
             read = read_sources(plan, infer, workers, cache, self._progress)
             alignment = align([*read.sources, *read.syncs], read.joins.found, infer)
-            layout = lay_out(read, alignment, settings.get("select") or Selection(), self.scratch)
-            self._arrows = find_arrows(layout, alignment.matched, read.links, workers)
-            self._warnings = [*read.warnings, *unused_settings(plan, read, layout)]
+            related = relate(read, alignment, as_globs(settings.get("step_name", ())), self.scratch)
+            self.filter = Filter(settings.get("select") or Selection(), related, read.claims)
+            self.selected = select(related, self.filter)
+            self._arrows = find_arrows(self.selected, workers)
+            self._warnings = [
+                *read.warnings,
+                *unused_settings(plan, read),
+                *unmatched_values(related, self.filter),
+            ]
             if settings.get("executor") and settings.get("scheduler"):
                 self._warnings.append("`executor` has no effect, since a `scheduler` was given too")
-            self.layout = layout
-            self._stages = plan, read, alignment, layout
+            self._stages = plan, read, alignment, self.selected
             self._stack = stack.pop_all()
         return self
 
     def __exit__(self, *error: Any) -> None:
         self._stack.__exit__(*error)
 
-    @cached_property
-    def _collectives(self) -> Collectives:
-        _, _, alignment, layout = self._stages
-        return find_collectives(alignment, layout)
-
     def stream(self, overview: bool = True) -> Stream:
         """A new pass over the events."""
-        _, read, alignment, layout = self._stages
-        members, workers = MemberArguments(self._collectives), self._workers
-        ordered = Ordered(layout, self._arrows, members, self._memory, workers, self._progress)
-        screens = FirstScreens(layout, self._collectives, workers, overview)
-        return Stream(read, alignment, layout, screens, ordered, self.jobs)
+        _, _, alignment, selected = self._stages
+        ordered = Ordered(selected, self._arrows, self._memory, self._workers, self._progress)
+        return Stream(alignment, selected, ordered, self._workers, overview)
+
+    def database(self) -> "AbstractContextManager[Database]":
+        from .analysis.database import open_database
+
+        return open_database(self.selected, self._workers, self._memory)
 
     def report(self, streamed: Streamed | None = None) -> Report:
         report = make_report(*self._stages, self._arrows, streamed or Streamed())
         report.warnings += self._warnings
         return report
 
-    def summary(self, report: Report) -> "Summarised":
-        from .analysis.summary.stage import summarise
+    @cached_property
+    def _figures(self) -> "Figures":
+        from .analysis.figures import find_figures
 
-        _, read, _, layout = self._stages
-        return summarise(read, layout, self._collectives, report, self.scratch)
+        with self.database() as database:
+            return find_figures(database, self.selected.related)
 
-    def save(self, report: Report, path: Path | None, summarised: "Summarised | None" = None) -> None:
+    def summary(self, report: Report) -> Summary:
+        tables, _, notes, is_empty = self._figures
+        if is_empty:
+            report.warnings += (
+                why
+                for why in why_nothing_is_kept(self.selected.related, self.filter)
+                if why not in report.warnings
+            )
+        return Summary(**tables, notes=notes, report=report)
+
+    def save(self, report: Report, path: Path | None) -> None:
         if path is None:
             return
         if path.suffix.lower() in (".html", ".htm"):
             from .report.html import render
 
-            text = render(report, *(summarised or self.summary(report)))
+            text = render(report, self.summary(report), self._figures.waiting)
         else:
             text = report.to_json()
         with self.outputs.create(path) as file:

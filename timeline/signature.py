@@ -24,9 +24,11 @@ _HEADS = (
 _ANY_HEAD = re.compile(b"|".join(_HEADS), re.DOTALL)
 
 
-def stated_by(timeline: Timeline, zero: int = 0) -> dict[str, str]:
+def stated_by(timeline: Timeline, zero: int = 0, *, has_roles: bool = True) -> dict[str, str]:
     """What every format says of itself, with the mark first. Its times count from `zero`."""
     stated = {MARK: "1", CLOCK_KEY: timeline.clock}
+    if has_roles:
+        stated[origins.ROLES_KEY] = "1"
     if timeline.hosts:
         stated[origins.HOST_KEY] = timeline.hosts[0]
     if part := timeline.part:

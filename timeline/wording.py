@@ -1,7 +1,8 @@
 """Small pieces of the text that users read and write: durations, plurals and lists."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
+from fnmatch import fnmatchcase
 from fractions import Fraction
 from typing import SupportsInt
 
@@ -49,3 +50,10 @@ def format_duration(nanoseconds: float) -> str:
 
 def describe_move(nanoseconds: int) -> str:
     return f"moved {format_duration(abs(nanoseconds))} {'later' if nanoseconds > 0 else 'earlier'}"
+
+
+def is_like(names: Iterable[str], patterns: Sequence[str]) -> bool:
+    """Whether some name matches some glob. A name like `[memory]` also matches itself."""
+    return any(
+        name == pattern or fnmatchcase(name, pattern) for name in names if name for pattern in patterns
+    )

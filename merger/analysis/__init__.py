@@ -1,1 +1,1 @@
-"""What only the merged timeline can tell: who waited for whom, and what each device was doing."""
+"""What the merged timeline tells: the overview of each device, the tables, and the figures over those."""

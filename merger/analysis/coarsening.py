@@ -10,9 +10,8 @@ import numpy as np
 
 from tracemerge.timeline import arrays
 from tracemerge.timeline.arrays import Ints, Mask
-from tracemerge.timeline.model.work import Doing
 
-from .activity import Spans
+from .activity import Activity, Doing
 
 
 class Coarse(NamedTuple):
@@ -21,7 +20,7 @@ class Coarse(NamedTuple):
     begin: Ints
     end: Ints
     doing: Ints
-    collective: Ints
+    member: Ints
     busy: Ints
     """Nanoseconds."""
     is_gathered: Mask
@@ -34,8 +33,8 @@ class Coarse(NamedTuple):
         return Coarse._make(column[rows] for column in self)
 
 
-def gathered(spans: Spans, origin: int, grain: int) -> Coarse:
-    """`spans` is a block of `device_activity`."""
+def gathered(spans: Activity, origin: int, grain: int) -> Coarse:
+    """`spans` is a block of `busy_times`."""
     length = spans.end - spans.begin
     is_long = length >= grain
     is_first = arrays.run_starts((spans.begin - origin) // grain) | is_long | np.roll(is_long, 1)
@@ -47,12 +46,12 @@ def gathered(spans: Spans, origin: int, grain: int) -> Coarse:
     longest = np.flatnonzero(weight == np.maximum.reduceat(weight, firsts)[group])
     longest = longest[arrays.run_starts(group[longest])]
     end, busy = np.maximum.reduceat(spans.end, firsts), np.add.reduceat(length, firsts)
-    return Coarse(spans.begin[firsts], end, doing, spans.collective[longest], busy, ~is_long[firsts])
+    return Coarse(spans.begin[firsts], end, doing, spans.member[longest], busy, ~is_long[firsts])
 
 
 def joined(slices: Coarse, grain: int) -> Coarse:
     """Neighbours that look alike become one, unless a gap between them would show."""
-    is_first = arrays.run_starts(slices.doing, slices.collective, slices.is_mostly_idle)
+    is_first = arrays.run_starts(slices.doing, slices.member, slices.is_mostly_idle)
     gap = slices.begin[1:] - slices.end[:-1]
     both_gathered = slices.is_gathered[1:] & slices.is_gathered[:-1]
     is_first[1:] |= gap >= np.where(both_gathered, grain, 1)

@@ -1,35 +1,43 @@
-"""The slices that a device's own row shows while it is collapsed."""
+"""The first screen of a timeline: what a device's own row shows while it is collapsed, and where to start."""
 
-import tempfile
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Sequence
 from functools import partial
-from pathlib import Path
-from typing import NamedTuple
+from typing import NamedTuple, TypeAlias
 
 import numpy as np
 import pyarrow as pa
 
 from tracemerge.timeline import Coded, arrays
 from tracemerge.timeline.arrays import INT64_MAX, INT64_MIN, Ints
-from tracemerge.timeline.merged import Blame, MergedTrack, Overview, TrackKind
+from tracemerge.timeline.merged import Blame, MergedTrack, Overview, StartView, TrackKind
 from tracemerge.timeline.model import arguments
 from tracemerge.timeline.model.derived import COLLECTIVE
-from tracemerge.timeline.model.work import Doing
+from tracemerge.timeline.store import batch_file
 from tracemerge.timeline.store.batch_file import BatchFile
 from tracemerge.timeline.wording import format_duration
 
-from ..relate.sharing import UNWANTED, independent_sources
-from ..relate.stage import Layout
-from ..relate.track_tree import SEPARATOR
+from ..relate.collectives import NOBODY
+from ..relate.placing import PlacedSource
+from ..relate.tracks import SEPARATOR
+from ..select.stage import Selected, Verdict
 from ..workers.pool import Shared, Workers
-from .activity import Spans, device_activity
+from .activity import Activity, Doing, busy_times, owners_tasks
 from .coarsening import Coarse, gathered, joined
-from .collectives import NOBODY, Collectives
+
+Span: TypeAlias = tuple[int, int]
 
 # A row has about two grains for each pixel of a screen, and fewer where there are many rows.
 _MOST_GRAINS, _FEWEST_GRAINS, _GRAINS_IN_ALL = 4000, 500, 32_000
 _DESCRIPTION = "The collectives that ran on this process's threads. tracemerge worked this row out."
+_NAMES = {
+    Doing.COMPUTE: "computing",
+    Doing.WAITING: "waiting",
+    Doing.COMMUNICATION: "communicating",
+    Doing.COPY: "copying",
+}
+_SLIVER = 0.2  # of the timeline
+_MARGINS_IN_VIEW = 20
 
 
 class _Row(NamedTuple):
@@ -38,17 +46,23 @@ class _Row(NamedTuple):
 
 
 class OverviewRows:
-    def __init__(self, layout: Layout, collectives: Collectives, workers: Workers) -> None:
-        self._tracks, self._collectives = layout.tracks, collectives
-        self._rows = _all_rows(layout, collectives, workers)
+    def __init__(self, selected: Selected, written: set[int], workers: Workers) -> None:
+        """`written` are the top-level tracks of which the selection kept something."""
+        self._selected, self._tracks = selected, selected.related.tracks.all
+        self._members = selected.related.members
+        owners = _owners(selected)
+        work = partial(_coarse_rows, workers.share(selected), owners)
+        tasks = owners_tasks(selected, owners & written)
+        rows = {owner: row for found in workers.map(work, tasks) for owner, row in found.items()}
+        self._rows = {owner: rows[owner] for owner in sorted(rows) if owner in written}
 
     @property
-    def span(self) -> tuple[int, int] | None:
+    def span(self) -> Span | None:
         """From the first work to the last."""
         rows = [row.slices for row in self._rows.values()]
         return (min(int(r.begin[0]) for r in rows), max(int(r.end[-1]) for r in rows)) if rows else None
 
-    def within(self, window: tuple[int, int] | None) -> Overview | None:
+    def within(self, window: Span | None) -> Overview | None:
         first, last = window or (INT64_MIN, INT64_MAX)
         tracks: list[MergedTrack] = []
         parts: list[tuple[int, Coarse, Coded[str]]] = []
@@ -67,7 +81,7 @@ class OverviewRows:
         return self._overview(tracks, parts, first, last) if parts else None
 
     def _names(self, slices: Coarse) -> Coded[str]:
-        ranks = np.append(self._collectives.last_rank, NOBODY)[slices.collective]
+        ranks = np.append(self._members.last_rank, NOBODY)[slices.member]
         looks = Coded.from_columns(slices.doing, ranks, slices.is_mostly_idle.astype(np.int8))
         return looks.map(lambda look: _name(*look))
 
@@ -78,9 +92,10 @@ class OverviewRows:
         slices = _chained(own for _, own, _ in parts)
         names = [arrays.coded(names.indices, arrays.strings(names.values)) for _, _, names in parts]
         percent = np.rint(100 * (slices.busy / (slices.end - slices.begin))).astype(np.int64)
+        collective = np.append(self._members.collective, NOBODY)[slices.member]
         args = {
-            COLLECTIVE: _only(slices.collective, slices.collective != NOBODY),
-            "busy_percent": _only(percent, slices.is_gathered & (percent < 100)),
+            COLLECTIVE: arguments.only(collective, collective != NOBODY),
+            "busy_percent": arguments.only(percent, slices.is_gathered & (percent < 100)),
         }
         begin, end = np.maximum(slices.begin, first), np.minimum(slices.end, last)
         columns = {
@@ -90,62 +105,49 @@ class OverviewRows:
             "name": arrays.join_coded(names),
             "args": arguments.from_columns(args, len(track)),
         }
-        return Overview(tracks, pa.record_batch(columns), self._blame(slices.collective, begin, last))
+        return Overview(tracks, pa.record_batch(columns), self._blame(collective, begin, last))
 
     def _blame(self, collective: Ints, begin: Ints, last: int) -> Blame:
-        members = self._collectives.members
-        late = np.append(self._collectives.last, NOBODY)[collective]
-        rows = np.flatnonzero(late != NOBODY)
-        arrival = members.begin[late[rows]]
-        rows = rows[members.is_selected[late[rows]] & (arrival > begin[rows]) & (arrival <= last)]
-        return Blame(rows, collective[rows], members.owner[late[rows]], members.begin[late[rows]])
+        late = self._members.take(self._members.caused != NOBODY)
+        late = late.take(self._selected.verdict_of_ids(late.source, late.event) == Verdict.KEPT)
+        at, is_blamed = arrays.find(late.collective, collective)
+        rows = np.flatnonzero(is_blamed)
+        rows = rows[(late.begin[at[rows]] > begin[rows]) & (late.begin[at[rows]] <= last)]
+        return Blame(rows, collective[rows], late.owner[at[rows]], late.begin[at[rows]])
 
 
-def _all_rows(layout: Layout, collectives: Collectives, workers: Workers) -> dict[int, _Row]:
-    owners = _owners(layout, collectives)
-    is_owner = np.isin(layout.roots, list(owners))
-    tasks = independent_sources(layout, np.where(is_owner, layout.roots, UNWANTED))
-    work = partial(_coarse_rows, workers.share(layout), workers.share(collectives), owners, workers.scratch)
-    rows = {owner: row for found in workers.map(work, tasks) for owner, row in found.items()}
-    return {owner: rows[owner] for owner in sorted(rows)}
+def _owners(selected: Selected) -> set[int]:
+    """Every device, and each process whose threads are members of a collective."""
+    related = selected.related
+    devices = {index for index, track in enumerate(related.tracks.all) if track.kind is TrackKind.DEVICE}
+    # A source may have drawn on a device's own row, and then it stays the source's.
+    taken = {track for source in related.sources for track in source.shown_tracks.tolist()}
+    return (devices | set(np.unique(related.members.owner).tolist())) - (devices & taken)
 
 
-def _coarse_rows(
-    layout: Shared[Layout],
-    collectives: Shared[Collectives],
-    owners: set[int],
-    scratch: Path,
-    sources: list[int],
-) -> dict[int, _Row]:
-    with tempfile.TemporaryDirectory(dir=scratch) as folder:
-        # The grain depends on how long a device's work went on, which is known only at its end.
-        exact, first, last = BatchFile(Path(folder, "activity")), dict[int, int](), dict[int, int]()
-        for spans in device_activity(layout.get(), collectives.get(), scratch, sources):
-            if (owner := int(spans.owner[0])) in owners:
-                exact.append_columns(spans)
-                first.setdefault(owner, int(spans.begin[0]))
-                last[owner] = int(spans.end[-1])
-        grains = min(max(_GRAINS_IN_ALL // len(owners), _FEWEST_GRAINS), _MOST_GRAINS)
-        grain = {owner: max((last[owner] - first[owner]) // grains, 1) for owner in first}
-        parts: defaultdict[int, list[Coarse]] = defaultdict(list)
-        waited: Counter[int] = Counter()
-        for spans in (Spans(*exact.read_columns(index)) for index in range(len(exact))):
-            owner = int(spans.owner[0])
-            parts[owner].append(gathered(spans, first[owner], grain[owner]))
-            waited[owner] += int((spans.end - spans.begin)[spans.doing == Doing.WAITING].sum())
+def _coarse_rows(shared: Shared[Selected], owners: set[int], sources: list[int]) -> dict[int, _Row]:
+    selected = shared.get()
+    # The grain depends on how long a device's work went on, which is known only at its end.
+    exact, first, last = BatchFile.unique(selected.related.scratch), dict[int, int](), dict[int, int]()
+    for block in busy_times(selected, sources):
+        if (owner := int(block.owner[0])) in owners:
+            exact.append_columns(block)
+            first.setdefault(owner, int(block.begin[0]))
+            last[owner] = int(block.end[-1])
+    grains = min(max(_GRAINS_IN_ALL // len(owners), _FEWEST_GRAINS), _MOST_GRAINS)
+    grain = {owner: max((last[owner] - first[owner]) // grains, 1) for owner in first}
+    parts: defaultdict[int, list[Coarse]] = defaultdict(list)
+    waited: Counter[int] = Counter()
+    for block in map(Activity._make, exact.column_blocks()):
+        owner = int(block.owner[0])
+        parts[owner].append(gathered(block, first[owner], grain[owner]))
+        waited[owner] += int((block.end - block.begin)[block.doing == Doing.WAITING].sum())
+    exact.delete()
     return {owner: _Row(joined(_chained(parts[owner]), grain[owner]), waited[owner]) for owner in parts}
 
 
 def _chained(parts: Iterable[Coarse]) -> Coarse:
-    return Coarse._make(map(np.concatenate, zip(*parts, strict=True)))
-
-
-def _owners(layout: Layout, collectives: Collectives) -> set[int]:
-    """Every device, and each process whose threads are members of a collective."""
-    devices = {index for index, track in enumerate(layout.tracks) if track.kind is TrackKind.DEVICE}
-    # A source may have drawn on a device's own row, and then it stays the source's.
-    taken = {track for source in layout.sources for track in source.shown_tracks.tolist()}
-    return (devices | set(np.unique(collectives.members.owner).tolist())) - (devices & taken)
+    return Coarse._make(batch_file.joined(list(parts)))
 
 
 def _host_tracks(process: MergedTrack, index: int) -> Sequence[MergedTrack]:
@@ -156,15 +158,45 @@ def _host_tracks(process: MergedTrack, index: int) -> Sequence[MergedTrack]:
 
 def _covering(slices: Coarse) -> Coarse:
     one = slices.take(np.zeros(1, np.int64))
-    return one._replace(end=slices.end[-1:], collective=np.array([NOBODY]), is_gathered=np.zeros(1, bool))
+    return one._replace(end=slices.end[-1:], member=np.array([NOBODY]), is_gathered=np.zeros(1, bool))
 
 
-def _name(doing: int, late_rank: int, is_mostly_idle: int) -> str:
+def _name(doing: Doing, late_rank: int, is_mostly_idle: int) -> str:
     """The UI colours a slice by its name without the digits, so all waits for a rank look alike."""
-    name = Doing(doing).name.lower() if late_rank == NOBODY else f"waiting for rank {late_rank}"
+    name = _NAMES[doing] if late_rank == NOBODY else f"waiting for rank {late_rank}"
     return f"mostly idle, else {name}" if is_mostly_idle else name
 
 
-def _only(values: Ints, is_stated: arrays.Mask) -> Coded[int]:
-    coded = Coded.from_integers(values)
-    return Coded(coded.values, np.where(is_stated, coded.indices, -1))
+def start_view(selected: Selected, part: Span | None, work: Span | None) -> StartView | None:
+    """On the first source that asks for it, or else on the devices' `work` if that is only a sliver."""
+    timeline = selected.related.span
+    starts, ends = zip(timeline, selected.window, part or timeline, strict=True)
+    start, end = max(starts), min(ends)
+    # Slices that reach into a window are kept whole, and may stretch the trace as far as before.
+    shown = end - start if part or selected.selection.clip else timeline[1] - timeline[0]
+    asked = filter(None, (_asked_by(source, selected) for source in selected.related.sources))
+    views = [view for view in asked if view.window[0] < end and view.window[1] > start]
+    if views:
+        view = min(views, key=lambda view: view.window)
+    elif work and work[1] - work[0] < _SLIVER * shown:
+        view = StartView(work)
+    else:
+        return None
+    first, last = view.window
+    # The UI ignores a view that reaches beyond the trace, and a selection may end the trace right here.
+    margin = (last - first) // _MARGINS_IN_VIEW if part is None and selected.verdicts is None else 0
+    first, last = max(first - margin, start), min(last + margin, end)
+    return StartView((first, last), view.expanded) if first < last else None
+
+
+def _asked_by(source: PlacedSource, selected: Selected) -> StartView | None:
+    if source.recording.focus is None or source.span is None:
+        return None
+    focus, tracks = source.take(np.array([source.recording.focus])), selected.related.tracks.all
+    if not selected.keeps(focus)[0]:
+        return None
+    names, track = [], tracks[focus.track[0]]
+    while track.parent is not None:
+        track = tracks[track.parent]
+        names.append(track.name)
+    return StartView(source.span, names[::-1])

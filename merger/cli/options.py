@@ -41,6 +41,12 @@ _SHARED = (
         help="Set an option for one input or all: a.log:host=node1. See `tracemerge formats`.",
     ),
     click.option("--detail", metavar="LEVEL", help="Short for --set detail=LEVEL; see `tracemerge formats`."),
+    click.option(
+        "--step-name",
+        multiple=True,
+        metavar="GLOB",
+        help="The name of the ranges that are the program's steps.",
+    ),
     click.option("--no-infer", is_flag=True, help="Align only by clock samples, not by cause and effect."),
     click.option("--keep-going", is_flag=True, help="Leave out an unreadable input in place of failing."),
     click.option(

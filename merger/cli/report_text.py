@@ -11,7 +11,7 @@ from tracemerge.timeline.wording import describe_move, format_duration, plural, 
 from ..inputs.lookalikes import NOT_READ
 from ..notation import exact_duration, number_ranges
 from ..read.hosts import rank_host
-from ..relate.track_names import natural_order
+from ..relate.tracks import natural_order
 from ..report.model import Report, SourceReport
 from .terminal import printable
 

@@ -28,13 +28,13 @@ def command(
     inputs: tuple[str, ...], as_json: bool, report: str | None, force: bool, quiet: bool, **given: Any
 ) -> None:
     """Say who was late and where the time went, on one screen."""
-    from ..summarising import summary
+    from ..api import summary
     from .summary_text import screen
 
     with progress_bar(quiet) as progress:
         result = summary(inputs, report=report, force=force, **settings_from(progress=progress, **given))
     if not quiet:
-        _warn(result.report)
+        print_warnings(result.report)
     if report == "-":
         return
     if as_json:
@@ -43,7 +43,7 @@ def command(
         click.echo(screen(result, shutil.get_terminal_size((120, 0)).columns))
 
 
-def _warn(report: Report) -> None:
+def print_warnings(report: Report) -> None:
     """Lost events and wrong clocks change the figures, so they are said, but briefly."""
     about: dict[str, list[str]] = {}
     for source in report.sources:

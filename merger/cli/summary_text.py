@@ -1,9 +1,8 @@
 """A summary as one screen of text."""
 
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator, Mapping, Sequence
 
-from ..analysis.summary.sections import Section, headline, sections
-from ..analysis.summary.tables import Summary
+from ..report.summary import Section, Summary, headline, sections
 from .terminal import printable
 
 _MOST_LINES = 50
@@ -28,9 +27,15 @@ def screen(summary: Summary, width: int) -> str:
 
 def _lines(section: Section, width: int) -> Iterator[str]:
     yield f"{section.title} ({section.remark})" if section.remark else section.title
-    columns = {key: [key, *(printable(row[key]) for row in section.rows)] for key in section.rows[0]}
+    columns = {key: [row[key] for row in section.rows] for key in section.rows[0]}
+    yield from (_GAP + line for line in table_lines(columns, section.texts, width))
+
+
+def table_lines(cells: Mapping[str, Sequence[str]], text_keys: Collection[str], width: int) -> Iterator[str]:
+    """A heading and the rows. Figures are set flush right, and texts are cut if the width needs it."""
+    columns = {key: list(map(printable, (key, *own))) for key, own in cells.items()}
     widths = {key: max(map(len, cells)) for key, cells in columns.items()}
-    texts = [key for key in columns if key in section.texts]
+    texts = [key for key in columns if key in text_keys]
     for key in texts:
         widths[key] = min(widths[key], width)
     while texts and sum(widths.values()) + len(_GAP) * len(widths) > width:
@@ -39,11 +44,11 @@ def _lines(section: Section, width: int) -> Iterator[str]:
             break
         widths[widest] -= 1
     for row in zip(*columns.values(), strict=True):
-        cells = (
+        padded = (
             _cut(cell, size).ljust(size) if key in texts else cell.rjust(size)
             for cell, (key, size) in zip(row, widths.items(), strict=True)
         )
-        yield (_GAP + _GAP.join(cells)).rstrip()
+        yield _GAP.join(padded).rstrip()
 
 
 def _cut(text: str, size: int) -> str:

@@ -1,6 +1,6 @@
 """The reading stage: from a plan to sources that are ready to be aligned."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from functools import lru_cache
 from pathlib import Path
 from typing import TypeAlias
@@ -12,7 +12,6 @@ from tracemerge.clocksync.counters.wraps import undo_wraps
 from tracemerge.clocksync.pairing.joins import Joins, join_keys
 from tracemerge.clocksync.participant import Participant
 from tracemerge.timeline.errors import InputError, TracemergeError
-from tracemerge.timeline.store.batch_file import BatchFile
 from tracemerge.timeline.store.recording import Recording
 
 from ..inputs.claims import Claim
@@ -41,8 +40,10 @@ class Read:
     syncs: Sequence[Participant]
     """They take part in alignment like sources, but have no events."""
     joins: Joins
-    links: Sequence[tuple[int, int, BatchFile]]
-    """Arrows between the sources of an earlier output: the causes' source, the effects', and their ids."""
+    saved: Mapping[int, Saved]
+    """For the sources that come from earlier outputs."""
+    links: Sequence[Links]
+    """The edges of those that no one recording holds."""
     devices: Devices
     unreadable: Sequence[str]
     warnings: Sequence[str]
@@ -52,9 +53,9 @@ def read_sources(plan: Plan, infer: bool, workers: Workers, cache: Cache | None,
     failures = Failures(plan.keep_going)
     claims, recordings = _read_files(plan, infer, workers, cache, progress, failures)
     unused = _unused_communication(plan, recordings)
-    restored = restore_sources(claims, recordings, workers.scratch)
+    restored, links = restore_sources(claims, recordings, workers.scratch)
     claims = [each.claim for each in restored]
-    links = [(cause, index, file) for index, each in enumerate(restored) for cause, file in each.arrows_in]
+    saved = {index: each.saved for index, each in enumerate(restored) if each.saved}
 
     # Which clocks and which host each source has.
     given_hosts = [claim.source.host for claim in claims]
@@ -76,7 +77,7 @@ def read_sources(plan: Plan, infer: bool, workers: Workers, cache: Cache | None,
     sources = [with_device_rates(source, devices) for source in sources]
     sources, warnings = tie_clocks(plan.perfetto_manifests, claims, sources)
     joins = joins.with_sources(sources)
-    return Read(claims, sources, syncs, joins, links, devices, failures.messages, [*warnings, *unused])
+    return Read(claims, sources, syncs, joins, saved, links, devices, failures.messages, [*warnings, *unused])
 
 
 def _read_files(
@@ -110,8 +111,8 @@ def _participant(
     index: int, restored: Restored, recording: Recording, host: str, default_host: str
 ) -> Participant:
     claim = restored.claim
-    if restored.placement:  # all times of an earlier output are on the clock of one host
-        clock_host = claim.stated_host or restored.clock_host or default_host
+    if restored.saved:  # all times of an earlier output are on the clock of one host
+        clock_host = claim.stated_host or restored.saved.clock_host or default_host
         recording = evolve(recording, clocks=[evolve(use, host=clock_host) for use in recording.clocks])
     return Participant(
         index,
@@ -123,7 +124,7 @@ def _participant(
         format=claim.format,
         host_is_stated=bool(claim.stated_host),
         first_of_file=restored.first_of_file,
-        earlier_placement=restored.placement,
+        earlier_placement=restored.saved.placement if restored.saved else None,
     )
 
 

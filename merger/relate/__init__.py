@@ -1,1 +1,1 @@
-"""From aligned sources to the place of each event: its track, its time and its arrows."""
+"""Derives, once and after alignment, what no single reader can know: tracks, roles, edges and steps."""

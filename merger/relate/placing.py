@@ -1,4 +1,4 @@
-"""One source's events in the timeline's terms: its nanoseconds and its tracks."""
+"""One source's events in the timeline's terms: its nanoseconds, its tracks and the final roles."""
 
 from collections.abc import Iterator, Mapping, Sequence
 from functools import cached_property
@@ -10,30 +10,48 @@ from attrs import frozen
 
 from tracemerge.clocksync.mapping import ClockMapping, Placement, covering
 from tracemerge.clocksync.participant import Participant
-from tracemerge.timeline import Kind
-from tracemerge.timeline.arrays import INT64_MAX, Ints
+from tracemerge.timeline import Coded, Kind, SliceRole, arrays
+from tracemerge.timeline.arrays import INT64_MAX, Ints, Mask
 from tracemerge.timeline.coded import groups
-from tracemerge.timeline.model import events
-from tracemerge.timeline.store.recording import Extent, Recording
+from tracemerge.timeline.model.events import column
+from tracemerge.timeline.model.facts import Fact
+from tracemerge.timeline.store.event_column import EventColumn
+from tracemerge.timeline.store.recording import PLAIN_COLUMNS, Extent, Recording
 
 from .error_profile import ErrorProfile, error_profile
 
 _ROUNDING_NS = 1024  # more than a mapping's floats can place a later tick before an earlier one
 
 
-class Located(NamedTuple):
-    """A recorded batch, and the columns of it that placing changes."""
+class Events(NamedTuple):
+    """Some events of one source, placed. `batch` has the same rows as they were recorded."""
 
-    first: int
-    batch: pa.RecordBatch
+    source: int
+    id: Ints
     kind: Ints
+    role: Ints
     track: Ints
     begin: Ints
     end: Ints
+    batch: pa.RecordBatch
+
+    @property
+    def exists(self) -> Mask:
+        exists: Mask = self.kind != Kind.VOID
+        return exists
+
+    @property
+    def stop(self) -> Ints:
+        """The first nanosecond after each. An event of no length fills one nanosecond."""
+        return np.where(self.kind == Kind.UNFINISHED, INT64_MAX, np.maximum(self.end, self.begin + 1))
+
+    def texts(self, name: str) -> Coded[str]:
+        """Their `name` or `category`."""
+        return Coded(self.batch[name].dictionary.to_pylist(), arrays.to_numpy(self.batch[name].indices))
 
 
 class Outline(NamedTuple):
-    """What is known of a recorded batch without reading it, in the timeline's terms."""
+    """What is known of a recorded batch without reading it."""
 
     position: int
     events: int
@@ -44,7 +62,6 @@ class Outline(NamedTuple):
     begins: Ints
     """A sample."""
     tracks: Ints
-    categories: Sequence[str] | None
 
 
 @frozen(eq=False)
@@ -52,8 +69,19 @@ class PlacedSource:
     participant: Participant
     mappings: Sequence[ClockMapping]
     track_ids: Ints
+    default_roles: Ints
+    """Both by the recording's clock and track: the timeline's track, and the role of an unstated slice."""
     moved: int | None
     """Its largest correction against its own wall clock, if it has one."""
+    is_duplicate: EventColumn | None = None
+
+    @property
+    def index(self) -> int:
+        return self.participant.index
+
+    @property
+    def label(self) -> str:
+        return self.participant.label
 
     @property
     def recording(self) -> Recording:
@@ -69,24 +97,55 @@ class PlacedSource:
         return Placement.worst(earlier, *(mapping.placement for mapping in self.used_mappings))
 
     @cached_property
+    def error(self) -> ErrorProfile | None:
+        return error_profile(self.recording, self.mappings)
+
+    @cached_property
     def span(self) -> tuple[int, int] | None:
         return covering(mapping.span for mapping in self.mappings)
 
-    def located(self, position: int) -> Located:
-        """The recording's batch at this position."""
-        recording = self.recording
-        batch = recording.batch(position)
-        kind, clock, track, begin, end = (
-            events.column(batch, name) for name in ("kind", "clock", "track", "begin", "end")
-        )
-        begin, end = self._times(clock, begin), self._times(clock, end)
-        track = self.track_ids.take(clock * self.track_ids.shape[1] + track)
-        first = recording.events.first_rows[position]
-        located = Located(first, batch, kind, track, begin, np.maximum(begin, end))
-        return self._bridged(located) if recording.bridges else located
+    @cached_property
+    def shown_tracks(self) -> Ints:
+        """The timeline's tracks on which it has events."""
+        shown = [self.track_ids[clock, track] for track, clock in self.recording.shown]
+        return np.unique(np.array(shown, np.int64))
 
-    def all_located(self) -> Iterator[Located]:
-        return map(self.located, range(len(self.recording.events)))
+    @cached_property
+    def overruns(self) -> tuple[Ints, Ints]:
+        """The events whose length is wrong, and for how many nanoseconds each can have worked."""
+        return self.recording.stated_facts(Fact.WORK_NS)
+
+    def batch(self, position: int) -> Events:
+        first, batch = self.recording.events.first_rows[position], self.recording.batch(position)
+        return self._placed(np.arange(first, first + len(batch)), batch)
+
+    def batches(self) -> Iterator[Events]:
+        return (self.batch(outline.position) for outline in self.outlines)
+
+    def take(self, ids: Ints, *more_columns: str) -> Events:
+        return self._placed(ids, self.recording.take(ids, (*PLAIN_COLUMNS, *more_columns)))
+
+    def _placed(self, ids: Ints, batch: pa.RecordBatch) -> Events:
+        kind, role, clock, track, begin, end = (column(batch, name) for name in PLAIN_COLUMNS)
+        begin, end = self._times(clock, begin), self._times(clock, end)
+        place, end = clock * self.track_ids.shape[1] + track, np.maximum(begin, end)
+        for event, later_clock in self.recording.bridges.items():
+            if span := self.mappings[later_clock].span:
+                reaches = (ids == event) & (kind == Kind.INSTANT) & (begin < span[0])
+                kind, end = np.where(reaches, np.uint8(Kind.SLICE), kind), np.where(reaches, span[0], end)
+        is_unstated = (role == SliceRole.UNSTATED) & ((kind == Kind.SLICE) | (kind == Kind.UNFINISHED))
+        role = np.where(is_unstated, self.default_roles.take(place), role)
+        if self.is_duplicate:
+            role[self.is_duplicate.take(ids)] = SliceRole.DUPLICATE
+        return Events(self.index, ids, kind, role, self.track_ids.take(place), begin, end, batch)
+
+    def _times(self, clock: Ints, ticks: Ints) -> Ints:
+        if len(clock) and (clock == clock[0]).all():
+            return self.mappings[int(clock[0])](ticks)
+        times = np.empty(len(ticks), np.int64)
+        for rows in groups(clock):
+            times[rows] = self.mappings[int(clock[rows[0]])](ticks[rows])
+        return times
 
     @cached_property
     def outlines(self) -> list[Outline]:
@@ -110,30 +169,4 @@ class PlacedSource:
             end=INT64_MAX if is_open else max(int(own[2]) for own in times) + _ROUNDING_NS,
             begins=np.concatenate([own[3:] for own in times]),
             tracks=np.concatenate(tracks),
-            categories=recording.categories[position],
         )
-
-    @cached_property
-    def shown_tracks(self) -> Ints:
-        """The timeline's tracks on which it has events."""
-        return np.array([self.track_ids[clock, track] for track, clock in self.recording.shown], np.int64)
-
-    def _times(self, clock: Ints, ticks: Ints) -> Ints:
-        if (clock == clock[0]).all():
-            return self.mappings[int(clock[0])](ticks)
-        times = np.empty(len(ticks), np.int64)
-        for rows in groups(clock):
-            times[rows] = self.mappings[int(clock[rows[0]])](ticks[rows])
-        return times
-
-    def _bridged(self, located: Located) -> Located:
-        kind = located.kind.copy()
-        for event, clock in self.recording.bridges.items():
-            row, span = event - located.first, self.mappings[clock].span
-            if 0 <= row < len(kind) and span and kind[row] == Kind.INSTANT and span[0] > located.begin[row]:
-                kind[row], located.end[row] = Kind.SLICE, span[0]
-        return located._replace(kind=kind)
-
-    @cached_property
-    def error(self) -> ErrorProfile | None:
-        return error_profile(self.recording, self.mappings)

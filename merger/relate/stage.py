@@ -1,46 +1,142 @@
-"""The layout stage: decides where every event goes, without touching one."""
+"""The relate stage. What only some commands need is derived when it is first asked for."""
 
-from collections.abc import Sequence
+from collections import Counter, defaultdict
+from collections.abc import Iterator, Mapping, Sequence
 from functools import cached_property
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 from attrs import frozen
 
 from tracemerge.clocksync.alignment import Alignment
+from tracemerge.clocksync.mapping import ClockMapping
+from tracemerge.timeline import arrays
 from tracemerge.timeline.arrays import Ints, Mask
-from tracemerge.timeline.merged import MergedTrack, TrackKind
+from tracemerge.timeline.model.origins import DeviceTime
 
+from ..read.dividing import Links
+from ..read.earlier_outputs import Saved
 from ..read.stage import Read
-from ..select.filtering import Filter
-from ..select.patterns import roots_of
-from ..select.selection import Selection
-from .placing import PlacedSource
-from .track_names import name_tracks
-from .track_tree import TrackTree
+from .collectives import Members, find_members
+from .edges import Edges, Launches, edges_of, find_links
+from .intervals import Intervals
+from .placing import Events, PlacedSource
+from .roles import default_roles, devices_with_stated_work, without_duplicates
+from .steps import StepFinder, StepTable, find_steps
+from .tracks import Tracks, TrackTree
 
 
-@frozen
-class Layout:
+class SavedTime(NamedTuple):
+    """A `DeviceTime` on this timeline."""
+
+    recorded: Intervals
+    left_out: Intervals | None
+
+    def within(self, times: Intervals) -> DeviceTime:
+        left_out = None if self.left_out is None else (self.left_out & times).pairs
+        return DeviceTime((self.recorded & times).pairs, left_out)
+
+
+@frozen(eq=False, slots=False)
+class Related:
     sources: Sequence[PlacedSource]
-    tracks: Sequence[MergedTrack]
-    filter: Filter
+    tracks: Tracks
+    span: tuple[int, int]
+    has_stated_work: Mask
+    """By track: some reader tells work from the rest on its device."""
+    links: Sequence[Links]
+    contradicted: Counter[int]
+    """By source, the spans that another source joins but that lie outside their partner after alignment."""
+    members: Members
+    device_times: Mapping[int, SavedTime]
+    """What earlier outputs state of their devices, by track."""
+    without_roles: Sequence[int]
+    """The sources from earlier outputs that do not say which slices are work."""
+    step_names: Sequence[str]
+    scratch: Path
+
+    def edges(self, links: Links) -> Iterator[Edges]:
+        return edges_of(links, self.sources, self.tracks)
 
     @cached_property
-    def roots(self) -> Ints:
-        """The top-level track of each track."""
-        return roots_of(self.tracks)
+    def first_ids(self) -> Ints:
+        """An event's id among all is its id in its recording, plus this number of its source."""
+        return arrays.offsets_of(np.array([source.recording.events.rows for source in self.sources]))
+
+    def slice_ids(self, events: Events) -> Ints:
+        ids: Ints = self.first_ids[events.source] + events.id
+        return ids
 
     @cached_property
-    def is_device(self) -> Mask:
-        return np.array([track.kind is TrackKind.DEVICE for track in self.tracks] or [False])
+    def steps(self) -> StepTable:
+        return find_steps(self.sources, self.tracks, self.step_names)
+
+    @cached_property
+    def launches(self) -> Launches:
+        return Launches.find(self.links, self.sources, self.tracks, self.scratch)
+
+    @cached_property
+    def step_finder(self) -> StepFinder:
+        return StepFinder(self.steps, self.tracks, self.launches)
 
 
-def lay_out(read: Read, alignment: Alignment, selection: Selection, scratch: Path) -> Layout:
-    mappings = alignment.mappings[: len(read.sources)]
-    tree = TrackTree(read.sources, mappings, read.devices)
-    moves = map(alignment.moved, range(len(read.sources)))
-    sources = [PlacedSource(*parts) for parts in zip(read.sources, mappings, tree.ids, moves, strict=True)]
-    name_tracks(tree, sources)
-    chosen = Filter(selection, (alignment.start, alignment.end), tree.tracks, sources, read.claims, scratch)
-    return Layout(sources, tree.tracks, chosen)
+def relate(read: Read, alignment: Alignment, step_names: Sequence[str], scratch: Path) -> Related:
+    tree = TrackTree(read.sources, alignment.mappings[: len(read.sources)], read.devices)
+    tracks = tree.finished()
+    has_stated_work = devices_with_stated_work(tracks, read.sources)
+    sources = [
+        PlacedSource(
+            source,
+            alignment.mappings[source.index],
+            track_ids,
+            default_roles(source, track_ids, tracks, has_stated_work),
+            alignment.moved(source.index),
+        )
+        for source, track_ids in zip(read.sources, tree.ids, strict=True)
+    ]
+    sources = without_duplicates(sources, tracks, alignment, scratch)
+    links, contradicted = find_links(sources, alignment.matched, read.links, scratch)
+    members = find_members(sources, tracks, alignment.pairings, read.saved)
+    span, times = (alignment.start, alignment.end), _saved_times(sources, tracks, read.saved)
+    roleless = [index for index, saved in read.saved.items() if not saved.has_roles]
+    return Related(
+        sources,
+        tracks,
+        span,
+        has_stated_work,
+        links,
+        contradicted,
+        members,
+        times,
+        roleless,
+        step_names,
+        scratch,
+    )
+
+
+def _saved_times(
+    sources: Sequence[PlacedSource], tracks: Tracks, saved: Mapping[int, Saved]
+) -> dict[int, SavedTime]:
+    stated = defaultdict(list)
+    for index, own in saved.items():
+        source = sources[index]
+        for track, clock in source.recording.shown if own.device_times else ():
+            if times := own.device_times.get(track):
+                stated[int(tracks.roots[source.track_ids[clock, track]])].append(
+                    (source.mappings[clock], times)
+                )
+    return {
+        device: SavedTime(
+            Intervals.union(_placed(mapping, times.recorded) for mapping, times in own),
+            None
+            if any(times.left_out is None for _, times in own)
+            else Intervals.union(_placed(mapping, times.left_out or ()) for mapping, times in own),
+        )
+        for device, own in stated.items()
+    }
+
+
+def _placed(mapping: ClockMapping, pairs: Sequence[tuple[int, int]]) -> Intervals:
+    times = mapping(np.array(pairs, np.int64).ravel() - mapping.use.origin)
+    return Intervals(times[::2], times[1::2])

@@ -1,169 +1,231 @@
-"""Finds what belongs to the chosen training steps.
+"""Finds a program's steps, and the step of every event.
 
-A step is a slice on a host thread, and the events of its process that overlap it belong to it. A device runs
-behind its host, so work there belongs to the step in which it was launched, whenever it ran. What has no
-launch, and every source without steps, can only be chosen by its time.
+A step is a slice on a host thread. A host's event has the step that it lies in. A device runs behind its
+host, so its work has the step of its launch, whenever it ran.
 """
 
-import tempfile
+import re
 from collections import defaultdict
-from collections.abc import Iterator, Mapping, Sequence
-from pathlib import Path
+from collections.abc import Callable, Iterator, Sequence
 from typing import NamedTuple
 
 import numpy as np
 
-from tracemerge.timeline import Kind
+from tracemerge.timeline import Coded, Kind, arrays
 from tracemerge.timeline.arrays import Ints, Mask
 from tracemerge.timeline.coded import groups
-from tracemerge.timeline.merged import MergedTrack
-from tracemerge.timeline.store.batch_file import BatchFile
-from tracemerge.timeline.store.recording import LINKS_AT_ONCE
+from tracemerge.timeline.model.roles import WORK
+from tracemerge.timeline.store.batch_file import joined
+from tracemerge.timeline.wording import is_like
 
-from ..select.patterns import on_devices, roots_of
-from ..select.selection import is_among
-from ..select.spans import Spans, stops_of
-from .placing import Located, PlacedSource
-from .step_marks import step_marks
+from .edges import NO_EXTENTS, Extents, Launches
+from .placing import Events, PlacedSource
+from .tracks import Tracks
+
+NO_STEP = -1
+_NUMBER = r"[ _#:]+([0-9]{1,9})"
+_TRAINING = re.compile(
+    rf"(ProfilerStep|(?:train(?:ing)?[ _])?(?:step|iter|iteration))(?:{_NUMBER})?", re.IGNORECASE
+)
+# vLLM and SGLang name a step after what is in its batch, like `step[DECODE bs=8]`.
+_SERVING = re.compile(r"(execute_)\S+|(step\[).*\]")
+_NUMBERED = re.compile(rf"(.*?){_NUMBER}")
 
 
-class Timed(NamedTuple):
-    """Some events of one source."""
+class StepTable(NamedTuple):
+    """A row for each step of each process, by process and then in time order."""
 
+    root: Ints
+    source: Ints
     event: Ints
-    track: Ints
+    number: Ints
     begin: Ints
-    stop: Ints
-    exists: Mask
+    end: Ints
+    name: np.ndarray[tuple[int], np.dtype[np.object_]]
 
-    def take(self, rows: Ints | Mask | slice) -> "Timed":
-        return Timed._make(column[rows] for column in self)
-
-
-def look_up(source: PlacedSource, ids: Ints) -> Timed:
-    track, begin, stop = np.zeros((3, len(ids)), np.int64)
-    exists = np.zeros(len(ids), bool)
-    for position, at, rows in source.recording.events.holding(ids):
-        located = source.located(position)
-        track[at], begin[at], stop[at] = located.track[rows], located.begin[rows], stops_of(located)[rows]
-        exists[at] = located.kind[rows] != Kind.VOID
-    return Timed(ids, track, begin, stop, exists)
+    def take(self, rows: Ints | Mask) -> "StepTable":
+        return StepTable._make(column[rows] for column in self)
 
 
-def steps_of(source: PlacedSource, marked: Mapping[int, int]) -> tuple[Ints, Timed]:
-    """The number and the slice of each step."""
-    steps = look_up(source, np.fromiter(marked, np.int64))
-    return np.fromiter(marked.values(), np.int64)[steps.exists], steps.take(steps.exists)
+NO_STEPS = StepTable._make([*np.empty((6, 0), np.int64), np.empty(0, object)])
 
 
-class ChosenSteps:
-    def __init__(
-        self,
-        numbers: Sequence[range],
-        tracks: Sequence[MergedTrack],
-        sources: Sequence[PlacedSource],
-        scratch: Path,
-    ) -> None:
-        file = BatchFile(Path(tempfile.mkdtemp(dir=scratch), "steps"))
-        roots, on_device = roots_of(tracks), on_devices(tracks)
-        self._own = {
-            source.participant.label: _OwnSteps(numbers, source, marked, roots, on_device, file)
-            for source, marked in zip(sources, step_marks(tracks, sources), strict=True)
-            if marked
-        }
-        by_rank = defaultdict(list)
-        for own in self._own.values():
-            by_rank[own.source.recording.rank].append(own.times)
-        of_ranks = {rank: Spans.union(times) for rank, times in by_rank.items()}
-        of_all = of_ranks[None] = Spans.union(own.times for own in self._own.values())
-        self.times = {s.participant.label: of_ranks.get(s.recording.rank, of_all) for s in sources}
-        """For each source, when its rank's chosen steps and their work took place, or else anyone's."""
-
-    def keeps(self, located: Located, label: str) -> Mask:
-        if own := self._own.get(label):
-            return own.keeps(located)
-        return self.times[label].overlap(located.begin, stops_of(located))
+def find_steps(sources: Sequence[PlacedSource], tracks: Tracks, patterns: Sequence[str]) -> StepTable:
+    """The user's patterns count first, then what readers stated, and else ranges named like steps."""
+    if patterns:
+        named = _ranges(sources, tracks, lambda _, name: "named" if is_like([name], patterns) else "")
+        return _numbered_if_rising(_without_repeats(named.get("named", NO_STEPS)))
+    if stated := [_stated(source, tracks) for source in sources if source.recording.steps]:
+        return _without_repeats(StepTable._make(joined(stated)), may_nest=True)
+    families = _ranges(sources, tracks, _family)
+    if not families:
+        return NO_STEPS
+    # The length tells a training step from the optimiser's step within it.
+    best = max(families, key=lambda key: (key.endswith("#"), (families[key].end - families[key].begin).sum()))
+    steps = _without_repeats(families[best])
+    return steps._replace(number=_stated_numbers(steps)) if best.endswith("#") else _counted(steps)
 
 
-class _OwnSteps:
-    """The chosen steps of a source that has steps."""
+def without_number(name: str) -> str:
+    return step[1] if (step := _TRAINING.fullmatch(name)) else name
 
-    def __init__(
-        self,
-        numbers: Sequence[range],
-        source: PlacedSource,
-        marked: Mapping[int, int],
-        roots: Ints,
-        on_device: Mask,
-        file: BatchFile,
-    ) -> None:
-        self.source, self._roots, self._on_device, self._file = source, roots, on_device, file
-        self._verdicts: defaultdict[int, list[int]] = defaultdict(list)
-        """Where the file has the rows that are not decided by their time, by their batch's first event."""
-        own_numbers, steps = steps_of(source, marked)
-        is_chosen = np.array([is_among(number, numbers) for number in own_numbers.tolist()], bool)
-        self._decide(steps.event, is_chosen)
-        self._on_host = Spans.covering(steps.begin[is_chosen], steps.stop[is_chosen])
-        # A file may hold several ranks, and each of their processes has its own steps.
-        self._by_root: dict[int, Spans] = {}
-        for root in np.unique(roots[steps.track]).tolist():
-            own = steps.take(is_chosen & (roots[steps.track] == root))
-            self._by_root[root] = Spans.covering(own.begin, own.stop)
-        self.times = self._on_host
-        if self._on_host:
-            self._follow_launches()
 
-    def keeps(self, located: Located) -> Mask:
-        kept = self._overlap(located.track, located.begin, stops_of(located))
-        if stored := self._verdicts.get(located.first):
-            rows, is_chosen = self._file.read_columns(*stored)
-            kept[rows] = False
-            kept[rows[is_chosen > 0]] = True
-        return kept
+def _family(source: PlacedSource, name: str) -> str:
+    """What the names of one kind of step have in common. It ends in `#` if they hold numbers."""
+    if step := _TRAINING.fullmatch(name):
+        return step[1] + "#" * bool(step[2])
+    # Without kernels beside it, `execute_query` is likelier to be a database's.
+    step = None if source.recording.stated_roles.isdisjoint(WORK) else _SERVING.fullmatch(name)
+    return step[1] or step[2] if step else ""
 
-    def _overlap(self, track: Ints, begin: Ints, stop: Ints) -> Mask:
-        overlaps, root = np.zeros(len(track), bool), self._roots[track]
-        for rows in groups(root):
-            times = self._by_root.get(int(root[rows[0]]), self._on_host)
-            overlaps[rows] = times.overlap(begin[rows], stop[rows])
-        return overlaps
 
-    def _decide(self, ids: Ints, is_chosen: Mask) -> None:
-        events = self.source.recording.events
-        for position, at, rows in events.holding(ids):
-            self._verdicts[events.first_rows[position]].append(len(self._file))
-            self._file.append_columns([rows, is_chosen[at].astype(np.uint8)])
+def _table(events: Events, rows: Ints, tracks: Tracks) -> StepTable:
+    return StepTable(
+        root=tracks.roots[events.track[rows]],
+        source=np.full(len(rows), events.source),
+        event=events.id[rows],
+        number=np.full(len(rows), NO_STEP),
+        begin=events.begin[rows],
+        end=events.end[rows],
+        name=np.array(events.texts("name").take(rows).to_list(), object),
+    )
 
-    def _follow_launches(self) -> None:
-        busy: dict[tuple[int, int], tuple[int, int]] = {}
-        """From the first to the last piece of work, by the device and the span that launched them."""
-        for launches, work in self._launched():
-            is_chosen = self._overlap(launches.track, launches.begin, launches.begin + 1)
-            self._decide(work.event, is_chosen)
-            if not is_chosen.any():
-                continue
-            work, span = work.take(is_chosen), self._on_host.following(launches.begin[is_chosen])
-            device = self._roots[work.track]
-            for rows in groups(device, span):
-                key = int(device[rows[0]]), int(span[rows[0]])
-                first, last = int(work.begin[rows].min()), int(work.stop[rows].max())
-                known = busy.get(key, (first, last))
-                busy[key] = min(first, known[0]), max(last, known[1])
-        by_device, stops = defaultdict(list), self._on_host.stops.copy()
-        source_stop = self.source.span[1] + 1 if self.source.span else 0
-        for (root, index), (first, last) in busy.items():
-            by_device[root].append(Spans.between(first, last))
-            stops[index] = max(stops[index], min(last, source_stop))
-        self._by_root |= {root: Spans.union(spans) for root, spans in by_device.items()}
-        # Work that its clock stamps before its launch is still within these times.
-        earliest = Spans.union(Spans.between(first, first + 1) for first, _ in busy.values())
-        self.times = Spans.union([Spans(self._on_host.starts, stops), earliest])
 
-    def _launched(self) -> Iterator[tuple[Timed, Timed]]:
-        """The two ends of the links that lead from a host to a device."""
-        for causes, effects in self.source.recording.links.column_blocks(LINKS_AT_ONCE):
-            ends = look_up(self.source, np.concatenate([causes, effects]))
-            cause, effect = ends.take(slice(len(causes))), ends.take(slice(len(causes), None))
-            is_launch = ~self._on_device[cause.track] & self._on_device[effect.track]
-            if len(rows := np.flatnonzero(is_launch & cause.exists & effect.exists)):
-                yield cause.take(rows), effect.take(rows)
+def _stated(source: PlacedSource, tracks: Tracks) -> StepTable:
+    ids, numbers = np.array(list(source.recording.steps.items())).T
+    events = source.take(ids, "name")
+    rows = np.flatnonzero(events.kind == Kind.SLICE)
+    return _table(events, rows, tracks)._replace(number=numbers[rows])
+
+
+def _ranges(
+    sources: Sequence[PlacedSource], tracks: Tracks, family_of: Callable[[PlacedSource, str], str]
+) -> dict[str, StepTable]:
+    """The host's slices whose name has a family. A device's copy of a range covers only its own work."""
+    parts = defaultdict(list)
+    for source in sources:
+        for events in source.batches():
+            rows = np.flatnonzero((events.kind == Kind.SLICE) & ~tracks.on_device[events.track])
+            # A log has as many names as lines, and no slices.
+            names = events.texts("name").take(rows).used() if len(rows) else Coded([], rows)
+            families = Coded([family_of(source, name) for name in names.values], names.indices)
+            for family in filter(None, dict.fromkeys(families.values)):
+                parts[family].append(_table(events, rows[families.among([family])], tracks))
+    return {family: StepTable._make(joined(own)) for family, own in parts.items()}
+
+
+def _without_repeats(steps: StepTable, may_nest: bool = False) -> StepTable:
+    """Sorts them, and leaves out one that is part of an earlier step, or that another tool recorded too."""
+    steps = steps.take(np.lexsort((steps.source, -steps.end, steps.begin, steps.root)))
+    is_repeat = np.zeros(len(steps.root), bool)
+    for rows in groups(steps.root):
+        own = steps.take(rows)
+        reach, begin, end = np.maximum.accumulate(own.end)[:-1], own.begin[1:], own.end[1:]
+        if may_nest:
+            is_repeat[rows[1:]] = (begin < reach) & (own.number[1:] == own.number[:-1])
+        else:
+            is_other_tool = own.source[1:] != own.source[:-1]
+            is_repeat[rows[1:]] = np.where(is_other_tool, begin + (end - begin) // 2, end) <= reach
+    return steps.take(~is_repeat)
+
+
+def _stated_numbers(steps: StepTable) -> Ints:
+    return np.array([int(found[2]) for found in map(_NUMBERED.fullmatch, steps.name) if found], np.int64)
+
+
+def _numbered_if_rising(steps: StepTable) -> StepTable:
+    """The number at the end of a name that the user chose may be something else, like the size of a batch."""
+    stems = {found and found[1] for found in map(_NUMBERED.fullmatch, steps.name)}
+    if len(stems) == 1 and None not in stems:
+        numbers = _stated_numbers(steps)
+        if (arrays.run_starts(steps.root)[1:] | (np.diff(numbers) > 0)).all():
+            return steps._replace(number=numbers)
+    return _counted(steps)
+
+
+def _counted(steps: StepTable) -> StepTable:
+    """Numbers from 0. Ranks may start recording at different steps, so steps that coincide get one number."""
+    processes, numbers = list(groups(steps.root)), np.zeros(len(steps.root), np.int64)
+    longest = steps.take(max(processes, key=len, default=numbers))
+    for rows in processes:
+        middles = steps.begin[rows] + (steps.end[rows] - steps.begin[rows]) // 2
+        there, counts = _holding(longest.begin, longest.end, middles), np.arange(len(rows))
+        shifts = (there - counts)[there != NO_STEP]
+        numbers[rows] = counts + (int(np.median(shifts)) if len(shifts) else 0)
+    return steps._replace(number=numbers - (numbers.min() if len(numbers) else 0))
+
+
+def _holding(begins: Ints, ends: Ints, times: Ints) -> Ints:
+    """The position of the span that began last before each time, or `NO_STEP` if that one is over."""
+    latest = np.searchsorted(begins, times, side="right") - 1
+    return np.where(times < np.append(ends, 0)[latest], latest, NO_STEP)
+
+
+class StepFinder:
+    """Gives the step of any event, as a row of `steps`."""
+
+    def __init__(self, steps: StepTable, tracks: Tracks, launches: Launches) -> None:
+        self.steps, self.tracks, self.launches = steps, tracks, launches
+        self.process_of = self._processes()
+        """For each top-level track, the process whose steps hold for it, or -1."""
+        work = NO_EXTENTS
+        for launched in launches.all_work():
+            work = work.including(launched, self.at(launched.launch_root, launched.launch_time))
+        self.extents = Extents._make(column[np.argsort(work.begin)] for column in work)
+        """The work that each step launched on each device, in time order. A group is a row of `steps`."""
+
+    def of(self, events: Events) -> Ints:
+        root, launch = self.tracks.roots[events.track], self.launches.of(events)
+        rows = self.at(*launch.or_else(root, events.begin))
+        unlaunched = np.flatnonzero(self.tracks.on_device[events.track] & ~launch.is_known)
+        for own in (unlaunched[each] for each in groups(root[unlaunched])):
+            rows[own] = self._by_time_on_device(int(root[own[0]]), events.begin[own], rows[own])
+        return rows
+
+    def of_members(self, events: Events) -> Ints:
+        """A wait between two steps must count somewhere, so it counts for the step before."""
+        rows, root = self.of(events), self.tracks.roots[events.track]
+        latest = self._latest(*self.launches.of(events).or_else(root, events.begin))
+        return np.where(rows == NO_STEP, latest, rows)
+
+    def at(self, root: Ints, time: Ints) -> Ints:
+        """The step that the process of each top-level track was in at each time."""
+        rows = self._latest(root, time)
+        return np.where(time < np.append(self.steps.end, 0)[rows], rows, NO_STEP)
+
+    def _latest(self, root: Ints, time: Ints) -> Ints:
+        rows = np.full(len(root), NO_STEP)
+        for own in groups(root):
+            first, stop = np.searchsorted(self.steps.root, self.process_of[root[own[0]]] + np.arange(2))
+            begun = np.searchsorted(self.steps.begin[first:stop], time[own], side="right")
+            rows[own] = np.where(begun > 0, first + begun - 1, NO_STEP)
+        return rows
+
+    def _processes(self) -> Ints:
+        """A track without steps has those of the only process with steps in its rank, source or run."""
+        tracks, stepping = self.tracks.all, np.unique(self.steps.root).tolist()
+        candidates: defaultdict[tuple[str, int | None], list[int]] = defaultdict(list)
+        for root in stepping:
+            for key in self._circles(root):
+                candidates[key].append(root)
+        process = np.full(len(self.tracks.roots), -1)
+        for root in (index for index, track in enumerate(tracks) if track.parent is None):
+            nearest = next(filter(None, map(candidates.get, self._circles(root))), [])
+            process[root] = nearest[0] if len(nearest) == 1 else -1
+        return process
+
+    def _circles(self, root: int) -> Iterator[tuple[str, int | None]]:
+        """The ever wider groups that a top-level track belongs to."""
+        track = self.tracks.all[root]
+        yield "track", root
+        if track.rank is not None:
+            yield "rank", track.rank
+        yield from (("source", source) for source in track.sources)
+        if track.rank is None:
+            yield "run", None
+
+    def _by_time_on_device(self, device: int, time: Ints, on_host: Ints) -> Ints:
+        """What has no launch goes by the work around it, or by the host if that step launched none there."""
+        _, step, begin, stop = (column[self.extents.device == device] for column in self.extents)
+        among_work = np.append(step, NO_STEP)[_holding(begin, stop, time)]
+        return np.where((among_work == NO_STEP) & ~np.isin(on_host, step), on_host, among_work)

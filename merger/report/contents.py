@@ -5,26 +5,22 @@ from collections.abc import Iterable, Sequence
 
 import numpy as np
 
-from tracemerge.timeline import Kind, arrays
 from tracemerge.timeline.merged import MergedTrack
 from tracemerge.timeline.model import events
-from tracemerge.timeline.store.recording import Recording
 
-from ..relate.stage import Layout
-from ..relate.step_marks import step_marks
-from ..relate.steps import steps_of
-from ..relate.track_names import natural_order
+from ..relate.placing import PlacedSource
+from ..relate.stage import Related
+from ..relate.tracks import natural_order
 from .model import Report
 
 
-def add_contents(report: Report, layout: Layout) -> None:
-    tracks, roots = layout.tracks, layout.roots.tolist()
-    marks = step_marks(tracks, layout.sources)
-    for own, source, marked in zip(report.sources, layout.sources, marks, strict=True):
-        numbers, steps = steps_of(source, marked)
-        own.steps = sorted(zip(numbers.tolist(), steps.begin.tolist(), steps.stop.tolist(), strict=True))
-        own.categories = dict(_categories(source.recording).most_common())
-    below: list[dict[str, set[str]]] = [{} for _ in layout.sources]
+def add_contents(report: Report, related: Related) -> None:
+    tracks, roots = related.tracks.all, related.tracks.roots.tolist()
+    for own, source in zip(report.sources, related.sources, strict=True):
+        steps = related.steps.take(related.steps.source == source.index)
+        own.steps = sorted(zip(steps.number.tolist(), steps.begin.tolist(), steps.end.tolist(), strict=True))
+        own.categories = dict(_categories(source).most_common())
+    below: list[dict[str, set[str]]] = [{} for _ in related.sources]
     for track, root in zip(tracks, roots[: len(tracks)], strict=True):
         for index in track.sources:
             names = below[index].setdefault(_own_name(tracks[root]), set())
@@ -34,13 +30,11 @@ def add_contents(report: Report, layout: Layout) -> None:
         own.tracks = {group: _in_order(groups[group]) for group in _in_order(groups)}
 
 
-def _categories(recording: Recording) -> Counter[str]:
+def _categories(source: PlacedSource) -> Counter[str]:
     counts: Counter[str] = Counter()
-    for _, batch in recording.batches():
-        is_event = (events.column(batch, "kind") != Kind.VOID) & ~events.is_no_reading(batch)
-        codes = arrays.to_numpy(batch["category"].indices)[is_event]
-        uses = np.bincount(codes).tolist()
-        for text, count in zip(batch["category"].dictionary.to_pylist(), uses, strict=False):
+    for own in source.batches():
+        categories = own.texts("category").take(own.exists & ~events.is_no_reading(own.batch))
+        for text, count in zip(categories.values, np.bincount(categories.indices).tolist(), strict=False):
             if text and count:
                 counts[text] += count
     return counts

@@ -23,6 +23,7 @@ _SOURCE_COLUMNS = pa.schema(
     ]
 )
 
+_ENCODER = msgspec.json.Encoder(enc_hook=str, decimal_format="number")
 # JSON may hold these bare, but a terminal would obey them.
 _TERMINAL_CODES = re.compile("[\x7f-\x9f\u202a-\u202e\u2066-\u2069]")
 
@@ -172,8 +173,8 @@ def _first(lines: list[str], noun: str) -> list[str]:
     return [*lines[:_MOST_PRINTED], f"and {plural(len(lines) - _MOST_PRINTED, f'more {noun}')}"]
 
 
-def json_text(content: dict[str, Any]) -> str:
-    text = msgspec.json.format(msgspec.json.encode(content)).decode()
+def json_text(content: dict[str, Any] | list[Any]) -> str:
+    text = msgspec.json.format(_ENCODER.encode(content)).decode()
     return _TERMINAL_CODES.sub(lambda code: f"\\u{ord(code[0]):04x}", text) + "\n"
 
 

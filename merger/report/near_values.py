@@ -9,73 +9,75 @@ from itertools import chain, islice
 import numpy as np
 
 from tracemerge.timeline import Kind
-from tracemerge.timeline.wording import plural, some
+from tracemerge.timeline.wording import is_like, plural, some
 
 from ..notation import exact_duration, number_ranges, written_ranges
-from ..relate.stage import Layout
-from ..relate.step_marks import step_marks
-from ..select.patterns import all_names, all_places, is_like
-from ..select.selection import is_among
+from ..relate.stage import Related
+from ..select.filtering import MIN_DURATION, Filter
+from ..select.patterns import all_names, all_places
+from ..select.selection import Selection, is_among
 
 _MOST_COMPARED, _MOST_SUGGESTED, _LONGEST_NAME = 20_000, 3, 60
 
 
-def unmatched_values(layout: Layout) -> Iterator[str]:
-    chosen, selection = layout.filter, layout.filter.selection
+def unmatched_values(related: Related, chosen: Filter) -> Iterator[str]:
+    selection, labels = chosen.selection, [source.label for source in related.sources]
+    for pattern in related.step_names:
+        if not is_like(related.steps.name, [pattern]):
+            yield f"--step-name {pattern!r} matches no range on a host{_advice(pattern, all_names(related))}"
     for option, patterns in (("--only", selection.only), ("--exclude", selection.exclude)):
         for pattern in patterns:
-            if not is_like(_places(layout), [pattern]):
-                advice = _advice(pattern, _places(layout))
-                if is_like(_names(layout), [pattern]):
+            if not is_like(all_places(related), [pattern]):
+                advice = _advice(pattern, all_places(related))
+                if is_like(all_names(related), [pattern]):
                     advice = "; events have that name, and --name selects by it"
                 yield f"{option} {pattern!r} matches no rank, device, track, category or source{advice}"
     for pattern in selection.name:
-        if not is_like(_names(layout), [pattern]):
-            advice = _advice(pattern, _names(layout))
-            if is_like(_places(layout), [pattern]):
+        if not is_like(all_names(related), [pattern]):
+            advice = _advice(pattern, all_names(related))
+            if is_like(all_places(related), [pattern]):
                 advice = f"; for the category, track or source, write --only {pattern!r}"
             yield f"--name {pattern!r} matches no event{advice}"
     for around in chosen.around:
         if not around.times:
-            advice = _advice(around.pattern, chain(_labels(layout), _names(layout)))
+            advice = _advice(around.pattern, chain(labels, all_names(related)))
             yield f"--around {around.pattern!r} matches no event or source{advice}"
-        elif around.unplaced and len(layout.sources) > 1:
+        elif around.unplaced and len(related.sources) > 1:
             yield (
                 f"--around {around.pattern!r} takes its time from {some(around.unplaced, 2)}, which is not"
                 " aligned; what is kept of other sources may not have happened then"
             )
-    ranks = {track.rank for track in layout.tracks if track.rank is not None}
+    ranks = {track.rank for track in related.tracks.all if track.rank is not None}
     yield from _missing(
         "rank", selection.rank, ranks, "no input states its rank; choose inputs by label with --only"
     )
     if selection.step:
-        yield from _missing_steps(layout)
-    start, end = chosen.span
+        yield from _missing_steps(related, selection)
+    start, end = related.span
     if chosen.asked[0] > end or chosen.asked[1] < start:
         yield (
             f"--from and --to lie outside the trace, which is from 0s to {exact_duration(end - start)},"
             f" or from @{start} to @{end}"
         )
     elif not chosen.has_time:
-        yield from _times_apart(layout)
+        yield from _times_apart(chosen, start)
     if selection.clip and not chosen.has_window:
         yield "--clip has no effect without --from, --to, --step or --around"
 
 
-def why_nothing_is_kept(layout: Layout) -> Iterator[str]:
+def why_nothing_is_kept(related: Related, chosen: Filter) -> Iterator[str]:
     """Values that each match something can still exclude one another."""
-    chosen = layout.filter
     without: Counter[str] = Counter()
     longest = -1
-    for source in layout.sources:
-        for located in source.all_located():
-            passes = {name: test(located, source.participant.label) for name, test in chosen.tests.items()}
-            has_one_fault = (sum(~each for each in passes.values()) == 1) & (located.kind != Kind.VOID)
+    for source in related.sources:
+        for own in source.batches():
+            passes = {name: test(own) for name, test in chosen.tests.items()}
+            has_one_fault = (sum(~each for each in passes.values()) == 1) & own.exists
             without.update(
                 {name: int(np.count_nonzero(has_one_fault & ~each)) for name, each in passes.items()}
             )
-            lengths = (located.end - located.begin)[has_one_fault & (located.kind == Kind.SLICE)]
-            if "--min-duration" in passes:
+            lengths = (own.end - own.begin)[has_one_fault & (own.kind == Kind.SLICE)]
+            if MIN_DURATION in passes:
                 is_short = lengths < chosen.selection.min_duration
                 longest = max(longest, int(lengths[is_short].max(initial=-1)))
     if longest >= 0:
@@ -85,10 +87,9 @@ def why_nothing_is_kept(layout: Layout) -> Iterator[str]:
         yield f"an event must meet every option: {'; '.join(ways)}"
 
 
-def _times_apart(layout: Layout) -> Iterator[str]:
-    extents, start = layout.filter.extents, layout.filter.span[0]
+def _times_apart(chosen: Filter, start: int) -> Iterator[str]:
     times = []
-    for option, extent in extents.items():
+    for option, extent in chosen.extents.items():
         if extent is None:
             return
         first, last = (exact_duration(max(time - start, 0)) for time in extent)
@@ -102,12 +103,11 @@ def _missing(noun: str, asked: Iterable[range], present: set[int], if_none: str)
         yield f"--{noun} {written_ranges(missing)} matches nothing: {there}"
 
 
-def _missing_steps(layout: Layout) -> Iterator[str]:
-    selection, by_rank = layout.filter.selection, dict[int | None, set[int]]()
-    for source, marked in zip(layout.sources, step_marks(layout.tracks, layout.sources), strict=True):
-        if marked:
-            by_rank.setdefault(source.recording.rank, set()).update(marked.values())
-    if_none = "no input marks its steps; choose by time, or with --around NAME"
+def _missing_steps(related: Related, selection: Selection) -> Iterator[str]:
+    by_rank: dict[int | None, set[int]] = {}
+    for root, number in zip(related.steps.root.tolist(), related.steps.number.tolist(), strict=True):
+        by_rank.setdefault(related.tracks.all[root].rank, set()).add(number)
+    if_none = "no input marks its steps; name them with --step-name, or choose by time or with --around"
     yield from _missing("step", selection.step, set(chain(*by_rank.values())), if_none)
     lacking = [rank for rank, own in by_rank.items() if not any(is_among(n, selection.step) for n in own)]
     wanted = [r for r in lacking if r is not None and (not selection.rank or is_among(r, selection.rank))]
@@ -141,15 +141,3 @@ def _distinct(names: Iterable[str]) -> Iterator[str]:
         if name not in seen:
             seen.add(name)
             yield name
-
-
-def _labels(layout: Layout) -> list[str]:
-    return [source.participant.label for source in layout.sources]
-
-
-def _places(layout: Layout) -> Iterator[str]:
-    return all_places(layout.tracks, layout.sources)
-
-
-def _names(layout: Layout) -> Iterator[str]:
-    return all_names(layout.tracks, layout.sources)

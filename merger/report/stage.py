@@ -11,10 +11,11 @@ from tracemerge.timeline.wording import format_duration, plural
 from ..inputs.claims import Claim
 from ..inputs.plan import Plan
 from ..read.stage import Read
-from ..relate.arrows import Arrows
 from ..relate.placing import PlacedSource
-from ..relate.stage import Layout
+from ..select.arrows import Arrows
+from ..select.filtering import Filter
 from ..select.fitting import LeftOut, Tier
+from ..select.stage import Selected
 from ..sort.stage import Streamed
 from .clock_reports import report_clocks
 from .gaps import gaps_between
@@ -24,18 +25,19 @@ _TIERS = {
     Tier.FRAME: "Python frames",
     Tier.HOST: "host slices",
     Tier.DEVICE: "device slices",
+    Tier.STEP: "steps",
     Tier.LOSS: "marks of loss",
 }
 
 
 def make_report(
-    plan: Plan, read: Read, alignment: Alignment, layout: Layout, arrows: Arrows, streamed: Streamed
+    plan: Plan, read: Read, alignment: Alignment, selected: Selected, arrows: Arrows, streamed: Streamed
 ) -> Report:
-    gaps, devices, sources = gaps_between(layout.sources), defaultdict(list), []
-    for track in layout.tracks:
+    gaps, devices, sources = gaps_between(selected.related.sources), defaultdict(list), []
+    for track in selected.related.tracks.all:
         for index in track.sources if track.kind is TrackKind.DEVICE else ():
             devices[index].append(track.name)
-    for index, (claim, source) in enumerate(zip(read.claims, layout.sources, strict=True)):
+    for index, (claim, source) in enumerate(zip(read.claims, selected.related.sources, strict=True)):
         later = [
             *read.joins.warnings.get(index, ()),
             *read.devices.warnings.get(index, ()),
@@ -62,10 +64,25 @@ def make_report(
         ignored=list(plan.ignored),
         ignored_reasons=dict(plan.ignored),
         unreadable=unreadable,
-        left_out_to_fit=dict(map(_fitted, layout.filter.fit.left_out if layout.filter.fit else ())),
+        left_out_to_fit=dict(map(_fitted, selected.left_out_to_fit)),
         warnings=[*plan.warnings, *other_faults(plan, read), *(f"left out {error}" for error in unreadable)],
         clocks=report_clocks(alignment, alignment.sources[: len(read.sources)]),
     )
+
+
+def add_written_span(
+    report: Report, selected: Selected, chosen: Filter, of_events: tuple[int, int] | None
+) -> None:
+    """The stretch of time that is left of a run after a selection."""
+    (first, last), times = selected.window, list(of_events or ())
+    if chosen.has_window and chosen.has_time:
+        report.window_ns = [min(max(time, report.start_ns), report.end_ns) for time in (first, last)]
+    for source, is_kept in zip(selected.related.sources, selected.keeps_carried, strict=True):
+        if source.span and source.recording.carried_records and is_kept:
+            start, end = max(source.span[0], first), min(source.span[1], last)
+            times += (start, end) if start <= end else ()
+    if selected.verdicts and times:
+        report.written_ns = [min(times), max(times)]
 
 
 def other_faults(plan: Plan, read: Read) -> list[str]:

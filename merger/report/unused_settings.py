@@ -12,16 +12,13 @@ from tracemerge.timeline.wording import some
 from ..inputs.manifest import Sync
 from ..inputs.plan import Plan
 from ..read.stage import Read
-from ..relate.stage import Layout
-from .near_values import unmatched_values
 
 
-def unused_settings(plan: Plan, read: Read, layout: Layout) -> list[str]:
+def unused_settings(plan: Plan, read: Read) -> list[str]:
     return [
         *_source_keys(read),
         *_sync_columns(plan.syncs),
         *_loose_syncs(read),
-        *unmatched_values(layout),
     ]
 
 

@@ -21,7 +21,7 @@ _COUNT = re.compile(r"([0-9]{1,3}(?:[,_][0-9]{3}){1,5}|[0-9]{1,18})|([0-9]{1,9}(
 _MULTIPLES = {"k": 10**3, "m": 10**6}
 
 
-def _globs(patterns: str | Iterable[str]) -> tuple[str, ...]:
+def as_globs(patterns: str | Iterable[str]) -> tuple[str, ...]:
     return (patterns,) if isinstance(patterns, str) else tuple(patterns)
 
 
@@ -84,15 +84,15 @@ class Selection:
 
     start: str | int | None = field(default=None, validator=_check_time)
     end: str | int | None = field(default=None, validator=_check_time)
-    only: tuple[str, ...] = field(default=(), converter=_globs)
-    exclude: tuple[str, ...] = field(default=(), converter=_globs)
-    name: tuple[str, ...] = field(default=(), converter=_globs)
+    only: tuple[str, ...] = field(default=(), converter=as_globs)
+    exclude: tuple[str, ...] = field(default=(), converter=as_globs)
+    name: tuple[str, ...] = field(default=(), converter=as_globs)
     """Globs on an event's name. A counter has its track's."""
     rank: tuple[range, ...] = field(default=(), converter=_ranges)
     """A number, several, or text like `"0,4-7"`."""
     step: tuple[range, ...] = field(default=(), converter=_ranges)
     """Training steps, written like `rank`: each rank's own, with the device work that they launched."""
-    around: tuple[str, ...] = field(default=(), converter=_globs)
+    around: tuple[str, ...] = field(default=(), converter=as_globs)
     """Sources, or globs on events' names. What happened during them is kept."""
     min_duration: int = field(default=0, converter=parse_duration)
     """Shorter slices are left out."""

@@ -1,4 +1,4 @@
-"""Turns a recorded batch into events of the timeline: placed, selected, and with lanes and arrows."""
+"""Turns a recorded batch into events of the timeline: placed, selected, and with lanes, arrows and facts."""
 
 from collections.abc import Mapping
 
@@ -8,53 +8,61 @@ from attrs import frozen
 
 from tracemerge.timeline import arrays
 from tracemerge.timeline.model import arguments, events
+from tracemerge.timeline.model.facts import Fact
+from tracemerge.timeline.store.batch_file import joined
+from tracemerge.timeline.store.event_column import EventColumn
 
-from ..analysis.member_arguments import MemberArguments
-from ..relate.arrows import Arrows
-from ..relate.stage import Layout
+from ..select.arrows import Arrows, End, lists_by_row
+from ..select.stage import Selected
 from ..workers.pool import Shared
-from .lane_table import LaneTable
+from .provenance import Derived
 from .sorter import Span
 
 
 @frozen(eq=False)
 class Loader:
-    layout: Shared[Layout]
-    lanes: Mapping[int, LaneTable]
+    selected: Shared[Selected]
+    lanes: Mapping[int, EventColumn]
     arrows: Arrows
-    members: MemberArguments
+    derived: Derived
 
-    def load(self, index: int, position: int, span: Span) -> pa.RecordBatch:
+    def load(self, source: int, position: int, span: Span) -> pa.RecordBatch:
         """The events of a source's batch that begin in the span."""
-        layout = self.layout.get()
-        source, chosen = layout.sources[index], layout.filter
-        _, batch, kind, track, begin, end = located = source.located(position)
-        is_wanted = chosen.keeps(located, source.participant.label) & (begin >= span[0]) & (begin <= span[1])
-        count, rows = len(kind), np.flatnonzero(is_wanted)
-        if chosen.selection.args:
-            args, carried = self.members.added_to(batch["args"], index, located.first), batch["carried"]
+        selected = self.selected.get()
+        own = selected.related.sources[source].batch(position)
+        count, rows = (
+            len(own.id),
+            np.flatnonzero(selected.keeps(own) & (own.begin >= span[0]) & (own.begin <= span[1])),
+        )
+        if selected.selection.args:
+            args, carried = self.derived.arguments(own), own.batch["carried"]
         else:
             args, carried = arguments.no_arguments(count), arrays.empty_binaries(count)
-        leaving, entering = self.arrows.of_batch(index, position, count)
+        row, end, edge = self.arrows.of_batch(source, position)
+        facts = self.derived.facts(own)
+        for which, fact in ((End.UNDRAWN_CAUSE, Fact.WAIT_CAUSE), (End.UNDRAWN_EFFECT, Fact.WAIT_EFFECT)):
+            facts.append((row[end == which], fact.of(edge[end == which])))
+        fact_rows, fact_values = joined(facts)
         batch = events.replace(
-            batch,
+            own.batch,
             events.PLACED,
-            kind=kind,
-            track=track,
-            begin=begin,
-            end=end,
+            kind=own.kind,
+            role=own.role,
+            track=own.track,
+            begin=own.begin,
+            end=own.end,
             args=args,
             carried=carried,
-            source=np.full(count, index, np.int32),
-            lane=self.lanes[index].of_batch(index, position, count),
-            tie=self.arrows.ties(track, begin),
-            arrows_out=leaving,
-            arrows_in=entering,
-            facts=arrays.lists(np.zeros(count + 1, np.int32), arrays.to_arrow(np.empty(0, np.int64))),
+            source=np.full(count, source, np.int32),
+            lane=self.lanes[source].between(selected.related.first_ids[source] + own.id[0], count),
+            tie=self.arrows.ties(own.track, own.begin),
+            arrows_out=lists_by_row(row[end == End.ARROW_OUT], edge[end == End.ARROW_OUT], count),
+            arrows_in=lists_by_row(row[end == End.ARROW_IN], edge[end == End.ARROW_IN], count),
+            facts=lists_by_row(fact_rows, fact_values, count),
         )
         # They are being copied anyway, so the merge need not copy them again to sort them.
-        return batch if len(rows) == count else events.take(batch, rows[arrays.stable_order(begin[rows])])
+        return batch if len(rows) == count else events.take(batch, rows[arrays.stable_order(own.begin[rows])])
 
 
-def load(loader: Shared[Loader], index: int, position: int, span: Span) -> pa.RecordBatch:
-    return loader.get().load(index, position, span)
+def load(loader: Shared[Loader], source: int, position: int, span: Span) -> pa.RecordBatch:
+    return loader.get().load(source, position, span)

@@ -13,7 +13,7 @@ from tracemerge.timeline.arrays import INT64_MAX, INT64_MIN
 from tracemerge.timeline.model import events
 from tracemerge.timeline.store.batch_file import BatchFile
 
-from ..relate.arrows import arrow_ids, without_arrows
+from ..select.arrows import arrow_ids, without_arrows
 
 
 class Part(NamedTuple):

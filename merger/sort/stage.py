@@ -1,28 +1,43 @@
-"""The ordering stage: streams the events of a layout in time order, as an exporter takes them."""
+"""The sort stage: gives an exporter its `Timeline`, with the selected events in time order."""
 
 from collections import defaultdict
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from functools import cached_property, partial
 
+import numpy as np
 import pyarrow as pa
-from attrs import Factory, frozen
+from attrs import Factory, evolve, frozen
 
 from tracemerge.clocksync.alignment import Alignment
 from tracemerge.clocksync.participant import Participant
-from tracemerge.timeline import Process, Timeline
-from tracemerge.timeline.merged import MergedSource, MergedTrack, TrackKind
-from tracemerge.timeline.model.origins import Part
-from tracemerge.timeline.store.builder import FindingsLog
+from tracemerge.sources.reader import CarryingReader
+from tracemerge.sources.registry import readers
+from tracemerge.timeline import Clock, Kind, Process
+from tracemerge.timeline.arrays import INT64_MAX, Ints
+from tracemerge.timeline.merged import (
+    Carried,
+    FirstScreen,
+    MergedSource,
+    MergedTrack,
+    Relocation,
+    Timeline,
+    TrackKind,
+)
+from tracemerge.timeline.model.origins import DeviceTime, Part
+from tracemerge.timeline.store.builder import FindingsLog, Ticks
 from tracemerge.timeline.store.recording import Findings
 
-from ..analysis.first_screen import FirstScreens
+from ..analysis.activity import owners_tasks, saved_times
+from ..analysis.overview import OverviewRows, start_view
 from ..read.hosts import UNNAMED_HOST
-from ..read.stage import Read
+from ..relate.intervals import NEVER, Intervals
 from ..relate.placing import PlacedSource
-from ..relate.stage import Layout
-from ..relate.track_tree import machine_hosts
-from ..relate.written_tracks import origin_of, written_tracks
-from .carrying import carried_records
+from ..relate.stage import SavedTime
+from ..relate.tracks import machine_hosts
+from ..select.stage import Selected
+from ..workers.pool import Workers
+from .provenance import origin_of, written_tracks
+from .sorter import ALL_TIME, Span
 from .windows import Ordered
 
 
@@ -31,7 +46,7 @@ class Streamed:
     """What only a pass over the events can tell. The mappings are by source."""
 
     kept: int = 0
-    span: tuple[int, int] | None = None
+    span: Span | None = None
     """From the first begin to the last end of those."""
     filtered: Mapping[int, int] = Factory(dict)
     reversed_arrows: Mapping[int, int] = Factory(dict)
@@ -40,87 +55,135 @@ class Streamed:
 
 
 class Stream:
-    """One pass over the events. Any number can be made from one layout."""
+    """One pass over the events. Any number can be made from one selection."""
 
     def __init__(
-        self,
-        read: Read,
-        alignment: Alignment,
-        layout: Layout,
-        screens: FirstScreens,
-        batches: Ordered,
-        jobs: int,
+        self, alignment: Alignment, selected: Selected, batches: Ordered, workers: Workers, has_overview: bool
     ) -> None:
-        self._read, self._alignment, self._layout, self._jobs = read, alignment, layout, jobs
-        self._screens, self.batches = screens, batches
+        self._alignment, self._selected, self.batches = alignment, selected, batches
+        self._related, self._workers, self._has_overview = selected.related, workers, has_overview
+        sources, roots = self._related.sources, self._related.tracks.roots
+        self._carrying = [s for s in sources if s.recording.carried.rows and selected.keeps_carried[s.index]]
+        self._written_roots = {int(roots[track]) for _, track in batches.survey.used_tracks}
         self._carried: defaultdict[int, FindingsLog] = defaultdict(FindingsLog)
 
-    def so_far(self) -> Streamed:
-        ordered = self.batches
-        filtered, reversed_arrows = ordered.survey.filtered, ordered.reversed_arrows.copy()
-        carried = {index: log.finish() for index, log in self._carried.items()}
-        return Streamed(ordered.count, self._span(), filtered, reversed_arrows, carried)
-
-    def _span(self) -> tuple[int, int] | None:
-        batches, chosen = self.batches.survey.batches, self._layout.filter
-        if not batches:
-            return None
-        first, last = min(batch.first_begin for batch in batches), max(batch.last_end for batch in batches)
-        if chosen.selection.clip:
-            first, last = (min(max(time, chosen.window[0]), chosen.window[1]) for time in (first, last))
-        return first, last
-
-    @cached_property
-    def _tracks(self) -> list[MergedTrack]:
-        return written_tracks(self._layout, self.batches.survey.used_tracks)
-
-    @cached_property
-    def _carrying(self) -> list[PlacedSource]:
-        """The sources whose carried records are written."""
-        chosen = self._layout.filter
-        return [s for s in self._layout.sources if s.recording.carried.rows and chosen.keeps_carried(s)]
-
-    @cached_property
-    def _hosts(self) -> list[str]:
-        """The timeline's comes first. One of which the selection left nothing is not named."""
-        hosts = [host for source in self._read.sources for host in machine_hosts(source).values()]
-        shown = {track.host for track in self._tracks if not track.is_left_out}
-        shown |= {host for source in self._carrying for host in machine_hosts(source.participant).values()}
-        first = self._alignment.timeline.host
-        is_named = first in shown or not self._layout.filter.tests
-        return list(dict.fromkeys([first if is_named else UNNAMED_HOST, *filter(shown.__contains__, hosts)]))
-
     def timeline(
-        self,
-        batches: Iterable[pa.RecordBatch],
-        window: tuple[int, int] | None = None,
-        part: Part | None = None,
+        self, batches: Iterable[pa.RecordBatch], window: Span | None = None, part: Part | None = None
     ) -> Timeline:
         """What an exporter gets. `window` is the time that these batches stand for, if they are a part."""
-        alignment, sources = self._alignment, self._read.sources
-        carrying = [source for source in self._carrying if source.recording.carried_records]
+        alignment, sources = self._alignment, [source.participant for source in self._related.sources]
+        tracks = written_tracks(self._selected, self.batches.derived, self._device_times(window))
+        hosts, carrying = self._hosts(tracks), [s for s in self._carrying if s.recording.carried_records]
         is_order_stated = any(isinstance(t, Process) and t.order for s in sources for t in s.recording.tracks)
-        origins = {(t.host, t.rank) for t in self._layout.tracks if t.kind is TrackKind.PROCESS}
+        origins = {(t.host, t.rank) for t in self._related.tracks.all if t.kind is TrackKind.PROCESS}
         timeline = Timeline(
             clock=alignment.timeline.name,
             start=alignment.start,
             end=alignment.end,
             readings=alignment.readings(),
-            hosts=self._hosts,
+            hosts=hosts,
             sources=[
                 MergedSource(s.label, s.host, s.recording.carried_format, _has_own_pids(s)) for s in sources
             ],
-            tracks=self._tracks,
+            tracks=tracks,
             batches=batches,
-            jobs=self._jobs,
+            jobs=self._workers.cores,
             spread_tracks={track for track, _ in self.batches.further_lanes},
             has_process_order=is_order_stated or len(origins) > 1,
-            has_collectives=self._screens.has_collectives,
-            first_screen=partial(self._screens.of, (alignment.start, alignment.end), window),
+            has_collectives=len(self._related.members.event) > 0,
+            first_screen=partial(self._first_screen, window),
             part=part,
-            carried_origin=origin_of(carrying, self._hosts[0], None) if carrying else None,
+            carried_origin=origin_of(carrying, hosts[0], None) if carrying else None,
         )
-        return carried_records(timeline, self._read.claims, self._layout, window, self._carried)
+        return evolve(timeline, carried=self._carried_records(timeline, window))
+
+    def so_far(self) -> Streamed:
+        ordered, selected, span = self.batches, self._selected, None
+        if batches := ordered.survey.batches:
+            first, last = (
+                min(batch.first_begin for batch in batches),
+                max(batch.last_end for batch in batches),
+            )
+            low, high = selected.window if selected.selection.clip else ALL_TIME
+            span = min(max(first, low), high), min(max(last, low), high)
+        kinds = (source.recording.kinds for source in self._related.sources)
+        filtered = {
+            i: own.total() - own[Kind.VOID] - ordered.survey.written[i] for i, own in enumerate(kinds)
+        }
+        carried = {index: log.finish() for index, log in self._carried.items()}
+        return Streamed(ordered.count, span, filtered, ordered.reversed_arrows.copy(), carried)
+
+    def _hosts(self, tracks: Sequence[MergedTrack]) -> list[str]:
+        """The timeline's comes first. One of which the selection left nothing is not named."""
+        hosts = [
+            host for source in self._related.sources for host in machine_hosts(source.participant).values()
+        ]
+        shown = {track.host for track in tracks if not track.is_left_out}
+        shown |= {host for source in self._carrying for host in machine_hosts(source.participant).values()}
+        first = self._alignment.timeline.host
+        is_named = first in shown or self._selected.verdicts is None
+        return list(dict.fromkeys([first if is_named else UNNAMED_HOST, *filter(shown.__contains__, hosts)]))
+
+    def _first_screen(self, part: Span | None) -> FirstScreen:
+        if not self._has_overview:
+            return FirstScreen(None, start_view(self._selected, part, None))
+        return FirstScreen(self._overview.within(part), start_view(self._selected, part, self._overview.span))
+
+    @cached_property
+    def _overview(self) -> OverviewRows:
+        return OverviewRows(self._selected, self._written_roots, self._workers)
+
+    def _device_times(self, part: Span | None) -> dict[int, DeviceTime]:
+        """An output that has all of a device's work need not say which time it stands for."""
+        if not (part or self._selected.verdicts or self._related.device_times):
+            return {}
+        within = Intervals.between(max(part[0], 0), min(part[1] + 1, INT64_MAX)) if part else ~NEVER
+        return {device: times.within(within) for device, times in self._saved_times.items()}
+
+    @cached_property
+    def _saved_times(self) -> dict[int, SavedTime]:
+        devices = (root for root in self._written_roots if self._related.tracks.on_device[root])
+        work = partial(saved_times, self._workers.share(self._selected))
+        found = self._workers.map(work, owners_tasks(self._selected, devices))
+        return {device: times for own in found for device, times in own.items()}
+
+    def _carried_records(self, timeline: Timeline, part: Span | None) -> Iterator[Carried]:
+        """Hands the records that we do not model back to their reader, to be put on the timeline."""
+        starts, ends = zip(self._selected.window, part or ALL_TIME, strict=True)
+        window = (max(starts), min(ends)) if part or self._selected.window != ALL_TIME else None
+        for source in (source for source in self._related.sources if source.recording.carried.rows):
+            recording, reader = source.recording, type(readers().named(source.participant.format))()
+            if not isinstance(reader, CarryingReader):
+                continue
+            findings = self._carried[source.index]
+            if source not in self._carrying:
+                findings.tallies["records with no track, left out by the selection"] = recording.carried.rows
+                continue
+            payloads = (batch["payload"].to_pylist() for batch in recording.carried)
+            for moved in reader.relocate(payloads, _relocation(timeline, source, findings, window)):
+                yield Carried(recording.carried_format, source.index, moved)
+
+
+def _relocation(
+    timeline: Timeline, source: PlacedSource, findings: FindingsLog, window: Span | None
+) -> Relocation:
+    hosts = machine_hosts(source.participant)
+
+    def place(clock: Clock, ticks: Ticks) -> Ints:
+        mapping = next(m for m in source.mappings if clock in (m.use.declared, m.use.clock))
+        stored = np.asarray(ticks, np.uint64) - np.uint64(mapping.use.origin % 2**64)
+        return mapping(stored.view(np.int64))
+
+    return Relocation(
+        source=source.index,
+        place=place,
+        timeline_clock=timeline.clock,
+        findings=findings,
+        clock_offsets={name: reading - timeline.start for name, reading in timeline.readings.items()},
+        host_number=lambda machine: timeline.hosts.index(hosts.get(machine, machine)),
+        alone=len(timeline.sources) == 1,
+        window=window,
+    )
 
 
 def _has_own_pids(source: Participant) -> bool:

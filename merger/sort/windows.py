@@ -23,12 +23,12 @@ from tracemerge.timeline.merged import Endings, Window, WindowedBatches, WriteWi
 from tracemerge.timeline.model import arguments, events
 from tracemerge.timeline.store.batch_file import BatchFile, joined, unique_path
 
-from ..analysis.member_arguments import MemberArguments
 from ..read.stage import Progress
-from ..relate.arrows import Arrows, reversed_arrows, without_arrows
-from ..relate.stage import Layout
+from ..select.arrows import Arrows, reversed_arrows, without_arrows
+from ..select.stage import Selected
 from ..workers.pool import Shared, Workers
 from .loader import Loader, load
+from .provenance import Derived
 from .sorter import (
     ALL_TIME,
     BATCH_BYTES,
@@ -55,28 +55,31 @@ class Ordered(WindowedBatches):
 
     def __init__(
         self,
-        layout: Layout,
+        selected: Selected,
         arrows: Arrows,
-        members: MemberArguments,
         memory: int,
         workers: Workers,
         progress: Progress,
     ) -> None:
         self._memory, self._workers, self._progress = memory, workers, progress
-        self._edges = window_edges(layout, memory)
+        self._edges = window_edges(selected, memory)
         workers.scale(len(self._edges) // _WINDOWS_PER_WORKER)
-        self.survey = survey = take_survey(layout, self._edges, workers)
+        self.survey = survey = take_survey(selected, self._edges, workers)
         self.further_lanes = sorted(survey.further_lanes)
         self.count = sum(batch.events for batch in survey.batches)
         self.reversed_arrows: Counter[int] = Counter()
         """By source, how many arrows so far were left out because their effect came before their cause."""
-        loader, stored = workers.share(Loader(workers.share(layout), survey.lanes, arrows, members)), []
+        self.derived = Derived(selected, survey.used_tracks)
+        loader, stored = (
+            workers.share(Loader(workers.share(selected), survey.lanes, arrows, self.derived)),
+            [],
+        )
         for source, position, _, first, last, _ in survey.batches:
-            file = layout.sources[source].recording.events
+            file = selected.related.sources[source].recording.events
             size, rows = file.size_of(position), file.rows_of(position)
             stored.append(StoredBatch(first, last, size, rows, partial(load, loader, source, position)))
         self._stored = spill_sorted_runs(stored, memory, workers, partial(progress, "sorting"))
-        clip = layout.filter.window if layout.filter.selection.clip else None
+        clip = selected.window if selected.selection.clip else None
         self._task = partial(WindowTask, has_ties=arrows.has_ties, clip=clip)
 
     def __next__(self) -> pa.RecordBatch:
@@ -122,19 +125,19 @@ class Ordered(WindowedBatches):
             yield self._task(span, stored, self.survey.endings.get(window, []), self._memory // 4)
 
 
-def window_edges(layout: Layout, memory: int) -> Ints:
+def window_edges(selected: Selected, memory: int) -> Ints:
     """The time at which each window but the first starts. All lie within the selection."""
     batches = [
         (batch, source.recording.events.size_of(batch.position))
-        for source in layout.sources
-        for batch in layout.filter.needed(source)
+        for source in selected.related.sources
+        for batch in selected.outlines[source.index]
     ]
     if sum(size for _, size in batches) < WINDOW_BYTES:
         return np.empty(0, np.int64)
     # Each batch has a sample of its begins, and each of those stands for an equal share of its bytes.
     times = np.concatenate([batch.begins for batch, _ in batches])
     sizes = np.concatenate([np.full(len(batch.begins), size / len(batch.begins)) for batch, size in batches])
-    first, last = layout.filter.window
+    first, last = selected.window
     rows = np.flatnonzero((times > first) & (times <= last))
     rows = rows[arrays.stable_order(times[rows])]
     overlap = min(peak_overlap((batch.start, batch.last, size) for batch, size in batches), memory // 2)

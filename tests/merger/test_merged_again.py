@@ -55,18 +55,16 @@ def test_a_rank_can_be_selected(tmp_path, suffix):
 
 
 @SUFFIXES
-def test_a_track_of_two_sources_has_the_worse_placement_and_damage_is_remembered(tmp_path, suffix):
+def test_the_sources_of_a_shared_track_come_back_with_their_placement_and_damage(tmp_path, suffix):
     base = {"baseTimeNanoseconds": 10**18}
     whole = write_trace(tmp_path / "a.json", [event("a", 1, 1), event("alone", 1, 1, tid=3)], **base)
     cut = write_trace(tmp_path / "b.json", [event("b", 5, 1), event("lost", 6, 1)], **base)
     cut.write_text(cut.read_text()[:-30])
     tracemerge.merge([whole, Source(cut, offset="1us")], output := tmp_path / f"first.{suffix}")
     found = {s.label: (s.placement, s.damaged) for s in tracemerge.inspect(output).sources}
-    assert found == {
-        "a.json": ("shared", False),
-        "a.json + b.json": ("manual", True),
-        "b.json": ("manual", True),
-    }
+    # JSON says only whose a track is, not whose each event is.
+    both = {"a.json + b.json": ("manual", True)} if "json" in suffix else {}
+    assert found == {"a.json": ("shared", False), "b.json": ("manual", True), **both}
 
 
 def test_all_its_sources_move_with_the_file_and_add_its_error(tmp_path):

@@ -16,7 +16,7 @@ import tracemerge
 from support.jobs import ALL_REDUCE, EPOCH, MS, US, Job, wall
 from support.perfetto_traces import packets_in
 from support.trace_processor import Trace
-from tracemerge.analysis.activity import Spans, flattened
+from tracemerge.analysis.activity import Activity, flattened
 from tracemerge.timeline.errors import TracemergeError
 from tracemerge.timeline.store import spill
 from tracemerge.viewer import open_trace
@@ -156,7 +156,7 @@ def test_many_short_kernels_become_a_few_slices_that_tell_busy_from_idle(tmp_pat
 @given(st.lists(st.tuples(st.integers(0, 30), st.integers(1, 9), st.integers(0, 3)), min_size=1))
 def test_each_moment_gets_the_first_activity_that_holds(spans):
     begin, length, doing = np.array(spans).T
-    flat = flattened(Spans(0 * begin, begin, begin + length, doing, 0 * begin - 1))
+    flat = flattened(Activity(0 * begin, begin, begin + length, doing, 0 * begin - 1))
     found = [(t, d) for b, e, d in zip(flat.begin, flat.end, flat.doing, strict=True) for t in range(b, e)]
     holding = {t: [d for b, n, d in spans if b <= t < b + n] for t in range(40)}
     assert found == [(t, min(kinds)) for t, kinds in holding.items() if kinds]

@@ -109,7 +109,7 @@ def test_around_a_source(job):
 
 
 def test_too_many_separate_times_are_refused(job, monkeypatch):
-    monkeypatch.setattr("tracemerge.select.around.MOST_SPANS", 3)
+    monkeypatch.setattr("tracemerge.select.times.MOST_INTERVALS", 3)
     with pytest.raises(UsageError, match="something rarer"):
         rows(job, around="launch*")
 
@@ -177,11 +177,12 @@ def test_fit_keeps_the_most_telling(tmp_path, most):
 
 
 def test_fit_counts_only_selected_slices_shares_the_cut_and_says_what_went(merged, job):
-    trace = merged(job, select=Selection(fit=6, exclude="gpu_user_annotation"))
+    trace = merged(job, select=Selection(fit=12, exclude="gpu_user_annotation"))
     assert sorted(found.path[0][:6] for found in trace.slices("category = 'kernel'")) == 3 * [
         "rank 0"
     ] + 3 * ["rank 1"]
-    assert trace.report.left_out_to_fit == {"all host slices": 18, "device slices of up to 20 µs": 6}
+    assert trace.report.left_out_to_fit == {"all host slices": 12, "device slices of up to 20 µs": 6}
+    assert len(trace.slices("name GLOB 'ProfilerStep*'")) == 6
     assert [len(values) for values in trace.counters().values()] == [4]
     assert not trace.problems()
 
@@ -193,7 +194,7 @@ def test_fit_counts_only_selected_slices_shares_the_cut_and_says_what_went(merge
 def test_the_count_of_fit_is_optional(job, words, count):
     result = run("merge", "-o", "out.json", "--exclude", "load", *words, cwd=job)
     assert f"wrote out.json: {count} events" in result.stderr
-    assert ("left out to fit: all host slices (18)" in result.stderr) == (count < 36)
+    assert ("left out to fit: all host slices (12)" in result.stderr) == (count < 36)
 
 
 def test_a_count_that_is_also_a_folder_is_refused(job):

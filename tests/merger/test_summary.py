@@ -65,11 +65,22 @@ def test_times_are_those_of_the_merged_trace(job):
 def test_a_selected_rank_still_learns_whom_it_waited_for(job):
     folder, waits = job
     summary = summarise(folder, select=Selection(only="rank 0"))
-    assert summary.collectives["wait_ns"].to_pylist() == pytest.approx([w[0] for w in waits], abs=30 * US)
+    # Its own waits, or everyone's where it came last itself.
+    last = summary.collectives["last_rank"].to_pylist()
+    counted = [sum(own) if rank == 0 else own[0] for rank, own in zip(last, waits, strict=True)]
+    assert summary.collectives["wait_ns"].to_pylist() == pytest.approx(counted, abs=60 * US)
     assert summary.collectives["last_rank"].to_pylist()[::3] == LATE
     assert rows(summary, "ranks", "rank", "collectives") == [(0, 24), (1, 0), (2, 0), (3, 0)]
     assert summary.ranks["wait_ns"].to_pylist()[1:] == [None] * 3 and not summary.notes
     assert set(rows(summary, "devices", "rank")) == set(rows(summary, "steps", "rank")) == {(0,)}
+
+
+def test_a_selected_rank_is_still_blamed_for_the_waits_of_the_others(job):
+    folder, waits = job
+    summary = summarise(folder, select=Selection(rank=2))
+    caused = {row["rank"]: row["caused_wait_ns"] for row in summary.ranks.to_pylist()}
+    assert caused[2] == pytest.approx(sum(sum(own) for own in waits if own[2] == 0), abs=500 * US)
+    assert "was for rank 2" in run("summary", folder, "--rank", "2", "-j1").stdout
 
 
 def test_ranks_of_different_runs_have_no_waits_and_say_so(tmp_path):
@@ -175,7 +186,7 @@ def check_stalls(trace, statistics):
     return summary
 
 
-@pytest.mark.parametrize("suffix", ["", ".pftrace", ".json"])
+@pytest.mark.parametrize("suffix", ["", ".pftrace", ".parquet", ".json"])
 def test_stalls_are_the_profiler_s_own_also_from_a_merged_trace(tmp_path, suffix):
     trace = FIXTURES / "att"
     if suffix:
@@ -224,10 +235,9 @@ def test_watching_a_card_is_no_work():
     assert not len(summary.devices) and not len(summary.kernels)
 
 
-@pytest.mark.parametrize("suffix", [".pftrace", ".json.gz"])
-def test_a_merged_trace_gives_no_false_times(tmp_path, suffix):
-    tracemerge.merge(write_trace(tmp_path / "a.json", WORK), tmp_path / f"merged{suffix}", jobs=1)
-    summary = summarise(tmp_path / f"merged{suffix}")
+def test_an_output_without_roles_gives_no_false_times(tmp_path):
+    tracemerge.merge(write_trace(tmp_path / "a.json", WORK), tmp_path / "merged.json.gz", jobs=1)
+    summary = summarise(tmp_path / "merged.json.gz")
     assert not len(summary.devices) and not len(summary.kernels)
     assert "give the recordings" in summary.notes[0]
 

@@ -5,17 +5,17 @@ import re
 from html.parser import HTMLParser
 
 import numpy as np
+import pyarrow as pa
 import pytest
 
 import tracemerge
 from support.command import run
+from support.data import FIXTURES
 from support.jobs import MS, Job, wall
 from support.summaries import write_trace
-from tracemerge.analysis.summary import tables
-from tracemerge.analysis.summary.wait_grid import wait_grid
 from tracemerge.cli.summary_text import screen
+from tracemerge.report.html.wait_grid import wait_grid
 from tracemerge.report.model import Report
-from tracemerge.timeline import Coded
 
 
 class Page(HTMLParser):
@@ -32,18 +32,21 @@ class Page(HTMLParser):
 
 
 def test_a_thousand_ranks_fit_one_screen_and_the_late_one_leads():
-    def table(schema, **changes):
+    schemas = {name: table.schema for name, table in tracemerge.summary(FIXTURES / "att", jobs=1).items()}
+
+    def table(name, **changes):
+        schema = schemas[name]
         plain = {field.name: 5 if field.type == "int64" else "name " * 50 for field in schema}
         rows = [plain | {key: value(at) for key, value in changes.items()} for at in range(1000)]
-        return tables.table_of(schema, rows)
+        return pa.Table.from_pylist(rows, schema)
 
     summary = tracemerge.Summary(
-        collectives=table(tables.COLLECTIVES, last_rank=lambda at: 617 if at < 800 else at),
-        ranks=table(tables.RANKS, rank=int, caused_wait_ns=lambda rank: 4000 if rank == 617 else 1),
-        steps=table(tables.STEPS, step=lambda at: at // 10, rank=int),
-        devices=table(tables.DEVICES, rank=int),
-        kernels=table(tables.KERNELS),
-        stalls=table(tables.STALLS),
+        collectives=table("collectives", last_rank=lambda at: 617 if at < 800 else at),
+        ranks=table("ranks", rank=int, caused_wait_ns=lambda rank: 4000 if rank == 617 else 1),
+        steps=table("steps", step=lambda at: at // 10, rank=int),
+        devices=table("devices", rank=int),
+        kernels=table("kernels"),
+        stalls=table("stalls"),
         notes=[],
         report=Report(timeline="realtime"),
     )
@@ -105,8 +108,9 @@ def test_the_page_of_a_merge_marks_the_late_rank(tmp_path, labels):
 
 def test_a_picture_of_many_ranks_and_steps_adds_them_up():
     rank, step = (column.ravel() for column in np.indices((1000, 200)))
+    waits = {"waited_ns": np.ones_like(rank), "caused_ns": np.where(rank == 999, 7, 0)}
     grid = wait_grid(
-        "step", Coded.from_integers(rank).map(str), step, np.ones_like(rank), np.where(rank == 999, 7, 0)
+        pa.table({"unit": ["step"] * len(rank), "who": rank.astype(str), "number": step, **waits})
     )
     assert (len(grid.ranks), grid.omitted_ranks, grid.ranks[-1]) == (64, 936, "999")
     assert (grid.columns[0], grid.columns[-1]) == ((0, 2), (198, 199))

@@ -5,7 +5,7 @@ import pytest
 import tracemerge
 from support.chrome import event, load, write_trace
 from tracemerge import InputError, Source
-from tracemerge.relate.track_names import natural_order
+from tracemerge.relate.tracks import natural_order
 
 EPOCH = 1_700_000_000 * 10**9
 

@@ -276,3 +276,13 @@ def extend(column: pa.ListArray, rows: Ints, more: pa.ListArray) -> pa.ListArray
     )
     joined = arrays.join_coded([items, more_items]).take(to_arrow(np.argsort(owners, kind="stable")))
     return arrays.lists(arrays.offsets_of(np.bincount(owners, minlength=len(column))), joined)
+
+
+def without(column: pa.ListArray, keys: Sequence[str]) -> pa.ListArray:
+    """The column with no argument of these keys."""
+    offsets, items = arrays.list_parts(column)
+    is_unwanted = arrays.to_mask(pc.is_in(items.dictionary.field("key"), arrays.strings(keys)))
+    if not is_unwanted.any():
+        return column
+    is_kept = ~is_unwanted[to_numpy(items.indices)]
+    return arrays.lists(arrays.offsets_of(is_kept)[offsets], items.filter(to_arrow(is_kept)))

@@ -18,7 +18,7 @@ class Fact(IntEnum):
 
     WAIT_CAUSE = 0
     WAIT_EFFECT = 1
-    """The two ends of a wait. The value is a number that only they share."""
+    """The two ends of a wait, or of a launch that has no arrow. Only they share the value."""
     STEP = 2
     """The slice is the step with this number."""
     SOURCE = 3
@@ -35,6 +35,8 @@ class Fact(IntEnum):
 
     WAITS_FOR_DEVICE = 10
     """The call returns only when a whole device is idle, so it bounds that device's times. No value."""
+    WORK_NS = 11
+    """The slice's length cannot be true, and it worked for at most this long."""
 
     def of(self, values: Ints) -> Ints:
         return values.astype(np.int64) << _TAG_BITS | int(self)

@@ -8,10 +8,12 @@ from .. import arrays
 
 # Keys of a trace's attributes, of JSON's `otherData` and of Parquet's metadata.
 HOST_KEY, PART_KEY, CARRIED_KEY = "tracemerge.host", "tracemerge.part", "tracemerge.carried"
+ROLES_KEY = "tracemerge.roles"
+"""Present if the events have their roles and facts."""
 # Keys of the arguments of JSON's `thread_name` and `process_name` events.
 THREAD_KEY, COUNTERS_KEY = "tracemerge.origin", "tracemerge.counters"
 
-_Count = Annotated[int, msgspec.Meta(ge=0, le=2**62)]
+_Count = Annotated[int, msgspec.Meta(ge=0, le=2**63 - 1)]
 
 
 class _Stated(msgspec.Struct, frozen=True, omit_defaults=True):
@@ -31,6 +33,14 @@ class _Stated(msgspec.Struct, frozen=True, omit_defaults=True):
             return None
 
 
+class DeviceTime(msgspec.Struct, frozen=True):
+    """Which time of a device a selection or a part of a split stands for, as starts and stops."""
+
+    recorded: tuple[tuple[_Count, _Count], ...]
+    left_out: tuple[tuple[_Count, _Count], ...] | None
+    """When only work ran that the file lacks. None if that was too often to say."""
+
+
 class Origin(_Stated, frozen=True):
     """The source of one track's events. If several drew on it, this has all their labels and the worst."""
 
@@ -41,6 +51,12 @@ class Origin(_Stated, frozen=True):
     error_ns: _Count | None
     is_damaged: bool = False
     lost: _Count | None = 0
+    sources: "tuple[Origin, ...]" = ()
+    """Each by itself, if there are several. `Fact.SOURCE` points into these."""
+    operations: tuple[str, ...] = ()
+    """`Fact.OPERATION` points into these."""
+    device_time: DeviceTime | None = None
+    """One track of a device states it."""
 
 
 class Part(_Stated, frozen=True):

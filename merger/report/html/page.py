@@ -3,13 +3,14 @@
 from collections.abc import Iterator
 from xml.etree.ElementTree import Element, tostring
 
+import pyarrow as pa
+
 from tracemerge.timeline.arrays import utf8
 from tracemerge.timeline.signature import MARK
 from tracemerge.timeline.wording import format_duration, plural
 
-from ...analysis.summary.tables import Summary
-from ...analysis.summary.wait_grid import WaitGrid
 from ..model import ClockReport, Report, SourceReport
+from ..summary import Summary
 from . import plot
 from .axes import Axis
 from .markup import Content, tag
@@ -34,7 +35,7 @@ _LEGEND = (
 )
 
 
-def render(report: Report, summary: Summary | None = None, grid: WaitGrid | None = None) -> str:
+def render(report: Report, summary: Summary | None = None, waiting: pa.Table | None = None) -> str:
     """The report as an HTML page that needs no other file and runs no script."""
     title = f"Merge report: {report.outputs[0]}" if report.outputs else "Merge report"
     head = tag(
@@ -51,7 +52,7 @@ def render(report: Report, summary: Summary | None = None, grid: WaitGrid | None
     )
     body = tag("body", tag("h1", title), *_totals(report))
     if summary is not None:
-        body.extend(list(draw_summary(summary, grid)))
+        body.extend(list(draw_summary(summary, waiting)))
     body.extend([*_sources(report), *_clocks(report), *_ignored(report)])
     page = tostring(tag("html", head, body, lang="en", data_kind=MARK), "unicode", method="html")
     return utf8(f"<!doctype html>\n{page}\n").decode()

@@ -3,12 +3,13 @@
 from collections.abc import Iterator
 from xml.etree.ElementTree import Element
 
+import pyarrow as pa
+
 from tracemerge.timeline.wording import format_duration, plural
 
-from ...analysis.summary.sections import Row, Section, headline, sections, shown_devices
-from ...analysis.summary.tables import Summary
-from ...analysis.summary.wait_grid import WaitGrid
+from ..summary import Row, Section, Summary, headline, sections, shown_devices
 from .markup import Content, tag
+from .wait_grid import WaitGrid, wait_grid
 
 _MOST_ROWS = 20
 _LONGEST_NAME = 110
@@ -17,12 +18,12 @@ _WIDEST_CELL, _LABEL_WIDTH = 120.0, 48.0
 _PARTS = {"compute": "compute_ns", "communication": "communication_ns", "copies": "copy_ns"}
 
 
-def draw(summary: Summary, grid: WaitGrid | None) -> Iterator[Element]:
+def draw(summary: Summary, waiting: pa.Table | None) -> Iterator[Element]:
     if text := headline(summary):
         yield tag("p", text, class_="headline")
     yield from (tag("p", note, class_="faint") for note in summary.notes)
-    if grid:
-        yield from _waiting(grid)
+    if waiting:
+        yield from _waiting(wait_grid(waiting))
     for section in sections(summary, _MOST_ROWS):
         yield tag("h2", section.title, tag("span", f" {section.remark}", class_="remark"))
         table = _table(section)
@@ -54,6 +55,8 @@ def _add_bars(table: Element, devices: list[Row]) -> None:
     for row, device in zip(rows, devices, strict=True):
         bars, left = [], 0.0
         for part, key in (_PARTS | {"idle": "idle_ns"}).items():
+            if device[key] is None:
+                continue
             width, words = (
                 100 * device[key] / longest,
                 tag("title", f"{part}: {format_duration(device[key])}"),

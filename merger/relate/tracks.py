@@ -1,21 +1,35 @@
-"""Joins the tracks of all sources into one tree. Sources that saw the same thing share its track."""
+"""Joins the tracks of all sources into one tree, and gives them their final names and order.
 
+Sources that saw the same process, thread or device share its track.
+"""
+
+import re
 from collections import defaultdict
 from collections.abc import Hashable, Sequence
 
 import numpy as np
+from attrs import frozen
 
 from tracemerge.clocksync.mapping import ClockMapping
 from tracemerge.clocksync.participant import Participant
 from tracemerge.timeline import Counter, Device, Group, Process, Thread
-from tracemerge.timeline.arrays import Ints
+from tracemerge.timeline.arrays import Ints, Mask
 from tracemerge.timeline.merged import MergedTrack, TrackKind
 from tracemerge.timeline.model.tracks import AnyTrack, UnnamedMachine, root_of
 
 from ..read.devices import Devices
+from ..read.hosts import UNNAMED_HOST, rank_host
 
 SEPARATOR = " · "
 _FIRST_LIKELY_PID = 100
+
+
+@frozen(eq=False)
+class Tracks:
+    all: Sequence[MergedTrack]
+    roots: Ints
+    """For each track, the top-level track that it is or is under."""
+    on_device: Mask
 
 
 def machine_host(source: Participant, machine: str) -> str:
@@ -33,9 +47,9 @@ class TrackTree:
     def __init__(
         self, sources: Sequence[Participant], mappings: Sequence[Sequence[ClockMapping]], devices: Devices
     ) -> None:
-        self._devices = devices
+        self._sources, self._devices = sources, devices
         self.tracks: list[MergedTrack] = []
-        self.marks: list[set[str]] = []
+        self._marks: list[set[str]] = []
         """For each track, how the events on it and below it are labelled. Placed ones have no label."""
         self._by_key: dict[Hashable, int] = {}
         self._ranks: defaultdict[tuple[str, int], set[int]] = defaultdict(set)
@@ -46,6 +60,18 @@ class TrackTree:
             self._note_processes(source)
         self.ids: list[Ints] = [self._add_source(*pair) for pair in zip(sources, mappings, strict=True)]
         """For each source, the timeline's track by its own clock and track."""
+
+    def finished(self) -> Tracks:
+        tracks, roots = self.tracks, np.zeros(max(len(self.tracks), 1), np.int64)
+        _say_whose([track for track in tracks if track.parent is None])
+        for index, (track, marks) in enumerate(zip(tracks, self._marks, strict=True)):
+            roots[index] = index if track.parent is None else roots[track.parent]
+            is_said_above = track.parent is not None and self._marks[track.parent] == marks
+            if len(marks) == 1 and not is_said_above and (mark := min(marks)) and mark not in track.name:
+                track.name = f"{track.name} ({mark})".lstrip()
+        _make_distinct(tracks, self._sources)
+        _order(tracks)
+        return Tracks(tracks, roots, np.array([t.kind is TrackKind.DEVICE for t in tracks] or [False])[roots])
 
     def _note_processes(self, source: Participant) -> None:
         for track in source.recording.tracks:
@@ -69,7 +95,7 @@ class TrackTree:
             index: int | None = own
             while index is not None:
                 merged = self.tracks[index]
-                self.marks[index].add(mark)
+                self._marks[index].add(mark)
                 if source.index not in merged.sources[-1:]:
                     merged.sources.append(source.index)
                 index = merged.parent
@@ -157,7 +183,7 @@ class TrackTree:
         index = self._by_key.setdefault((new.kind, key), len(self.tracks))
         if index == len(self.tracks):
             self.tracks.append(new)
-            self.marks.append(set())
+            self._marks.append(set())
         known = self.tracks[index]
         known.description = known.description or new.description
         if not known.name:
@@ -165,3 +191,70 @@ class TrackTree:
         if not known.carried:
             known.carried, known.carried_format = new.carried, new.carried_format
         return index
+
+
+def _say_whose(roots: Sequence[MergedTrack]) -> None:
+    ranks = {root.rank for root in roots if root.rank is not None}
+    hosts = {root.host for root in roots if root.rank is None or root.host != rank_host(root.rank)}
+    # Viewers sort these names as text.
+    digits = len(str(max(ranks, default=0)))
+    for root in roots:
+        rank = f"rank {root.rank:0{digits}}" if len(ranks) > 1 and root.rank is not None else ""
+        host = root.host if len(hosts) > 1 and root.host in hosts - {UNNAMED_HOST} else ""
+        # An output that is merged again says so already.
+        host = "" if host in root.name_parts[:-1] else host
+        rank = "" if natural_order(rank) in map(natural_order, root.name_parts[:-1]) else rank
+        # The UI writes the pid after the name, and `rank 1 11` would be a riddle.
+        is_bare_process = root.kind is TrackKind.PROCESS and not root.name and (rank or host)
+        root.name = SEPARATOR.join(filter(None, (rank, host, "process" if is_bare_process else root.name)))
+        root.name_parts = [*filter(None, (rank, host)), *root.name_parts]
+
+
+def _make_distinct(tracks: Sequence[MergedTrack], sources: Sequence[Participant]) -> None:
+    """A viewer blends siblings of one name, unless they are processes or threads."""
+    tracks = [track for track in tracks if track.kind not in (TrackKind.PROCESS, TrackKind.THREAD)]
+    origins = defaultdict(set)
+    for track in tracks:
+        origins[track.parent, track.name].add(track.sources[0])
+    seen: defaultdict[str, int] = defaultdict(int)
+    for track in tracks:
+        if len(origins[track.parent, track.name]) > 1 and track.name:
+            track.name_parts.append(sources[track.sources[0]].label)
+            track.name += SEPARATOR + track.name_parts[-1]
+        if track.kind in (TrackKind.DEVICE, TrackKind.GROUP):
+            seen[track.name] += 1
+            if seen[track.name] > 1:
+                track.name += f" ({seen[track.name]})"
+
+
+def natural_order(name: str) -> list[tuple[int, str]]:
+    """A key under which `Stream 7` comes before `Stream 20`."""
+    parts = re.split(r"([0-9]+)", name.casefold())
+    return [(len(part.lstrip("0")), part.lstrip("0")) if i % 2 else (0, part) for i, part in enumerate(parts)]
+
+
+def _order(tracks: Sequence[MergedTrack]) -> None:
+    siblings = defaultdict(list)
+    for track in tracks:
+        siblings[track.parent].append(track)
+    for group in siblings.values():
+        group.sort(key=_place)
+        for position, track in enumerate(_with_processes_in_stated_order(group)):
+            track.order = position
+
+
+def _place(track: MergedTrack) -> tuple[int, list[tuple[int, str]], int]:
+    return 0 if track.kind is TrackKind.PROCESS else track.order, natural_order(track.name), track.number or 0
+
+
+def _with_processes_in_stated_order(siblings: Sequence[MergedTrack]) -> list[MergedTrack]:
+    """A stated order means nothing to other sources, so a source's processes only trade places."""
+    places = defaultdict(list)
+    for place, track in enumerate(siblings):
+        if track.kind is TrackKind.PROCESS:
+            places[track.sources[0]].append(place)
+    ordered = list(siblings)
+    for own in places.values():
+        for place, taken in zip(own, sorted(own, key=lambda at: siblings[at].order), strict=True):
+            ordered[place] = siblings[taken]
+    return ordered

@@ -1,4 +1,4 @@
-"""What a reader sees of a summary: the leading rows of each table, in words, for a terminal or a page."""
+"""The summary, and what a reader sees of it: the leading rows of each table, for a terminal or a page."""
 
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
@@ -7,12 +7,55 @@ from typing import Any, NamedTuple
 
 import pyarrow as pa
 import pyarrow.compute as pc
+from attrs import frozen
 
+from tracemerge.timeline.arrays import utf8
 from tracemerge.timeline.wording import format_duration, plural
 
-from .tables import Summary
+from .model import Report, json_text
 
 Row = Mapping[str, Any]
+
+
+_TABLES = ("collectives", "ranks", "steps", "devices", "kernels", "stalls")
+
+
+@frozen(kw_only=True, eq=False, repr=False)
+class Summary(Mapping[str, pa.Table]):
+    """Who was late and where the time went, as Arrow tables: `summary.kernels` or `summary["kernels"]`."""
+
+    collectives: pa.Table
+    ranks: pa.Table
+    steps: pa.Table
+    devices: pa.Table
+    kernels: pa.Table
+    stalls: pa.Table
+    notes: list[str]
+    """What the figures leave out, and why."""
+    report: Report
+    """How the inputs were read and placed."""
+
+    def __getitem__(self, name: str) -> pa.Table:
+        if name not in _TABLES:
+            raise KeyError(name)
+        return getattr(self, name)
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(_TABLES)
+
+    def __len__(self) -> int:
+        return len(_TABLES)
+
+    def __repr__(self) -> str:
+        return f"<Summary: {', '.join(f'{name} {len(table):,}' for name, table in self.items())}>"
+
+    def to_dict(self) -> dict[str, Any]:
+        lists = {name: table.to_pylist() for name, table in self.items()}
+        notes = [utf8(note).decode() for note in self.notes]
+        return {"timeline": utf8(self.report.timeline).decode(), **lists, "notes": notes}
+
+    def to_json(self) -> str:
+        return json_text(self.to_dict())
 
 
 class Section(NamedTuple):
@@ -142,7 +185,8 @@ def _devices(summary: Summary, most: int) -> Section:
             "compute": _share(device["compute_ns"], device["span_ns"]),
             "communication": _share(device["communication_ns"], device["span_ns"]),
             "copies": _share(device["copy_ns"], device["span_ns"]),
-            "idle": _share(device["idle_ns"], device["span_ns"]),
+            "idle": "" if device["idle_ns"] is None else _share(device["idle_ns"], device["span_ns"]),
+            "left out": _share(device["left_out_ns"], device["span_ns"]) if device["left_out_ns"] else "",
             "device": device["device"],
         }
         for device in shown_devices(summary, most)

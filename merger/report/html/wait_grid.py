@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 
 import numpy as np
+import pyarrow as pa
 from attrs import frozen
 
 from tracemerge.timeline import Coded
@@ -24,8 +25,10 @@ class WaitGrid:
     omitted_ranks: int
 
 
-def wait_grid(unit: str, rank: Coded[str], number: Ints, waited: Ints, caused: Ints) -> WaitGrid:
-    """From one row for each member of a collective. Of too many ranks, it has those most waited for."""
+def wait_grid(waiting: pa.Table) -> WaitGrid:
+    """From the rows of `figures.waiting`. Of too many ranks, it has those most waited for."""
+    unit, rank = waiting["unit"][0].as_py(), Coded.from_list(waiting["who"].to_pylist())
+    number, waited, caused = (np.array(waiting[key]) for key in ("number", "waited_ns", "caused_ns"))
     numbers, column = np.unique(number, return_inverse=True)
     width = -(-len(numbers) // MOST_COLUMNS)
     runs = [numbers[start : start + width] for start in range(0, len(numbers), width)]

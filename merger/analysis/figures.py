@@ -1,0 +1,75 @@
+"""The figures of `tracemerge summary`: the tables of `figures.sql`, and notes on what they leave out."""
+
+from collections.abc import Iterator, Mapping
+from typing import NamedTuple
+
+import pyarrow as pa
+
+from tracemerge.clocksync.mapping import Placement
+from tracemerge.timeline import SliceRole
+from tracemerge.timeline.merged import TrackKind
+from tracemerge.timeline.wording import plural, some
+
+from ..relate.stage import Related
+from .database import Database
+
+_TABLES = ("collectives", "ranks", "steps", "devices", "kernels", "stalls")
+
+
+class Figures(NamedTuple):
+    tables: Mapping[str, pa.Table]
+    waiting: pa.Table
+    """By rank, and by step or collective."""
+    notes: list[str]
+    is_empty: bool
+    """The selection kept nothing."""
+
+
+def find_figures(database: Database, related: Related) -> Figures:
+    database.run_file("figures.sql")
+    tables = {name: database.batches(f"FROM figures.{name}").read_all() for name in (*_TABLES, "waiting")}
+    waiting = tables.pop("waiting")
+    notes = [*_about_sources(related), *_about_figures(tables, len(related.members.event) > 0)]
+    if unread := database.batches("FROM figures.unread_instructions").read_all()[0][0].as_py():
+        notes.append(f"the stalls lack {plural(unread, 'instruction')}; --detail instructions reads them all")
+    if is_empty := bool(related.tracks.all) and not len(database.batches("FROM track LIMIT 1").read_all()):
+        notes.append("the selection keeps no event")
+    elif not notes and not any(len(table) for name, table in tables.items() if name != "ranks"):
+        notes.append("there are no collectives, steps, kernels or thread traces")
+    return Figures(tables, waiting, notes, is_empty)
+
+
+def _about_sources(related: Related) -> Iterator[str]:
+    sources = related.sources
+    reasons = {
+        "it does not say which slices are work; give the recordings, or merge those to .pftrace": [
+            sources[index] for index in related.without_roles
+        ],
+        "the records have an order but no times": [s for s in sources if s.placement is Placement.ORDER_ONLY],
+    }
+    for reason, found in reasons.items():
+        if found:
+            yield f"no times from {some([source.label for source in found], 2)}: {reason}"
+    if overruns := sum(len(source.overruns[0]) for source in sources):
+        yield (
+            f"{plural(overruns, 'kernel is', 'kernels are')} recorded as lasting over many later kernels"
+            " of the same stream, which cannot be; each counts only up to the next"
+        )
+    for device in (track for track in related.tracks.all if track.kind is TrackKind.DEVICE):
+        profiles = [
+            sources[i] for i in device.sources if SliceRole.COMPUTE in sources[i].recording.stated_roles
+        ]
+        if len(profiles) > 1 and (adrift := [s.label for s in profiles if not s.placement.is_placed]):
+            yield f"{some(adrift, 2)} is not aligned, so work that another tool also saw counts twice"
+            break
+
+
+def _about_figures(tables: Mapping[str, pa.Table], has_collectives: bool) -> Iterator[str]:
+    if has_collectives:
+        ranks = [f"rank {row['rank']}" for row in tables["ranks"].to_pylist() if row["times_last"] is None]
+        if ranks:
+            yield f"no collective of {some(ranks, 3)} was matched with proof, so waiting there is unknown"
+    elif len(tables["ranks"]) > 1 or "communication" in tables["kernels"]["kind"].to_pylist():
+        yield "no collective was matched with proof between the files of two ranks, so waiting is unknown"
+    if unsure := [row["device"] for row in tables["devices"].to_pylist() if row["idle_ns"] is None]:
+        yield f"an earlier merge left out much of the work of {some(unsure, 2)}, so idle time is unknown"

@@ -1,1 +1,0 @@
-"""The figures of `tracemerge summary`. docs/summary.md defines each."""

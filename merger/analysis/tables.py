@@ -1,0 +1,327 @@
+"""Writes the selected events as Parquet files for DuckDB to read. `tables.sql` gives them their public form.
+
+Parquet keeps a long kernel name once, and DuckDB scans it in bounded memory as often as a query needs.
+"""
+
+import re
+from collections.abc import Collection, Iterable, Sequence
+from contextlib import closing
+from enum import IntEnum
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+from attrs import frozen
+from pyarrow.parquet import ParquetWriter
+
+from tracemerge.timeline import Coded, Kind, SliceRole, arrays
+from tracemerge.timeline.arrays import INT64_MAX, Ints, Mask
+from tracemerge.timeline.coded import groups
+from tracemerge.timeline.merged import TrackKind
+from tracemerge.timeline.model import arguments, events
+from tracemerge.timeline.model.roles import WORK, has_role
+from tracemerge.timeline.store.batch_file import unique_path
+
+from ..relate.collectives import NOBODY
+from ..relate.edges import EdgeKind
+from ..relate.placing import Events
+from ..relate.steps import NO_STEP, StepFinder, without_number
+from ..select.stage import TASK_EVENTS, Selected, Verdict, weight_of
+from ..workers.pool import Shared, Workers, packed
+from .activity import Doing, all_times, owners_tasks, work_ends
+
+_CYCLES = ("stall_cycles", "duration_cycles", "idle_cycles")
+
+
+def _schema(names: str, **types: pa.DataType) -> pa.Schema:
+    return pa.schema((name, types.get(name, pa.int64())) for name in names.split())
+
+
+_TEXT, _WORD, _FLAG = pa.string(), events.TEXT, pa.bool_()
+SCHEMAS = {
+    "source": _schema(
+        "id label format host rank placement error_ns start_ns end_ns",
+        **dict.fromkeys(("label", "format", "host", "placement"), _TEXT),
+    ),
+    "track": _schema(
+        "id parent_id kind name host rank device number unit position",
+        **dict.fromkeys(("kind", "name", "host", "device", "unit"), _TEXT),
+    ),
+    "slice": _schema(
+        "id source track_id rank ts dur name category role step work_ns",
+        **dict.fromkeys(("name", "category", "role"), _WORD),
+    ),
+    "counter": _schema("track_id ts value", value=pa.float64()),
+    "edge": _schema("cause effect kind", kind=_WORD),
+    "step": _schema("id rank number name ts dur source slice_id is_selected", name=_TEXT, is_selected=_FLAG),
+    "member": _schema(
+        "position collective slice_id source owner rank ts dur operation step_id size last_rank wait_ns"
+        " caused_ns is_selected",
+        operation=_TEXT,
+        is_selected=_FLAG,
+    ),
+    "activity": _schema("track_id ts dur doing", doing=_WORD),
+    "instruction": _schema(
+        "source name code_object address line stall_cycles duration_cycles idle_cycles",
+        name=_WORD,
+        line=_TEXT,
+    ),
+    "traced_kernel": _schema("source name unread", name=_WORD),
+}
+_HEXADECIMAL = re.compile("0x[0-9a-fA-F]{1,16}")
+
+
+class _Files:
+    """A new file for each table that is written to."""
+
+    def __init__(self, folder: Path) -> None:
+        self._folder = folder
+        self._writers: dict[str, ParquetWriter] = {}
+
+    def write(self, table: str, **columns: Any) -> None:
+        schema = SCHEMAS[table]
+        if table not in self._writers:
+            texts = [field.name for field in schema if field.type == _WORD]
+            self._writers[table] = ParquetWriter(
+                unique_path(self._folder / table),
+                schema,
+                compression="none",
+                use_dictionary=texts,
+                store_schema=False,
+            )
+        self._writers[table].write_batch(events.build(schema, columns))
+
+    def write_rows(self, table: str, rows: Iterable[Sequence[Any]]) -> None:
+        # A name that came from a file's name need not be UTF-8.
+        cells = [[arrays.utf8(cell) if isinstance(cell, str) else cell for cell in row] for row in rows]
+        fields = enumerate(SCHEMAS[table])
+        self.write(
+            table, **{field.name: pa.array([row[at] for row in cells], field.type) for at, field in fields}
+        )
+
+    def close(self) -> None:
+        for writer in self._writers.values():
+            writer.close()
+
+
+def write_tables(selected: Selected, workers: Workers, folder: Path) -> None:
+    """Each table becomes a folder with at least one file."""
+    related = selected.related
+    for table, schema in SCHEMAS.items():
+        (folder / table).mkdir(parents=True)
+        ParquetWriter(folder / table / "empty", schema, store_schema=False).close()
+    steps = related.step_finder if len(related.steps.root) else None
+    ranks = np.array(
+        [NOBODY if track.rank is None else track.rank for track in related.tracks.all] or [NOBODY]
+    )
+    tables = _Tables(selected, steps, ranks, folder)
+    devices = [index for index, track in enumerate(related.tracks.all) if track.kind is TrackKind.DEVICE]
+    by_source = packed(((source.index, weight_of(source)) for source in related.sources), TASK_EVENTS)
+    tasks = [(_Tables.events, sources) for sources in by_source]
+    tasks += [(_Tables.activity, sources) for sources in owners_tasks(selected, devices)]
+    used = set[int]().union(*workers.map(partial(_run, workers.share(tables)), tasks))
+    with closing(_Files(folder)) as files:
+        tables.descriptions(files, used)
+        tables.steps_and_members(files)
+
+
+def _run(tables: Shared["_Tables"], task: tuple[Any, Sequence[int]]) -> set[int]:
+    write, sources = task
+    with closing(_Files(tables.get().folder)) as files:
+        used: set[int] = write(tables.get(), files, sources)
+    return used
+
+
+@frozen(eq=False)
+class _Tables:
+    selected: Selected
+    step_finder: StepFinder | None
+    ranks: Ints
+    """By track."""
+    folder: Path
+
+    def events(self, files: _Files, sources: Sequence[int]) -> set[int]:
+        """The slices, counters and edges of these sources. Returns the tracks that they are on."""
+        selected, used = self.selected, set[int]()
+        for _, own, kept in (batch for source in sources for batch in selected.batches(source)):
+            used.update(np.flatnonzero(np.bincount(own.track[kept])).tolist())
+            is_counter = own.kind == Kind.COUNTER
+            if (rows := kept & ~is_counter).any():
+                self._slices(files, own, np.flatnonzero(rows))
+            if (rows := kept & is_counter & ~events.is_no_reading(own.batch)).any():
+                value = events.column(own.batch, "value")[rows]
+                files.write(
+                    "counter", track_id=own.track[rows], ts=self._clipped(own.begin[rows]), value=value
+                )
+            _thread_trace(files, own, kept, selected.related.sources[own.source].recording.stated_roles)
+        for links in (each for each in selected.related.links if each.effect in set(sources)):
+            for cause, effect, kind, is_real in selected.related.edges(links):
+                rows = is_real & selected.keeps(cause) & selected.keeps(effect)
+                ids = (selected.related.slice_ids(end)[rows] for end in (cause, effect))
+                files.write("edge", cause=next(ids), effect=next(ids), kind=_words(EdgeKind, kind[rows]))
+        return used
+
+    def _slices(self, files: _Files, own: Events, rows: Ints) -> None:
+        related, (first, last) = self.selected.related, self.selected.window
+        begin, end, role, track = own.begin[rows], own.end[rows], own.role[rows], own.track[rows]
+        is_work = has_role(role, WORK) & related.tracks.on_device[track] & (own.kind[rows] == Kind.SLICE)
+        work_end = np.minimum(work_ends(related.sources[own.source], own)[rows], last)
+        step = self.step_finder.of(own)[rows] if self.step_finder else np.full(len(rows), NO_STEP)
+        files.write(
+            "slice",
+            id=related.slice_ids(own)[rows],
+            source=np.full(len(rows), own.source),
+            track_id=track,
+            rank=_unless(NOBODY, self.ranks[track]),
+            ts=self._clipped(begin),
+            dur=arguments.only(self._clipped(end) - self._clipped(begin), own.kind[rows] != Kind.UNFINISHED),
+            name=own.batch["name"].take(arrays.to_arrow(rows)),
+            category=own.batch["category"].take(arrays.to_arrow(rows)),
+            role=_words(SliceRole, role),
+            step=arguments.only(np.append(related.steps.number, 0)[step], step != NO_STEP),
+            work_ns=arguments.only((work_end - np.maximum(begin, first)).clip(min=0), is_work),
+        )
+
+    def _clipped(self, times: Ints) -> Ints:
+        return times.clip(*self.selected.window) if self.selected.selection.clip else times
+
+    def activity(self, files: _Files, sources: Sequence[int]) -> set[int]:
+        devices = set()
+        for block in all_times(self.selected, sources, Verdict.DETAIL):
+            devices.add(int(block.owner[0]))
+            lengths, doing = block.end - block.begin, _words(Doing, block.doing)
+            files.write("activity", track_id=block.owner, ts=block.begin, dur=lengths, doing=doing)
+        return devices
+
+    def descriptions(self, files: _Files, used: set[int]) -> None:
+        """The sources, and the tracks that are used or lie above one that is."""
+        related, tracks = self.selected.related, self.selected.related.tracks
+        for index in reversed(range(len(tracks.all))):
+            if index in used and (parent := tracks.all[index].parent) is not None:
+                used.add(parent)
+        rows = []
+        for index in sorted(used):
+            own, root = tracks.all[index], tracks.all[tracks.roots[index]]
+            device = root.name if tracks.on_device[index] else None
+            number = own.number if own.number is not None and abs(own.number) <= INT64_MAX else None
+            place = own.host, own.rank, device, number
+            rows.append((index, own.parent, own.kind.value, own.name, *place, own.unit or None, own.order))
+        files.write_rows("track", rows)
+        files.write_rows(
+            "source",
+            (
+                (
+                    *(own.index, own.label, own.participant.format, own.participant.host, own.recording.rank),
+                    *(
+                        own.placement.value,
+                        own.error.largest if own.error else None,
+                        *(own.span or (None, None)),
+                    ),
+                )
+                for own in related.sources
+            ),
+        )
+
+    def steps_and_members(self, files: _Files) -> None:
+        """These hold the unselected ones too, since a selected member may have waited for one of those."""
+        selected, related = self.selected, self.selected.related
+        steps, members = related.steps, related.members
+        files.write(
+            "step",
+            id=np.arange(len(steps.root)),
+            rank=_unless(NOBODY, self.ranks[steps.root]),
+            number=steps.number,
+            name=arrays.strings(list(map(without_number, steps.name))),
+            ts=steps.begin,
+            dur=steps.end - steps.begin,
+            source=steps.source,
+            slice_id=related.first_ids[steps.source] + steps.event,
+            is_selected=selected.verdict_of_ids(steps.source, steps.event) >= Verdict.DETAIL,
+        )
+        step = np.full(len(members.event), NO_STEP)
+        if self.step_finder:
+            for rows in groups(members.source):
+                step[rows] = self.step_finder.of_members(
+                    related.sources[members.source[rows[0]]].take(members.event[rows])
+                )
+        files.write(
+            "member",
+            position=np.arange(len(step)),
+            collective=members.collective,
+            slice_id=related.first_ids[members.source] + members.event,
+            source=members.source,
+            owner=members.owner,
+            rank=_unless(NOBODY, self.ranks[members.owner]),
+            ts=members.begin,
+            dur=members.end - members.begin,
+            operation=arrays.strings(members.operation.tolist()),
+            step_id=_unless(NO_STEP, step),
+            size=members.size,
+            last_rank=_unless(NOBODY, members.last_rank),
+            wait_ns=members.wait,
+            caused_ns=_unless(NOBODY, members.caused),
+            is_selected=selected.verdict_of_ids(members.source, members.event) == Verdict.KEPT,
+        )
+
+
+def _unless(unknown: int, values: Ints) -> pa.Array:
+    return arguments.only(values.astype(np.int64), values != unknown)
+
+
+def _words(kind: type[IntEnum], values: Ints) -> pa.DictionaryArray:
+    return arrays.coded(values, arrays.strings([each.name.lower() for each in kind]))
+
+
+def _thread_trace(files: _Files, own: Events, kept: Mask, roles: Collection[int]) -> None:
+    """The arguments that the stalls need, as columns. Millions of them would be slow to take from JSON."""
+    names, args = own.batch["name"], own.batch["args"]
+    if (own.role == SliceRole.WAVE).any():
+        counts = _argument(args, "instructions").map(_integer)
+        rows = np.flatnonzero(counts.where(lambda count: count is not None) & (own.role == SliceRole.WAVE))
+        files.write(
+            "traced_kernel",
+            source=np.full(len(rows), own.source),
+            name=names.take(arrays.to_arrow(rows)),
+            unread=_column(
+                counts.take(rows).map(
+                    lambda count: count * (SliceRole.INSTRUCTION not in roles) if count else 0
+                ),
+                pa.int64(),
+            ),
+        )
+    if len(rows := np.flatnonzero(kept & (own.role == SliceRole.INSTRUCTION))):
+        numbers = {
+            key: _column(_argument(args, key).take(rows).map(_integer), pa.int64())
+            for key in ("code_object", "address", *_CYCLES)
+        }
+        lines = _argument(args, "source").take(rows).map(lambda line: None if line is None else str(line))
+        files.write(
+            "instruction",
+            source=np.full(len(rows), own.source),
+            name=names.take(arrays.to_arrow(rows)),
+            line=_column(lines, _TEXT),
+            **numbers,
+        )
+
+
+def _argument(args: pa.ListArray, key: str) -> Coded[Any]:
+    """Each event's value for the key, or None."""
+    rows, entries = arguments.lookup(args, key)
+    types, numbers = (arrays.to_numpy(entries.field(name)) for name in ("type", "number"))
+    found = Coded.from_columns(types, numbers, Coded.from_arrow(entries.field("text")))
+    indices = np.full(len(args), len(found.values))
+    indices[rows] = found.indices
+    return Coded([*(arguments.untyped(*entry) for entry in found.values), None], indices)
+
+
+def _integer(value: Any) -> int | None:
+    """An output in JSON or Parquet has its addresses as text."""
+    if isinstance(value, str) and _HEXADECIMAL.fullmatch(value):
+        value = int(value, 16)
+    return int(value) if isinstance(value, int) and abs(value) <= INT64_MAX else None
+
+
+def _column(values: Coded[Any], kind: pa.DataType) -> pa.Array:
+    return pa.array(values.values, kind).take(arrays.to_arrow(values.indices))

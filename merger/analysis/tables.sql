@@ -1,0 +1,56 @@
+-- The tables that users query. docs/query.md describes each column.
+-- The schema `stored` has the files that tables.py wrote.
+
+CREATE VIEW source AS FROM stored.source;
+
+CREATE VIEW track AS SELECT * EXCLUDE (position) FROM stored.track;
+
+-- DuckDB calls the two functions only if a query uses their columns.
+CREATE VIEW slice AS
+SELECT
+    id, source, track_id, rank, ts, dur, name, category,
+    parent_of(id) AS parent_id,
+    nullif(role, 'unstated') AS role,
+    step,
+    arguments_of(id)::JSON AS args,
+    work_ns
+FROM stored.slice;
+
+CREATE VIEW counter AS FROM stored.counter;
+
+CREATE VIEW edge AS
+FROM stored.edge
+UNION ALL
+SELECT send.slice_id, receive.slice_id, 'message'
+FROM stored.member AS send
+JOIN stored.member AS receive USING (collective)
+WHERE send.operation = 'send' AND receive.operation = 'recv' AND send.is_selected AND receive.is_selected;
+
+CREATE VIEW step AS SELECT rank, number, name, ts, dur, source, slice_id FROM stored.step WHERE is_selected;
+
+CREATE VIEW member AS
+SELECT collective, slice_id, wait_ns, rank, caused_ns IS NOT NULL AS is_last FROM stored.member WHERE is_selected;
+
+-- A wait counts if the member that waited is selected, or the one that it waited for.
+CREATE VIEW collective AS
+SELECT
+    collective AS id,
+    min(member.ts) AS ts,
+    max(member.ts + member.dur) - min(member.ts) AS dur,
+    first(if(operation IN ('send', 'recv'), 'send_recv', operation) ORDER BY position) AS kind,
+    last(step.number ORDER BY position) AS step,
+    any_value(size) AS members,
+    any_value(last_rank) AS last_rank,
+    any_value(member.source) FILTER (caused_ns IS NOT NULL) AS last_source,
+    coalesce(
+        any_value(caused_ns) FILTER (member.is_selected), sum(wait_ns) FILTER (member.is_selected)
+    )::BIGINT AS wait_ns,
+    if(
+        bool_or(member.is_selected AND caused_ns IS NOT NULL), max(wait_ns), max(wait_ns) FILTER (member.is_selected)
+    ) AS max_wait_ns
+FROM stored.member
+LEFT JOIN stored.step ON step.id = member.step_id
+GROUP BY collective
+HAVING bool_or(member.is_selected);
+
+CREATE VIEW activity AS FROM stored.activity;

@@ -1,0 +1,79 @@
+"""`tracemerge query`"""
+
+import shutil
+import sys
+from collections.abc import Iterator
+from contextlib import ExitStack
+from itertools import chain
+from typing import Any
+
+import click
+import pyarrow as pa
+
+from ..api import answering
+from ..report.model import json_text
+from .options import selection_options, settings_from, shared_options
+from .summary import print_warnings
+from .summary_text import table_lines
+from .terminal import progress_bar
+
+_EXAMPLES = """\b
+Examples:
+  tracemerge query run/ --sql "SELECT role, count(*), sum(dur) FROM slice GROUP BY role"
+  tracemerge query run.pftrace --step 3 --sql "FROM collective" --json
+  tracemerge query run/ --sql "DESCRIBE slice"
+
+The tables are source, track, slice, counter, edge, step, member, collective and activity.
+"""
+
+
+@click.command("query", epilog=_EXAMPLES)
+@click.option("--sql", required=True, metavar="QUERY", help="The question, in DuckDB's SQL.")
+@click.option("--json", "as_json", is_flag=True, help="Print the rows as a list of objects.")
+@shared_options
+@selection_options
+def command(
+    inputs: tuple[str, ...],
+    sql: str,
+    as_json: bool,
+    report: str | None,
+    force: bool,
+    quiet: bool,
+    **given: Any,
+) -> None:
+    """Ask a question about the aligned events in SQL."""
+    if report == "-":
+        raise click.BadParameter("the rows go to standard output; name a file", param_hint="--report")
+    with ExitStack() as stack:
+        with progress_bar(quiet) as progress:
+            settings = settings_from(progress=progress, **given)
+            result, batches = stack.enter_context(answering(inputs, sql, None, report, force, settings))
+        if not quiet:
+            print_warnings(result)
+        for text in _as_json(batches) if as_json else _as_text(batches):
+            click.echo(text, nl=False)
+
+
+def _as_json(batches: pa.RecordBatchReader) -> Iterator[str]:
+    separator = "[\n"
+    for batch in filter(len, batches):
+        yield separator + json_text(batch.to_pylist()).removeprefix("[\n").removesuffix("\n]\n")
+        separator = ",\n"
+    yield "[]\n" if separator == "[\n" else "\n]\n"
+
+
+def _as_text(batches: pa.RecordBatchReader) -> Iterator[str]:
+    """Each batch is a table of its own. Long texts are cut only to fit a terminal."""
+    width = shutil.get_terminal_size().columns if sys.stdout.isatty() else sys.maxsize
+    texts = [field.name for field in batches.schema if not _is_number(field.type)]
+    filled = filter(len, batches)
+    for batch in chain([next(filled, batches.schema.empty_table())], filled):
+        columns = {
+            name: ["NULL" if cell is None else str(cell) for cell in cells]
+            for name, cells in batch.to_pydict().items()
+        }
+        yield "".join(f"{line}\n" for line in table_lines(columns, texts, width))
+
+
+def _is_number(kind: pa.DataType) -> bool:
+    return any(test(kind) for test in (pa.types.is_integer, pa.types.is_floating, pa.types.is_decimal))

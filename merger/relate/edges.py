@@ -1,0 +1,169 @@
+"""What caused what. Readers state the edges within a source, and joins give those between sources."""
+
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from enum import IntEnum
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+from attrs import frozen
+
+from tracemerge.clocksync.pairing.joins import Join
+from tracemerge.timeline import Kind, Role, SliceRole
+from tracemerge.timeline.arrays import Ints, Mask
+from tracemerge.timeline.coded import distinct
+from tracemerge.timeline.store.batch_file import BatchFile, unique_path
+from tracemerge.timeline.store.event_column import EventColumn
+from tracemerge.timeline.store.recording import LINKS_AT_ONCE
+
+from ..read.dividing import Links
+from .placing import Events, PlacedSource
+from .tracks import Tracks
+
+
+class EdgeKind(IntEnum):
+    LAUNCH = 0
+    STREAM_WAIT = 1
+    HOST_WAIT = 2
+    MESSAGE = 3
+    FLOW = 4
+
+
+class Edges(NamedTuple):
+    cause: Events
+    effect: Events
+    kind: Ints
+    is_real: Mask
+    """Both ends are slices or instants, and not the same one."""
+
+
+def find_links(
+    sources: Sequence[PlacedSource], joins: Sequence[Join], restored: Sequence[Links], scratch: Path
+) -> tuple[list[Links], Counter[int]]:
+    """Also counts, by the source of the effect, the joined spans that contradict the aligned times."""
+    links = [
+        Links(source.index, source.index, file, is_drawn)
+        for source in sources
+        for file, is_drawn in ((source.recording.links, True), (source.recording.waits, False))
+        if file.rows
+    ]
+    contradicted = Counter[int]()
+    for join in joins:
+        lead, follower = join.lead.keyed, join.follower.keyed
+        cause, effect = sources[join.lead.source.index], sources[join.follower.source.index]
+        theirs, own = cause.mappings[lead.clock], effect.mappings[follower.clock]
+        if not (theirs.placement.is_placed and own.placement.is_placed):
+            continue
+        # An overhang within the stated error contradicts nothing.
+        error = theirs.error(lead.begin) + own.error(follower.begin)
+        error = np.where(np.isfinite(error), error, 0) + join.lead.source.resolution(lead.clock)
+        early = theirs(lead.begin) - own(follower.begin) > error
+        late = (own(follower.end) - theirs(lead.end) > error) & (follower.role == Role.INNER)
+        contradicted[effect.index] += int(np.count_nonzero(early | late))
+        is_one_to_one = (np.bincount(join.lead_rows)[join.lead_rows] == 1) & ~early & ~late
+        if lead.events is not None and follower.events is not None and is_one_to_one.any():
+            links.append(Links(cause.index, effect.index, BatchFile.unique(scratch), is_drawn=True))
+            links[-1].file.append_columns([lead.events[is_one_to_one], follower.events[is_one_to_one]])
+    return [*links, *restored], contradicted
+
+
+def edges_of(links: Links, sources: Sequence[PlacedSource], tracks: Tracks) -> Iterator[Edges]:
+    """An edge's kind follows from its two ends, and from whether it is drawn."""
+    for causes, effects in links.file.column_blocks(LINKS_AT_ONCE):
+        cause, effect = sources[links.cause].take(causes), sources[links.effect].take(effects)
+        from_device, to_device = tracks.on_device[cause.track], tracks.on_device[effect.track]
+        if links.is_drawn:
+            is_message = (cause.role == SliceRole.MESSAGE) & (effect.role == SliceRole.MESSAGE)
+            kind = np.where(is_message, EdgeKind.MESSAGE, EdgeKind.FLOW)
+        else:
+            kind = np.where(to_device, EdgeKind.STREAM_WAIT, EdgeKind.HOST_WAIT)
+        kind[~from_device & to_device] = EdgeKind.LAUNCH
+        is_real = (causes != effects) | (links.cause != links.effect)
+        for end in (cause, effect):
+            is_real &= end.exists & (end.kind != Kind.COUNTER)
+        yield Edges(cause, effect, kind, is_real)
+
+
+class Launch(NamedTuple):
+    """Where and when each of some events was launched."""
+
+    is_known: Mask
+    root: Ints
+    time: Ints
+
+    def or_else(self, root: Ints, time: Ints) -> tuple[Ints, Ints]:
+        return np.where(self.is_known, self.root, root), np.where(self.is_known, self.time, time)
+
+
+class LaunchedWork(NamedTuple):
+    launch_root: Ints
+    launch_time: Ints
+    device: Ints
+    begin: Ints
+    stop: Ints
+
+
+@frozen(eq=False)
+class Launches:
+    """The launch edges, stored so that device work can look up its own."""
+
+    columns: Sequence[tuple[EventColumn, EventColumn]]
+    """For each source: the launch's top-level track plus one, and its time."""
+    work: BatchFile
+
+    @classmethod
+    def find(
+        cls, all_links: Sequence[Links], sources: Sequence[PlacedSource], tracks: Tracks, scratch: Path
+    ) -> "Launches":
+        columns = [
+            (EventColumn(unique_path(scratch), "int32"), EventColumn(unique_path(scratch), "int64"))
+            for _ in sources
+        ]
+        work = BatchFile.unique(scratch)
+        for links in all_links:
+            roots, times = columns[links.effect]
+            for cause, effect, kind, is_real in edges_of(links, sources, tracks):
+                if len(rows := np.flatnonzero(is_real & (kind == EdgeKind.LAUNCH))):
+                    stop = np.maximum(effect.end, effect.begin + 1)
+                    found = (
+                        tracks.roots[cause.track],
+                        cause.begin,
+                        tracks.roots[effect.track],
+                        effect.begin,
+                        stop,
+                    )
+                    launched = LaunchedWork._make(column[rows] for column in found)
+                    roots.write(effect.id[rows], launched.launch_root + 1)
+                    times.write(effect.id[rows], launched.launch_time)
+                    work.append_columns(launched)
+        return cls(columns, work)
+
+    def of(self, events: Events) -> Launch:
+        roots, times = (column.take(events.id) for column in self.columns[events.source])
+        return Launch(roots > 0, roots - 1, times)
+
+    def all_work(self) -> Iterator[LaunchedWork]:
+        return map(LaunchedWork._make, self.work.column_blocks(LINKS_AT_ONCE))
+
+
+class Extents(NamedTuple):
+    """From the first to the last piece of work that each group of launches gave to each device."""
+
+    device: Ints
+    group: Ints
+    begin: Ints
+    stop: Ints
+
+    def including(self, work: LaunchedWork, group: Ints) -> "Extents":
+        """Work whose group is negative is in none."""
+        more = (column[group >= 0] for column in (work.device, group, work.begin, work.stop))
+        device, group, begin, stop = map(np.concatenate, zip(self, more, strict=True))
+        firsts, codes = distinct(device, group)
+        found = Extents(device[firsts], group[firsts], begin[firsts], stop[firsts])
+        np.minimum.at(found.begin, codes, begin)
+        np.maximum.at(found.stop, codes, stop)
+        return found
+
+
+NO_EXTENTS = Extents(*np.empty((4, 0), np.int64))

@@ -1,0 +1,123 @@
+"""Settles the roles that depend on other sources: those that no reader stated, and duplicates."""
+
+from collections import defaultdict
+from collections.abc import Sequence
+from itertools import combinations
+from pathlib import Path
+
+import numpy as np
+from attrs import evolve
+
+from tracemerge.clocksync.alignment import Alignment
+from tracemerge.clocksync.participant import Participant
+from tracemerge.timeline import Kind, SliceRole
+from tracemerge.timeline.arrays import Ints, Mask
+from tracemerge.timeline.coded import groups
+from tracemerge.timeline.merged import TrackKind
+from tracemerge.timeline.model.roles import WORK
+from tracemerge.timeline.store.batch_file import unique_path
+from tracemerge.timeline.store.event_column import EventColumn
+
+from .intervals import Intervals
+from .placing import Events, PlacedSource
+from .tracks import Tracks
+
+# Two tools may disagree on a role within one of these groups, but not on the group.
+_SEEN_TWICE = (
+    (SliceRole.COMPUTE, SliceRole.COMMUNICATION),
+    (SliceRole.COPY,),
+    (SliceRole.CALL, SliceRole.SYNC),
+)
+_GROUP_OF_ROLE = np.array([sum(n * (r in own) for n, own in enumerate(_SEEN_TWICE, 1)) for r in range(256)])
+# Two tools place a kernel on the host's clock a few microseconds apart.
+_DEVICE_PLAY_NS = 20_000
+
+
+def devices_with_stated_work(tracks: Tracks, sources: Sequence[Participant]) -> Mask:
+    """The tracks of the devices on which some reader tells work from the rest."""
+    is_stated = np.zeros(len(tracks.roots), bool)
+    states_work = [not source.recording.stated_roles.isdisjoint(WORK) for source in sources]
+    for index, track in enumerate(tracks.all):
+        is_stated[index] = track.kind is TrackKind.DEVICE and any(states_work[s] for s in track.sources)
+    return is_stated[tracks.roots]
+
+
+def default_roles(source: Participant, track_ids: Ints, tracks: Tracks, has_stated_work: Mask) -> Ints:
+    """By clock and track, the role of a slice whose reader stated none."""
+    if source.earlier_placement:  # its roles were settled when it was written, or it has none
+        return np.zeros(track_ids.shape, np.uint8)
+    # A log without times has made-up durations.
+    is_untimed = np.array([use.clock.order_only for use in source.recording.clocks], bool)[:, None]
+    on_device = np.where(has_stated_work[track_ids] | is_untimed, SliceRole.ANNOTATION, SliceRole.COMPUTE)
+    return np.where(tracks.on_device[track_ids], on_device, SliceRole.RANGE).astype(np.uint8)
+
+
+def without_duplicates(
+    sources: Sequence[PlacedSource], tracks: Tracks, alignment: Alignment, scratch: Path
+) -> list[PlacedSource]:
+    """Where two tools watched one process, what both saw keeps its role in the tool that knows more.
+
+    Names cannot tell, since each tool shortens or demangles them in its own way. So a kernel, copy or call is
+    a duplicate if the better tool has one at the same time, on the same device or thread.
+    """
+    settled = list(sources)
+    for source, better in _better_witnesses(sources, tracks, alignment).items():
+        is_duplicate = EventColumn(unique_path(scratch), "bool")
+        for events in source.batches():
+            for other in better:
+                is_duplicate.write(events.id[_also_seen_by(other, events, tracks)], 1)
+        settled[source.index] = evolve(source, is_duplicate=is_duplicate)
+    return settled
+
+
+def _better_witnesses(
+    sources: Sequence[PlacedSource], tracks: Tracks, alignment: Alignment
+) -> dict[PlacedSource, list[PlacedSource]]:
+    """For each profile of a GPU, the better ones of the same process."""
+    profiles = {
+        s.index: s for s in sources if s.placement.is_placed and SliceRole.COMPUTE in s.recording.stated_roles
+    }
+    pairs = {frozenset((each.own.source.index, each.other.source.index)) for each in alignment.same_events}
+    for process in (track for track in tracks.all if track.kind is TrackKind.PROCESS):
+        # One tool cannot watch a process twice at once, so its files are of two processes with one pid.
+        pairs |= {
+            frozenset((first, second))
+            for first, second in combinations(profiles.keys() & process.sources, 2)
+            if sources[first].participant.format != sources[second].participant.format
+        }
+    better = defaultdict(list)
+    for pair in filter(set(profiles).issuperset, pairs):
+        best, other = sorted((profiles[index] for index in pair), key=_knowledge)
+        better[other].append(best)
+    return better
+
+
+def _knowledge(source: PlacedSource) -> tuple[bool, bool, int]:
+    """The lowest is best: a tool that saw operators, then one that saw launches."""
+    recording = source.recording
+    return (
+        SliceRole.OPERATOR not in recording.stated_roles,
+        SliceRole.CALL not in recording.stated_roles,
+        source.index,
+    )
+
+
+def _also_seen_by(other: PlacedSource, events: Events, tracks: Tracks) -> Mask:
+    is_seen, keys = np.zeros(len(events.id), bool), _comparable(events, tracks)
+    own = {int(keys[rows[0]]): rows for rows in groups(keys) if keys[rows[0]]}
+    play = np.where(tracks.on_device[events.track], _DEVICE_PLAY_NS, 0)
+    for outline in other.outlines:
+        if own and outline.start <= (events.end + play).max() and outline.end >= (events.begin - play).min():
+            theirs = other.batch(outline.position)
+            their_keys = _comparable(theirs, tracks)
+            for key, rows in own.items():
+                busy = Intervals.covering(theirs.begin[their_keys == key], theirs.stop[their_keys == key])
+                is_seen[rows] |= busy.overlap((events.begin - play)[rows], (events.stop + play)[rows])
+    return is_seen
+
+
+def _comparable(events: Events, tracks: Tracks) -> Ints:
+    """A key that slices share if they may be one and the same. It is 0 for those that are never compared."""
+    group = _GROUP_OF_ROLE[events.role] * (events.kind == Kind.SLICE)
+    place = np.where(tracks.on_device[events.track], tracks.roots[events.track], events.track)
+    return np.where(group > 0, place * (len(_SEEN_TWICE) + 1) + group, 0)

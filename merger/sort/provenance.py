@@ -1,0 +1,159 @@
+"""What an output says besides the recorded events: where each came from, and what we derived about it.
+
+`read/earlier_outputs.py` reads this back, so that a saved output gives the same figures as its inputs.
+"""
+
+from collections import defaultdict
+from collections.abc import Iterable, Mapping, Sequence
+
+import numpy as np
+import pyarrow as pa
+from attrs import evolve
+from msgspec.structs import replace
+
+from tracemerge.clocksync.mapping import Placement
+from tracemerge.timeline import Coded, arrays
+from tracemerge.timeline.arrays import Ints
+from tracemerge.timeline.merged import MergedTrack
+from tracemerge.timeline.model import arguments, derived
+from tracemerge.timeline.model.facts import Fact
+from tracemerge.timeline.model.origins import DeviceTime, Origin
+from tracemerge.timeline.store.batch_file import Columns
+from tracemerge.timeline.wording import describe_move, format_duration
+
+from ..relate.collectives import MEMBER_FACTS, NOBODY
+from ..relate.placing import Events, PlacedSource
+from ..relate.steps import NO_STEPS
+from ..select.stage import Selected
+
+_MOST_SOURCES_NAMED = 6
+
+
+class Derived:
+    """The facts and the added arguments of each event."""
+
+    def __init__(self, selected: Selected, used_tracks: Iterable[tuple[int, int]]) -> None:
+        """`used_tracks` has each source with each track on which it has selected events."""
+        related = selected.related
+        self.sources_of_track: defaultdict[int, list[int]] = defaultdict(list)
+        self._positions: defaultdict[int, dict[int, int]] = defaultdict(dict)
+        """By source and track, its position among the sources of that track, unless it is the first."""
+        for source, track in sorted(used_tracks):
+            if position := len(self.sources_of_track[track]):
+                self._positions[source][track] = position
+            self.sources_of_track[track].append(source)
+        members = self._members = related.members.take(
+            np.lexsort((related.members.event, related.members.source))
+        )
+        operations = Coded.from_list(members.operation.tolist())
+        self.operations, self._operation = tuple(operations.values), operations.indices
+        # Steps that are found by their names will be found again, unless some of them are left out.
+        is_needed = selected.verdicts or related.step_names or any(s.recording.steps for s in related.sources)
+        steps = related.steps if is_needed else NO_STEPS
+        self._steps = steps.take(np.lexsort((steps.event, steps.source)))
+        self._overruns = {source.index: source.overruns for source in related.sources}
+
+    def facts(self, events: Events) -> list[Columns]:
+        """Parts with some rows of a whole batch, and a fact for each."""
+        first, (ids, lengths) = events.id[0], self._overruns[events.source]
+        overruns = slice(*np.searchsorted(ids, [first, events.id[-1] + 1]))
+        steps = self._steps.take(_rows_of(events, self._steps.source, self._steps.event))
+        facts: list[Columns] = [
+            (ids[overruns] - first, Fact.WORK_NS.of(lengths[overruns])),
+            (steps.event - first, Fact.STEP.of(steps.number)),
+        ]
+        for track, position in self._positions.get(events.source, {}).items():
+            shared = np.flatnonzero(events.track == track)
+            facts.append((shared, Fact.SOURCE.of(np.full(len(shared), position))))
+        if len(rows := _rows_of(events, self._members.source, self._members.event)):
+            members = self._members.take(rows)
+            facts.append((members.event - first, Fact.OPERATION.of(self._operation[rows])))
+            for name, fact in MEMBER_FACTS.items():
+                values = getattr(members, name)
+                facts.append((members.event[values != NOBODY] - first, fact.of(values[values != NOBODY])))
+        return facts
+
+    def arguments(self, events: Events) -> pa.ListArray:
+        """Those of a whole batch. Each member of a collective also says whom it waited for, and how long."""
+        args, rows = events.batch["args"], _rows_of(events, self._members.source, self._members.event)
+        if not len(rows):
+            return args
+        members = self._members.take(rows)
+        columns = {
+            derived.COLLECTIVE: members.collective,
+            derived.MEMBERS: members.size,
+            derived.LAST_RANK: arguments.only(members.last_rank, members.last_rank != NOBODY),
+            derived.WAIT: members.wait,
+            derived.REST: members.end - members.begin - members.wait,
+        }
+        # An earlier output has these already, but its collectives may have other numbers now.
+        args, added = arguments.without(args, list(columns)), arguments.from_columns(columns, len(rows))
+        return arguments.extend(args, members.event - events.id[0], added)
+
+
+def _rows_of(events: Events, source: Ints, event: Ints) -> Ints:
+    """The rows that are about a whole batch, in a table that is sorted by source and event."""
+    start, stop = np.searchsorted(source, [events.source, events.source + 1])
+    start, stop = start + np.searchsorted(event[start:stop], [events.id[0], events.id[-1] + 1])
+    return np.arange(start, stop)
+
+
+def written_tracks(
+    selected: Selected, own: Derived, device_times: Mapping[int, DeviceTime]
+) -> list[MergedTrack]:
+    """The tracks as an exporter gets them. They keep their positions, but a left-out one loses its name."""
+    related, times = selected.related, dict(device_times)
+    below = defaultdict[int, set[int]](set)
+    for index, sources in own.sources_of_track.items():
+        above: int | None = index
+        while above is not None and not below[above].issuperset(sources):
+            below[above].update(sources)
+            above = related.tracks.all[above].parent
+    parents, owners = (
+        {related.tracks.all[index].parent for index in below},
+        set(related.members.owner.tolist()),
+    )
+    tracks = []
+    for index, track in enumerate(related.tracks.all):
+        if index not in below:
+            tracks.append(MergedTrack(track.kind, track.parent, "", "", order=track.order, is_left_out=True))
+            continue
+        sources, lines, origin = sorted(below[index]), [track.description], None
+        if track.parent is None or index not in parents:
+            lines += [_placement(related.sources[source]) for source in sources[:_MOST_SOURCES_NAMED]]
+        if drawing := [related.sources[source] for source in own.sources_of_track.get(index, ())]:
+            root, apart = int(related.tracks.roots[index]), drawing if len(drawing) > 1 else ()
+            origin = replace(
+                origin_of(drawing, track.host, track.rank),
+                sources=tuple(origin_of([source], track.host, track.rank) for source in apart),
+                operations=own.operations if root in owners else (),
+                device_time=times.pop(root, None),
+            )
+        description = "\n".join(dict.fromkeys("\n".join(filter(None, lines)).split("\n")))
+        tracks.append(evolve(track, sources=sources, description=description, origin=origin))
+    return tracks
+
+
+def origin_of(sources: Sequence[PlacedSource], host: str, rank: int | None) -> Origin:
+    labels = [source.label for source in sources]
+    label = " + ".join(labels[:_MOST_SOURCES_NAMED]) + (" + more" if labels[_MOST_SOURCES_NAMED:] else "")
+    errors = [source.error.largest for source in sources if source.error]
+    lost = [source.recording.findings.lost for source in sources]
+    return Origin(
+        # A name that came from a file's name need not be UTF-8.
+        label=arrays.utf8(label).decode(),
+        host=arrays.utf8(host).decode(),
+        rank=rank,
+        placement=Placement.worst(*(source.placement for source in sources)).value,
+        error_ns=max(errors) if len(errors) == len(sources) else None,
+        is_damaged=any(source.recording.findings.damaged for source in sources),
+        # A number would be counted again for each source that shares a track.
+        lost=lost[0] if len(lost) == 1 else None if any(count != 0 for count in lost) else 0,
+    )
+
+
+def _placement(source: PlacedSource) -> str:
+    largest = source.error.largest if source.error else 0
+    error = f", within {format_duration(largest)}" if largest else ""
+    moved = f" It was {describe_move(source.moved)}." if source.moved else ""
+    return f"From {source.label}, placement: {source.placement}{error}.{moved}"
