@@ -20,7 +20,8 @@ from ..inputs.walking import Failures
 from ..workers.pool import Workers
 from .cache import Cache
 from .devices import Devices, identify_devices, with_device_rates
-from .earlier_outputs import Restored, restore_sources
+from .dividing import Links
+from .earlier_outputs import Restored, Saved, restore_sources
 from .hosts import assign_hosts, with_observed_hosts
 from .matches import with_matches
 from .named_clocks import named_clock, record_sync, tie_clocks, with_declared_clocks
