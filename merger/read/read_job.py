@@ -9,6 +9,7 @@ from attrs import evolve, field, frozen
 
 from tracemerge.clocksync.counters.device_times import with_mended_device_times
 from tracemerge.clocksync.counters.impossible_times import without_impossible_times
+from tracemerge.clocksync.pairing.jobs import pair_jobs
 from tracemerge.sources import Input
 from tracemerge.sources.common import limits
 from tracemerge.sources.registry import readers
@@ -53,6 +54,7 @@ def read_source(job: ReadJob, ordered_map: OrderedMap = map, threads: int = 1) -
         )
         out = Recorder(unique_path(job.scratch), ordered_map, threads, most_tracks, job.communication)
         type(readers().named(job.format))().read(file, out)
+        pair_jobs(out)
         for part in (file, *file.companions):
             if part.damage:
                 out.cut(part.damage if part is file else f"{part.shown}: {part.damage}")

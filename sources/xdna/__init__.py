@@ -1,9 +1,8 @@
 """AMD XDNA NPUs: the firmware's event trace, XRT's layer timer, and hrx-rs's GPU profile of the same run.
 
-Each form of the firmware trace (`batches`, `raw`, `text`) is read into `chunk.Chunk`s. `repeats` drops
-what a second reading of the ring gave again, and `decoder` takes the rest to the timeline: `epochs`
-finds breaks and clocks, `contexts` tracks, `pairs` slices, and `brackets` the ties to the host. Where the
-driver's `jobs` were recorded, `job_pairing` makes such ties of what `job_proof` can prove.
+Each form of the firmware trace (`batches`, `raw`, `text`) is read into chunks of `entries`, named by a
+`schema`. `repeats` drops what a second reading of the ring gave again. `decoder` records the rest: `epochs`
+finds breaks and clocks, and `pairs` makes slices. The driver's `jobs` are passed on as evidence of the time.
 """
 
 from .readers import DeviceProfileReader, RecordTimerReader, XdnaReader

@@ -12,14 +12,12 @@ from tracemerge.timeline.arrays import Ints, Mask
 from tracemerge.timeline.model.clocks import NANOSECONDS_PER_SECOND
 
 from ..common.input import Input
-from .chunk import BRACKET, CHUNK_ENTRIES, Break, Cause, Chunk, add_cause
-from .device_profile import Profiles
-from .framing import STRIX_ENTRY_BYTES
-from .gpu_clock import GpuSamples
+from .entries import BRACKET, CHUNK_ENTRIES, Break, Cause, Chunk, add_cause
+from .gpu_profile import GpuSamples, Profiles
 from .jobs import Jobs
+from .raw import STRIX_ENTRY_BYTES
 from .records import FORM_VERSION, NO_TIME, Event, Record, records_of
-from .schema import Schema
-from .versions import Versions
+from .schema import Schema, Versions
 
 _GAP, _RESTART, _DISCARDED = 1, 2, 4
 _LARGEST = 2**64 - 1

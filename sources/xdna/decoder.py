@@ -1,6 +1,7 @@
-"""The one way from entries to the timeline, whatever form they were read from."""
+"""Records entries as events, whatever form they were read from."""
 
 import re
+from collections import defaultdict
 from collections.abc import Iterable
 from itertools import pairwise, starmap
 from operator import attrgetter
@@ -8,36 +9,34 @@ from typing import Any
 
 import numpy as np
 
-from tracemerge.timeline import Clock, Coded, Device, Kind, Recorder, arrays
+from tracemerge.timeline import Clock, Coded, Device, Kind, Recorder, SliceRole, Track, arrays
+from tracemerge.timeline.arrays import Ints
 from tracemerge.timeline.model import arguments
 
 from ..common.input import Input
-from .brackets import Brackets
-from .chunk import NO_SEQUENCE, Break, Chunk, no_entries
-from .contexts import Contexts
+from .entries import NO_SEQUENCE, Break, Chunk, Effect, Half, Meaning, no_entries
 from .epochs import Epochs
-from .job_pairing import JobPairing
-from .jobs import Jobs
-from .meaning import Meaning
-from .pairs import Entries, Pairs, State
+from .jobs import CommandLog, Jobs
+from .pairs import Brackets, Entries, Pairs, State
 
 # Half a pair is an instant. An unfinished slice would be drawn on across the gap that took its end.
 _INCOMPLETE: dict[int, str] = {State.LONE_BEGIN: "begin without end", State.LONE_END: "end without begin"}
+_NO_CONTEXT = 0
 
 
 def record(chunks: Iterable[Chunk], file: Input, out: Recorder, clock: Clock, jobs: Jobs) -> None:
     """`clock` is the first epoch's, and the model for the later ones."""
     device = _device(file)
-    epochs, contexts = Epochs(file, out, device, clock), Contexts(device, file.shown)
+    epochs, contexts = Epochs(file, out, device, clock), _Contexts(device, file.shown)
     pairs, brackets = Pairs(), Brackets(out, epochs.clocks)
-    pairing = JobPairing(jobs, out, epochs.clocks)
+    commands = CommandLog(jobs, out, epochs.clocks)
     last_break, end = Break(), no_entries()
     for chunk in chunks:
         if len(chunk):
             segment, epoch = epochs.split(chunk)
             entries = pairs.add(chunk, segment, epoch, contexts.lifetimes(chunk))
-            pairing.add_reads(chunk, epoch)
-            _draw(entries, contexts, epochs.clocks, pairing, out)
+            commands.add_reads(chunk, epoch)
+            _draw(entries, contexts, epochs.clocks, commands, out)
         else:
             entries, last_break = pairs.left_open(final=False), chunk.breaks[0]
         if len(chunk) or len(chunk.brackets):
@@ -45,10 +44,10 @@ def record(chunks: Iterable[Chunk], file: Input, out: Recorder, clock: Clock, jo
             end.host_clock = chunk.host_clock
     if epochs.clocks:
         entries = pairs.left_open(final=True)
-        _draw(entries, contexts, epochs.clocks, pairing, out)
+        _draw(entries, contexts, epochs.clocks, commands, out)
         brackets.record(end, entries)
     epochs.finish(last_break)
-    pairing.finish(contexts)
+    commands.finish(contexts.tracks())
 
 
 def _device(file: Input) -> Device:
@@ -59,7 +58,7 @@ def _device(file: Input) -> Device:
 
 
 def _draw(
-    entries: Entries, contexts: Contexts, clocks: list[Clock], pairing: JobPairing, out: Recorder
+    entries: Entries, contexts: "_Contexts", clocks: list[Clock], commands: CommandLog, out: Recorder
 ) -> None:
     rows = np.flatnonzero(entries.state < State.CLOSING)
     lone = np.count_nonzero(np.isin(entries.state[rows], list(_INCOMPLETE)))
@@ -69,7 +68,7 @@ def _draw(
         part = rows[start:stop]
         state, begins = entries.state[part], Coded(entries.meanings, entries.code[part])
         looks = Coded.from_columns(begins, Coded(entries.meanings, entries.end_code[part]), state)
-        names, categories, args = zip(*starmap(_look, looks.values), strict=True)
+        names, categories, args, roles = zip(*starmap(_look, looks.values), strict=True)
         places = Coded.from_columns(entries.lifetime[part], begins.map(attrgetter("row")))
         events = out.columns(
             clocks[entries.epoch[part[0]]],
@@ -82,19 +81,21 @@ def _draw(
             args=_with_sequence(
                 arguments.from_rows(args).take(arrays.to_arrow(looks.indices)), entries.sequence[part]
             ),
+            role=np.array(roles, np.uint8)[looks.indices],
         )
-        pairing.add_commands(entries, part, events)
+        commands.add_commands(entries, part, events)
 
 
-def _look(begin: Meaning, end: Meaning, state: int) -> tuple[str, str, dict[str, Any]]:
-    """The name, category and arguments for a combination of two halves and a state."""
+def _look(begin: Meaning, end: Meaning, state: int) -> tuple[str, str, dict[str, Any], SliceRole]:
+    """The name, category, arguments and role for a combination of two halves and a state."""
     if state in _INCOMPLETE:
-        return f"{begin.name} (incomplete)", begin.category, {**begin.args, "incomplete": _INCOMPLETE[state]}
+        args = {**begin.args, "incomplete": _INCOMPLETE[state]}
+        return f"{begin.name} (incomplete)", begin.category, args, SliceRole.LOG
     args = dict(begin.args)
     for key, value in end.args.items():
         if args.setdefault(key, value) != value:
             args[f"{key} at end"] = value
-    return begin.name, begin.category, args
+    return begin.name, begin.category, args, begin.role
 
 
 def _with_sequence(args: Any, sequence: arrays.Ints) -> Any:
@@ -102,3 +103,66 @@ def _with_sequence(args: Any, sequence: arrays.Ints) -> Any:
     if not len(rows):
         return args
     return arguments.extend(args, rows, arguments.from_columns({"sequence": sequence[rows]}, len(rows)))
+
+
+class _Contexts:
+    """Keeps a track for each lifetime of a context, since the firmware reuses its few slots."""
+
+    def __init__(self, device: Device, source: str) -> None:
+        self._device, self._source = device, source
+        self._numbers: dict[tuple[object, object] | None, int] = {None: _NO_CONTEXT}
+        self._lifetimes: list[Device | Track] = [device]
+        self._rows: defaultdict[int, set[str]] = defaultdict(set)
+        # These three are by the context's number.
+        self._current: dict[int, int] = {_NO_CONTEXT: 0}
+        self._lives: dict[int, int] = {}
+        self._deleted: set[int] = set()
+
+    def lifetimes(self, chunk: Chunk) -> Ints:
+        """For each entry, the lifetime that it belongs to; 0 for the device as a whole."""
+        context = chunk.column(lambda meaning: self._numbers.setdefault(meaning.context, len(self._numbers)))
+        order = arrays.stable_order(context)
+        context = context[order]
+        effect, half = chunk.column(lambda m: m.effect)[order], chunk.column(lambda m: m.half)[order]
+        first = arrays.run_starts(context)
+        deleted = effect == Effect.DELETES_CONTEXT
+        after_deletion = np.roll(deleted, 1)
+        after_deletion[first] = [number in self._deleted for number in context[first].tolist()]
+        # The creation may have been lost. An end, though, still belongs to what was deleted under it.
+        born = (effect == Effect.CREATES_CONTEXT) | (after_deletion & (half != Half.END))
+        last = np.roll(first, -1)
+        self._deleted.difference_update(context[last].tolist())
+        self._deleted.update(context[last & deleted].tolist())
+        keys, changes = list(self._numbers), first | born
+        begun = [
+            self._lifetime(number, keys[number], anew)
+            for number, anew in zip(context[changes].tolist(), born[changes].tolist(), strict=True)
+        ]
+        lifetimes = np.empty(len(chunk), np.int64)
+        lifetimes[order] = np.array(begun)[np.cumsum(changes) - 1]
+        return lifetimes
+
+    def track(self, lifetime: int, row: str) -> Device | Track:
+        self._rows[lifetime].add(row)
+        return self._row(self._lifetimes[lifetime], row) if row else self._lifetimes[lifetime]
+
+    def tracks(self) -> dict[int, list[Track]]:
+        """For each lifetime of a context: its own track, and then those below it."""
+        return {
+            lifetime: [context, *(self._row(context, row) for row in sorted(self._rows[lifetime] - {""}))]
+            for lifetime, context in enumerate(self._lifetimes)
+            if isinstance(context, Track)
+        }
+
+    def _row(self, parent: Device | Track, row: str) -> Track:
+        return Track(parent, row, key=self._source, order=1)
+
+    def _lifetime(self, number: int, key: tuple[object, object] | None, anew: bool) -> int:
+        if key is not None and (anew or number not in self._current):
+            lives = self._lives[number] = self._lives.get(number, 0) + 1
+            name = f"Context {key[0]}" + ("" if key[1] is None else f" (virtual {key[1]})")
+            if lives > 1:
+                name += f" #{lives}"
+            self._current[number] = len(self._lifetimes)
+            self._lifetimes.append(Track(self._device, name, key=self._source))
+        return self._current[number]

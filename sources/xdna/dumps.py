@@ -13,13 +13,13 @@ from tracemerge.timeline.arrays import Ints
 from ..common.input import Input
 from . import decoder
 from .batches import Batches
-from .chunk import Chunk
 from .detection import Form, form_of, is_schema
+from .entries import Chunk
 from .jobs import Jobs
 from .raw import RawDump
 from .repeats import REMEMBERED_ENTRIES, without_repeats
+from .schema import Versions
 from .text import TextDump
-from .versions import Versions
 
 _CLOCK = Clock(
     "npu",

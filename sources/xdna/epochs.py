@@ -8,8 +8,7 @@ from tracemerge.timeline.arrays import Ints
 from tracemerge.timeline.wording import plural
 
 from ..common.input import Input
-from .chunk import SEQUENCE_PERIOD, Break, Cause, Chunk, Last
-from .meaning import Effect
+from .entries import SEQUENCE_PERIOD, Break, Cause, Chunk, Effect, LastEntry
 
 # An idle NPU suspends after five seconds, so this is half a day of the worst case.
 MAX_CLOCKS = 10_000
@@ -24,7 +23,7 @@ class Epochs:
     def __init__(self, file: Input, out: Recorder, device: Device, clock: Clock) -> None:
         self._file, self._out, self._model = file, out, clock
         self._track = Track(device, "Discontinuities", key=file.shown, order=-1)
-        self._last = Last()
+        self._last = LastEntry()
         self._segment = 0
         self._known_lost, self._unknown_losses = 0, 0
         self.clocks: list[Clock] = []

@@ -1,45 +1,40 @@
-"""The driver's jobs: when each was sent to the NPU, and when the reply came."""
+"""The driver's jobs and the firmware's commands, which `clocksync` pairs to tie the NPU to the host."""
 
 import re
 from array import array
-from typing import NamedTuple
+from collections.abc import Mapping, Sequence
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from tracemerge.timeline import MONOTONIC_RAW, Coded, Group, Kind, Process, Recorder, Track, arrays
-from tracemerge.timeline.arrays import Floats, Ints, Mask
+from tracemerge.timeline import (
+    MONOTONIC_RAW,
+    Clock,
+    Coded,
+    Group,
+    Kind,
+    Process,
+    Recorder,
+    SliceRole,
+    Track,
+    arrays,
+)
+from tracemerge.timeline.arrays import Ints, Mask
+from tracemerge.timeline.model.jobs import NO_JOB, CommandClock, Commands, JobEvidence, JobWindows
 
+from .entries import Chunk, Half, Meaning
+from .pairs import Entries
 from .records import NO_TIME, UNKNOWN_LOSS, Record
 
-NO_JOB = -1
 _ROUNDING_NS = 1000  # tracefs prints whole microseconds
 # The firmware may stamp a command's end just after it has replied. AMD does not say which comes first.
 _END_AFTER_REPLY_NS = 20_000
 _MOST_FILLED_IN = 2**20
-
-
-class Windows(NamedTuple):
-    """The nanoseconds within which each job's command ran, by context and then in order.
-
-    What is not known is infinite. `opens` and `closes` end with a row of that kind, for `NO_JOB`.
-    """
-
-    opens: Floats
-    closes: Floats
-    origin: int
-    first: Ints
-    stop: Ints
-    """The rows of each row's context."""
-    events: Ints
-    """The job's slice, or `NO_JOB`."""
-    pids: Ints
-    is_complete: bool
-    """Every command of the trace has its job here."""
-
-    def neighbours(self, rows: Ints, steps: Ints) -> Ints:
-        """The jobs that many later in the same context."""
-        found = rows + steps
-        return np.where((found >= self.first[rows]) & (found < self.stop[rows]), found, NO_JOB)
+# The driver sends other messages, such as CONFIG_CU, without a job.
+_SENT_FOR_A_JOB = ("EXEC", "SYNC_BO", "CONFIG_DEBUG_BUF")
+_FROM_ENTRIES = {"epoch": "i4", "segment": "i4", "lifetime": "i4", "time": "u8", "end": "u8"}
+_COMMAND = np.dtype([*_FROM_ENTRIES.items(), ("event", "i8")])
+_READ = np.dtype([("epoch", "i4"), ("time", "u8"), ("read_at", "i8")])
 
 
 class _Table(NamedTuple):
@@ -53,6 +48,8 @@ class _Table(NamedTuple):
 
 
 class Jobs:
+    """When each job was sent to the NPU, and when the reply came."""
+
     def __init__(self, out: Recorder) -> None:
         self._out = out
         self.are_recorded = False
@@ -89,8 +86,8 @@ class Jobs:
             self._latest[job.context] = context, max(last_run, job.seq)
             self._rows.extend((context, job.seq, job.run, job.done))
 
-    def finish(self) -> Windows:
-        """Draws the jobs."""
+    def finish(self) -> JobWindows:
+        """Records the jobs as events, and returns the window of each."""
         jobs = self._joined()
         events = self._draw(jobs)
         follows = ~arrays.run_starts(jobs.context)
@@ -129,14 +126,15 @@ class Jobs:
             kind=np.where(is_whole, Kind.SLICE, Kind.INSTANT),
             category="amdxdna",
             args={"seq": jobs.seq},
+            role=SliceRole.CALL,
         )
 
-    def _windows(self, jobs: _Table, events: Ints, holes: Ints, is_complete: bool) -> Windows:
-        """`holes` are the numbers of unrecorded jobs before each. One too large to fill parts its context."""
-        is_parted = holes > _MOST_FILLED_IN // max(int(np.count_nonzero(holes)), 1)
-        rows = np.cumsum(np.where(is_parted, 0, holes) + 1) - 1
+    def _windows(self, jobs: _Table, events: Ints, holes: Ints, is_complete: bool) -> JobWindows:
+        """`holes` are the numbers of unrecorded jobs before each. A huge one splits its context."""
+        is_split = holes > _MOST_FILLED_IN // max(int(np.count_nonzero(holes)), 1)
+        rows = np.cumsum(np.where(is_split, 0, holes) + 1) - 1
         size = int(rows.max(initial=-1)) + 1
-        starts = rows[arrays.run_starts(jobs.context) | is_parted]
+        starts = rows[arrays.run_starts(jobs.context) | is_split]
         lengths = np.diff(starts, append=size)
         origin = int(np.maximum(jobs.run, jobs.done)[:1].sum())
         opens, closes = np.full(size + 1, -np.inf), np.full(size + 1, np.inf)
@@ -150,7 +148,7 @@ class Jobs:
             np.array([_pid(name) for name in self._names], np.int64)[jobs.context],
         )
         first, stop = np.repeat(starts, lengths), np.repeat(starts + lengths, lengths)
-        return Windows(opens, closes, origin, first, stop, slices, pids, is_complete)
+        return JobWindows(MONOTONIC_RAW, opens, closes, origin, first, stop, slices, pids, is_complete)
 
 
 def _pid(context: str) -> int:
@@ -161,3 +159,57 @@ def _pid(context: str) -> int:
 
 def _track(context: str) -> Track:
     return Track(Process(pid) if (pid := _pid(context)) else Group(), f"NPU jobs of {context}")
+
+
+class CommandLog:
+    """Collects the commands, and the times at which the host read the ring."""
+
+    def __init__(self, jobs: Jobs, out: Recorder, clocks: Sequence[Clock]) -> None:
+        self._jobs, self._out, self._clocks = jobs, out, clocks
+        self._commands, self._reads = [np.empty(0, _COMMAND)], [np.empty(0, _READ)]
+
+    def add_reads(self, chunk: Chunk, epoch: Ints) -> None:
+        """The last entry of each read was written before that read returned, whatever its job."""
+        if chunk.read_at is not None:
+            is_last = np.roll(arrays.run_starts(chunk.read_at, epoch), -1) & (chunk.read_at != NO_TIME)
+            self._reads.append(np.rec.fromarrays([epoch, chunk.time, chunk.read_at], _READ)[is_last])
+
+    def add_commands(self, entries: Entries, rows: Ints, events: Ints) -> None:
+        """`rows` were drawn as `events`."""
+        if self._jobs.are_recorded:
+            is_command = np.array([_is_command(each) for each in entries.meanings], bool)[entries.code[rows]]
+            columns = [getattr(entries, name)[rows] for name in _FROM_ENTRIES]
+            self._commands.append(np.rec.fromarrays([*columns, events], _COMMAND)[is_command])
+
+    def finish(self, tracks: Mapping[int, Sequence[Track]]) -> None:
+        """`tracks` are those of each lifetime of a context."""
+        all_reads = np.concatenate(self._reads)
+        reads = {int(part["epoch"][0]): part for part in _split(all_reads, "epoch")}
+        for epoch, part in reads.items():
+            self._out.bounds(self._clocks[epoch], part["time"], MONOTONIC_RAW, part["read_at"])
+        if not self._jobs.are_recorded:
+            return
+        clocks = []
+        for commands in _split(np.concatenate(self._commands), "epoch"):
+            epoch, in_order = int(commands["epoch"][0]), commands[np.argsort(commands["time"], kind="stable")]
+            series = [
+                Commands(part["time"], part["end"], part["event"], tracks[int(part["lifetime"][0])])
+                for part in _split(in_order, "lifetime", "segment")
+            ]
+            read = reads.get(epoch, all_reads[:0])
+            clocks.append(CommandClock(self._clocks[epoch], series, read["time"], read["read_at"]))
+        self._out.unpaired_jobs.append(JobEvidence(self._jobs.finish(), clocks))
+
+
+def _is_command(meaning: Meaning) -> bool:
+    return (
+        meaning.half == Half.BEGIN
+        and meaning.context is not None
+        and meaning.name.startswith(_SENT_FOR_A_JOB)
+    )
+
+
+def _split(table: Any, *names: str) -> list[Any]:
+    """The rows that agree in these columns, each part in its former order."""
+    table = table[np.lexsort([table[name] for name in names])]
+    return np.split(table, np.flatnonzero(arrays.run_starts(*(table[name] for name in names))))[1:]

@@ -2,24 +2,25 @@
 
 import re
 from collections.abc import Iterator
+from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 from tracemerge.timeline import Coded, Recorder, arrays
 from tracemerge.timeline.arrays import Ints
 
 from ..common.input import Input
-from . import detection, framing
-from .chunk import CHUNK_ENTRIES, Chunk
-from .framing import MAX_ENTRY_BYTES, STRIX_ENTRY_BYTES, numbers_at
-from .meaning import Meaning
-from .schema import Schema, version_text
-from .strix import STRIX_1_0
-from .versions import Versions
+from . import detection
+from .entries import CHUNK_ENTRIES, Chunk, Meaning
+from .schema import STRIX_1_0, Schema, Versions, version_text
 
-PIECE_BYTES = CHUNK_ENTRIES * STRIX_ENTRY_BYTES
-# Enough to hold any entry or message that the end of a piece cuts in two.
-_HELD_BACK = 2 * MAX_ENTRY_BYTES
+_HEADER_MAGIC, _FOOTER_MAGIC = 0xCA, 0xBA
+STRIX_ENTRY_BYTES = 32
+_MAX_ENTRY_BYTES = 16 + 8 * 255
+BLOCK_BYTES = CHUNK_ENTRIES * STRIX_ENTRY_BYTES
+# Enough to hold any entry or message that the end of a block cuts in two.
+_HELD_BACK = 2 * _MAX_ENTRY_BYTES
 _MESSAGE = re.compile(rb"(?<![ -~\t])[ -~\t]{8,}\r?\n")
 # Product, schema, major and minor are all small.
 _VERSION_WORD = rb"([\0-\x3f][\x01-\x09][\0-\x07][\0-\x07])(?=\Z|[\n -~]{8})"
@@ -34,11 +35,7 @@ class RawDump:
         head = file.head
         if detection.is_firmware_log(head):
             raise file.error("this is the firmware's log (--firmware-log), not its event trace")
-        firsts = [
-            starts[0]
-            for starts, _ in (framing.strix_entries(head), framing.variable_entries(head))
-            if len(starts)
-        ]
+        firsts = [starts[0] for starts, _ in (_strix_entries(head), _variable_entries(head)) if len(starts)]
         if not firsts and _UNFRAMED.match(head):
             raise file.error(
                 f"format {version_text(STRIX_1_0.version or 0)} has no framing to find entries by; "
@@ -57,12 +54,12 @@ class RawDump:
             out.note("the dump states no format version, and is read as Strix 2.0")
 
     def chunks(self) -> Iterator[Chunk]:
-        find = framing.variable_entries if self._variable else framing.strix_entries
+        find = _variable_entries if self._variable else _strix_entries
         data, offset, total, more = b"", 0, 0, True
         with self._file.open() as stream:
             while more:
-                piece = stream.read(PIECE_BYTES)
-                data, more = data + piece, len(piece) == PIECE_BYTES
+                block = stream.read(BLOCK_BYTES)
+                data, more = data + block, len(block) == BLOCK_BYTES
                 starts, ends = find(data)
                 settled = len(data) - _HELD_BACK if more else len(data)
                 starts, ends = starts[starts < settled], ends[starts < settled]
@@ -83,7 +80,7 @@ class RawDump:
         self._after_entries(data, offset)
 
     def _chunk(self, data: bytes, starts: Ints, ends: Ints) -> Chunk:
-        time, sequence = numbers_at(data, starts + 8, "<u8"), numbers_at(data, starts + 2, "<u2")
+        time, sequence = _numbers_at(data, starts + 8, "<u8"), _numbers_at(data, starts + 2, "<u2")
         return Chunk(time, sequence.astype(np.int64), _meanings(self._schema, data, starts + 16, ends - 8))
 
     def _between_entries(self, stray: bytes, offset: int) -> None:
@@ -112,7 +109,7 @@ class RawDump:
 def _meanings(schema: Schema, data: bytes, starts: Ints, ends: Ints) -> Coded[Meaning]:
     """Decodes what follows each entry's timestamp."""
     if bits := schema.argument_bits:
-        words = Coded.from_integers(numbers_at(data, starts, "<u8"))
+        words = Coded.from_integers(_numbers_at(data, starts, "<u8"))
         return words.map(lambda word: schema.decode(*divmod(word, 1 << bits)))
     spans = arrays.binary_from(np.column_stack([starts, ends]).ravel(), data)
     return Coded.from_arrow(spans.take(arrays.to_arrow(np.arange(0, len(spans), 2)))).map(
@@ -120,3 +117,51 @@ def _meanings(schema: Schema, data: bytes, starts: Ints, ends: Ints) -> Coded[Me
             int.from_bytes(body[:4], "little"), int.from_bytes(body[4:], "little"), 8 * len(body) - 32
         )
     )
+
+
+# Finding entries at any offset, among any other bytes
+
+
+def _numbers_at(data: bytes, offsets: Ints, dtype: str) -> NDArray[Any]:
+    """The little-endian number at each offset, aligned or not."""
+    count = max(0, len(data) - np.dtype(dtype).itemsize + 1)
+    found: NDArray[Any] = np.ndarray(count, dtype, data, strides=(1,))[offsets]
+    return found
+
+
+def _strix_entries(data: bytes) -> tuple[Ints, Ints]:
+    """The starts and ends of the entries whose two magics, two lengths and two sequences agree."""
+    starts = np.flatnonzero(np.frombuffer(data, np.uint8)[: 1 - STRIX_ENTRY_BYTES] == _HEADER_MAGIC)
+    header, footer = _numbers_at(data, starts, "<u4"), _numbers_at(data, starts + 28, "<u4")
+    sequence = header >> 16
+    sound = (
+        (header & 0xFF00 == 0x0200) & (sequence != 0) & (footer == sequence | 2 << 16 | _FOOTER_MAGIC << 24)
+    )
+    return _disjoint(starts[sound], starts[sound] + STRIX_ENTRY_BYTES)
+
+
+def _variable_entries(data: bytes) -> tuple[Ints, Ints]:
+    """The same for NPU3, of whose footer only the magic is known.
+
+    Two bytes agree by chance too often, so an entry must also have a header that ends in zeros, or be
+    followed by another.
+    """
+    octets = np.frombuffer(data, np.uint8)
+    starts = np.flatnonzero(octets[:-8] == _HEADER_MAGIC)
+    ends = starts + 16 + 8 * octets[starts + 1].astype(np.int64)
+    framed = (
+        (ends <= len(data)) & (ends - starts >= 32) & (octets.take(ends - 1, mode="clip") == _FOOTER_MAGIC)
+    )
+    starts, ends = starts[framed], ends[framed]
+    sound = (_numbers_at(data, starts + 4, "<u4") == 0) | arrays.find(starts, ends)[1]
+    return _disjoint(starts[sound], ends[sound])
+
+
+def _disjoint(starts: Ints, ends: Ints) -> tuple[Ints, Ints]:
+    """Leaves out each candidate that begins inside an earlier entry. Few do, so a loop can settle them."""
+    kept, reached = np.ones(len(starts), bool), 0
+    for index in (np.flatnonzero(starts[1:] < np.maximum.accumulate(ends)[:-1]) + 1).tolist():
+        if kept[index - 1]:
+            reached = ends[index - 1]
+        kept[index] = starts[index] >= reached
+    return starts[kept], ends[kept]

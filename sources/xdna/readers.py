@@ -66,9 +66,9 @@ class DeviceProfileReader:
         return _alike(detected)
 
     def read(self, file: Input, out: Recorder) -> None:
-        from . import device_profile
+        from . import gpu_profile
 
-        device_profile.read(file, out)
+        gpu_profile.read(file, out)
 
 
 class RecordTimerReader:

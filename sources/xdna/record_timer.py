@@ -10,17 +10,16 @@ import msgspec
 import numpy as np
 from attrs import evolve
 
-from tracemerge.timeline import Clock, Coded, Pointer, Recorder
+from tracemerge.timeline import Clock, Coded, Pointer, Recorder, SliceRole
 from tracemerge.timeline.arrays import INT64_MAX, Ints
 
 from ..common import limits
 from ..common.input import Input
 from ..common.raw_json import attempt
 from . import decoder
-from .chunk import CHUNK_ENTRIES, NO_SEQUENCE, Cause, Chunk
 from .detection import TIMER_NAMES
+from .entries import CHUNK_ENTRIES, NO_SEQUENCE, Cause, Chunk, Half, Meaning
 from .jobs import Jobs
-from .meaning import Half, Meaning
 
 T = TypeVar("T")
 
@@ -152,6 +151,5 @@ def _meaning(number: int, names: list[_Name], prefix: str) -> Meaning:
     kind, operations = names[0].type, " or ".join(sorted({name.op_type for name in names} - {""}))
     args = {"id": Pointer(number)} | ({"op_type": operations} if operations else {})
     row = f"{prefix}: {_ROWS.get(kind, kind or 'other readings')}"
-    return Meaning(
-        label, args, kind, row, half=Half.BEGIN if names[0].start else Half.END, pair=(kind, label)
-    )
+    half = Half.BEGIN if names[0].start else Half.END
+    return Meaning(label, args, kind, row, half=half, pair=(kind, label), role=SliceRole.COMPUTE)

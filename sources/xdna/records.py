@@ -11,8 +11,8 @@ from tracemerge.timeline import Recorder
 from ..common import holes, json_repair, limits
 from ..common.input import Input
 from ..common.raw_json import DECODE_ERRORS
-from .chunk import NO_SEQUENCE
 from .detection import COMMENT_STARTS
+from .entries import NO_SEQUENCE
 
 FORM_VERSION = 1
 KINDS = ("batch", "bracket", "clock_sample", "info", "jobs", "profile")

@@ -10,21 +10,32 @@ from collections.abc import Iterable, Iterator
 
 import numpy as np
 import pyarrow.compute as pc
+from attrs import evolve
 
-from tracemerge.timeline import Recorder, arrays
+from tracemerge.timeline import Coded, Recorder, arrays
 from tracemerge.timeline.arrays import Ints, Mask
 from tracemerge.timeline.coded import distinct
 
-from .chunk import NO_SEQUENCE, Break, Cause, Chunk, Last, add_cause, no_entries
-from .held_back import RING_ENTRIES, HeldBack
+from .entries import (
+    NO_SEQUENCE,
+    SEQUENCE_PERIOD,
+    Break,
+    Cause,
+    Chunk,
+    LastEntry,
+    add_cause,
+    missing_between,
+    no_entries,
+)
 
-REMEMBERED_ENTRIES = 8 * RING_ENTRIES
+_RING_ENTRIES = 130_944
+REMEMBERED_ENTRIES = 8 * _RING_ENTRIES
 _BEYOND_CHANCE = 32
 
 
 def without_repeats(chunks: Iterable[Chunk], out: Recorder) -> Iterator[Chunk]:
     """Also moves a break at a chunk's end to the next entry, or else to a last chunk without entries."""
-    held, waiting = HeldBack(), Break()
+    held, waiting = _HeldBack(), Break()
     sieve = _Sieve(out, held)
     for chunk in chunks:
         for cause, lost in chunk.breaks.pop(0, {}).items():
@@ -44,12 +55,12 @@ def without_repeats(chunks: Iterable[Chunk], out: Recorder) -> Iterator[Chunk]:
 
 
 class _Sieve:
-    def __init__(self, out: Recorder, held: HeldBack) -> None:
+    def __init__(self, out: Recorder, held: "_HeldBack") -> None:
         self._out, self._held = out, held
         self._history: deque[tuple[int, int, Ints]] = deque()
         """The earliest time, the latest time and the fingerprints of each recent chunk."""
         self._remembered = 0
-        self._last_read, self._last_kept = Last(), Last()
+        self._last_read, self._last_kept = LastEntry(), LastEntry()
         self._repeating = False
 
     def sift(self, chunk: Chunk) -> None:
@@ -65,8 +76,8 @@ class _Sieve:
         self._held.add(kept)
         self._out.tally("entries repeated by a later reading", np.count_nonzero(dropped & known))
         if (late := dropped & ~known).any():
-            homeless = self._held.fill_holes(chunk.without(~late, keep_breaks=False))
-            self._out.skip("entry that comes after later ones", homeless)
+            unplaced = self._held.fill_holes(chunk.without(~late, keep_breaks=False))
+            self._out.skip("entry that comes after later ones", unplaced)
         if (new := ~(dropped & known)).any():
             self._remember(chunk.time[new], prints[new])
 
@@ -125,3 +136,73 @@ def _is_repeat(matches: Ints, length: int, sequenced: bool) -> bool:
     compared = length - int(matches[0]) if len(matches) >= _BEYOND_CHANCE else length
     # After a reset, a row of text may equal an earlier one by chance. With a sequence, that hardly happens.
     return 2 * len(matches) + sequenced > compared
+
+
+class _HeldBack:
+    """Holds back one ring's worth of entries, since one that is torn in a dump may be whole in the next."""
+
+    def __init__(self) -> None:
+        self._chunks: deque[Chunk] = deque()
+        self._size = 0
+        self._released = LastEntry()
+
+    def add(self, chunk: Chunk) -> None:
+        self._chunks.append(chunk)
+        self._size += _size(chunk)
+
+    def release(self, keeping: int = _RING_ENTRIES) -> Iterator[Chunk]:
+        while self._chunks and self._size - _size(self._chunks[0]) >= keeping:
+            chunk = self._chunks.popleft()
+            self._size -= _size(chunk)
+            self._released.advance(chunk)
+            yield chunk
+
+    def fill_holes(self, late: Chunk) -> int:
+        """Puts entries where both their time and their sequence fit. Returns how many found no such place."""
+        last = evolve(self._released)
+        for index, chunk in enumerate(list(self._chunks)):
+            # A loss that the file states has been counted, and stands.
+            if len(chunk) and len(late) and not chunk.breaks and not len(chunk.brackets):
+                rows = _places(late, chunk, last)
+                self._chunks[index] = _inserted(
+                    chunk, late.without(rows < 0, keep_breaks=False), rows[rows >= 0]
+                )
+                self._size += int(np.count_nonzero(rows >= 0))
+                late = late.without(rows >= 0, keep_breaks=False)
+            last.advance(chunk)
+        return len(late)
+
+
+def _size(chunk: Chunk) -> int:
+    return len(chunk) + len(chunk.brackets) + 1
+
+
+def _places(late: Chunk, chunk: Chunk, last: LastEntry) -> Ints:
+    """For each late entry, the row of `chunk` that it goes before, or -1."""
+    back, missing = last.steps(chunk)
+    if last.time is None:
+        missing[0] = SEQUENCE_PERIOD
+    times, sequences = last.before_each(chunk)
+    holes = np.flatnonzero((missing > 0) & ~back)
+    if not len(holes):
+        return np.full(len(late), -1)
+    holes = holes[np.argsort(times[holes], kind="stable")]
+    rows = holes[np.searchsorted(times[holes], late.time, side="right") - 1]
+    fits = (times[rows] <= late.time) & (late.time <= chunk.time[rows]) & (late.sequence != NO_SEQUENCE)
+    return np.where(fits & (missing_between(sequences[rows], late.sequence) < missing[rows]), rows, -1)
+
+
+def _inserted(chunk: Chunk, late: Chunk, rows: Ints) -> Chunk:
+    if not len(late):
+        return chunk
+    order = np.argsort(late.time, kind="stable")
+    rows, codes = rows[order], late.meaning.indices[order] + len(chunk.meaning.values)
+    return evolve(
+        chunk,
+        read_at=None,
+        time=np.insert(chunk.time, rows, late.time[order]),
+        sequence=np.insert(chunk.sequence, rows, late.sequence[order]),
+        meaning=Coded(
+            [*chunk.meaning.values, *late.meaning.values], np.insert(chunk.meaning.indices, rows, codes)
+        ),
+    )

@@ -4,6 +4,7 @@ import tempfile
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from tracemerge.clocksync.pairing.jobs import pair_jobs
 from tracemerge.sources import Input
 from tracemerge.timeline import Clock, Kind, Recorder, SliceRole
 from tracemerge.timeline.model import arguments
@@ -45,6 +46,7 @@ def read(reader, path, *companions, clock=None, **options):
         others = [Input(Path(other), scratch=scratch) for other in companions]
         out = Recorder(scratch / "source")
         reader.read(Input(Path(path), options=options, clock=clock, companions=others, scratch=scratch), out)
+        pair_jobs(out)
         recording = out.finish()
         events = [event for _, batch in recording.batches() for event in _events(recording, batch)]
         links, waits = (

@@ -17,6 +17,7 @@ from ..model.communication import CommunicationNames, operation_name
 from ..model.events import Kind, column
 from ..model.evidence import Bounds, Hints, Keyed, Operations, Role, Samples, Stated
 from ..model.facts import Fact
+from ..model.jobs import JobEvidence
 from ..model.roles import WORK, SliceRole, has_role
 from ..model.tracks import AnyTrack, Device, Group, Key, Track, root_of
 from ..threads import in_order
@@ -50,6 +51,8 @@ class Recorder(EventWriter):
     ) -> None:
         super().__init__(stem, most_tracks)
         self.communication_names = communication_names or CommunicationNames()
+        self.unpaired_jobs: list[JobEvidence] = []
+        """A reader adds to these, and the reading stage pairs them before it calls `finish`."""
         self._findings = self._builder.findings
         self._fields: dict[str, Any] = {}
         """Those of the `Recording` that are a single value."""

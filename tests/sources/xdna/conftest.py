@@ -29,5 +29,5 @@ def decoded(write):
 def small_pieces(monkeypatch):
     """Makes every form come in many chunks, so that state must carry from one to the next."""
     monkeypatch.setattr("tracemerge.sources.xdna.batches.CHUNK_ENTRIES", 40)
-    monkeypatch.setattr("tracemerge.sources.xdna.raw.PIECE_BYTES", 2999)
+    monkeypatch.setattr("tracemerge.sources.xdna.raw.BLOCK_BYTES", 2999)
     monkeypatch.setattr("tracemerge.sources.common.lines.decoding.BLOCK_BYTES", 5000)

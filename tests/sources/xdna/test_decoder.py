@@ -6,7 +6,7 @@ import pytest
 
 from support.npu_formats import EVENTS, Entry, framed, raw, table
 from support.npu_results import command, commands, incomplete, losses, slices, spans
-from tracemerge.timeline import Device, InputError, Kind, Pointer
+from tracemerge.timeline import Device, InputError, Kind, Pointer, SliceRole
 
 # One command on context 5, across the wrap of the sequence.
 TEST_VECTOR = bytes.fromhex(
@@ -33,6 +33,24 @@ def test_one_command_across_the_wrap(decoded):
     assert event.args == {**CONTEXT, "msg_opcode": "IPU_MSG_EXEC_NPU_CMD_CHAIN", "sequence": 65535}
     assert (event.track.name, event.track.parent) == ("Context 5 (virtual 2)", Device("NPU", 0))
     assert result.findings.lost == 0
+
+
+@pytest.mark.parametrize(
+    ("pair", "opcode", "role"),
+    [
+        ("PROCESS_APP_MSG", 23, SliceRole.COMPUTE),
+        ("PROCESS_APP_MSG", 7, SliceRole.COPY),  # SYNC_BO
+        ("PDI_LOAD", 0, SliceRole.COPY),
+        ("L2SAVE", 0, SliceRole.COPY),
+        ("PREEMPT_CTRL", 0, SliceRole.ANNOTATION),
+        ("PROCESS_MGMT_MSG", 4, SliceRole.LOG),
+    ],
+)
+def test_a_pair_has_its_role_and_a_lone_half_is_no_work(pair, opcode, role, decoded):
+    args = dict.fromkeys(EVENTS[f"{pair}_START"][2], 0) | {"msg_opcode": opcode}
+    result = decoded(raw(stream(*((f"{pair}_{half}", args) for half in ("START", "DONE", "DONE")))))
+
+    assert [event.role for event in result.events] == [role, SliceRole.LOG]
 
 
 def test_the_simulator_writes_the_same_bytes():

@@ -1,23 +1,118 @@
-"""What every form of the trace is read into: columns of entries, and the breaks between them."""
+"""What every form of the trace is read into: chunks of entries, and the breaks between them.
+
+An entry's meaning follows from the event's name, which all forms and schemas share.
+"""
 
 from collections import defaultdict
-from collections.abc import Callable
-from enum import Enum
+from collections.abc import Callable, Hashable, Iterable
+from enum import Enum, IntEnum
 from typing import Any, TypeAlias
 
 import numpy as np
-from attrs import Factory, define, evolve
+from attrs import Factory, define, evolve, frozen
 
-from tracemerge.timeline import MONOTONIC_RAW, Clock, Coded, arrays
+from tracemerge.timeline import MONOTONIC_RAW, Clock, Coded, SliceRole, arrays
 from tracemerge.timeline.arrays import Ints, Mask
+from tracemerge.timeline.model.arguments import Args
 from tracemerge.timeline.model.clocks import NANOSECONDS_PER_SECOND
-
-from .meaning import Meaning
 
 CHUNK_ENTRIES = 65_536
 NO_SEQUENCE = -1
 SEQUENCE_PERIOD = 65_535
 BRACKET = np.dtype([("row", np.int64), ("sequence", np.int64), ("before", np.uint64), ("after", np.uint64)])
+
+
+class Half(IntEnum):
+    NEITHER = 0
+    BEGIN = 1
+    END = 2
+
+
+class Effect(IntEnum):
+    NONE = 0
+    CREATES_CONTEXT = 1
+    DELETES_CONTEXT = 2
+    RESUMES = 3
+
+
+_EFFECTS = {
+    "CREATE_CONTEXT": Effect.CREATES_CONTEXT,
+    "DELETE_CONTEXT": Effect.DELETES_CONTEXT,
+    "context_deleted": Effect.DELETES_CONTEXT,
+    "RESUME": Effect.RESUMES,
+}
+_COMMAND = "PROCESS_APP_MSG"
+_ROW_OF_PAIR = {
+    _COMMAND: "",
+    "PREEMPT_CTRL": "Preemption",
+    "PREEMPT_LAYER": "Preemption",
+    "PDI_LOAD": "PDI loads",
+    "FAST_PM": "Program memory loads",
+    "L2SAVE": "L2 save and restore",
+    "L2RESTORE": "L2 save and restore",
+}
+_ROW_OF_CATEGORY = {
+    **dict.fromkeys(("ERRORS", "ERROR"), "Errors"),
+    **dict.fromkeys(("CLKPWRGATING", "SUSPEND_RESUME", "POWER", "CLK_PWR", "PMFW", "DPM"), "Power"),
+    "MAILBOX": "Management messages",
+}
+_ROLES = {
+    **dict.fromkeys(("SYNC_BO", "PDI_LOAD", "FAST_PM", "L2SAVE", "L2RESTORE"), SliceRole.COPY),
+    # These last from a preemption until the context resumes.
+    **dict.fromkeys(("PREEMPT_CTRL", "PREEMPT_LAYER"), SliceRole.ANNOTATION),
+}
+_OTHER_EVENTS = "Other events"
+
+
+@frozen(eq=False)
+class Meaning:
+    """One distinct combination of an event and its arguments."""
+
+    name: str
+    args: Args
+    category: str = ""
+    row: str = _OTHER_EVENTS
+    """The track below its context or the device. Empty for the context's own."""
+    context: tuple[object, object] | None = None
+    """The physical slot, and the virtual context or None."""
+    half: Half = Half.NEITHER
+    pair: Hashable = None
+    """Equal for the two halves of a pair."""
+    effect: Effect = Effect.NONE
+    role: SliceRole = SliceRole.LOG
+    """That of the slice, if this begins one. An entry that stays an instant is only a message."""
+
+
+def meaning_of(name: str, categories: Iterable[str], args: Args, half: Half, pair: str) -> Meaning:
+    """`pair` is what the two halves are called together, such as PDI_LOAD."""
+    categories = sorted(category.removeprefix("EVENT_TRACE_CATEGORY_") for category in categories)
+    context = (str(args["context_id"]), args.get("virt_ctx")) if "context_id" in args else None
+    if context:
+        context = context[0], None if context[1] is None else str(context[1])
+        row = _ROW_OF_PAIR.get(pair, pair) if half else ""
+    else:
+        row = next((row for known, row in _ROW_OF_CATEGORY.items() if known in categories), _OTHER_EVENTS)
+    if not half:
+        return Meaning(name, args, ",".join(categories), row, context, effect=_EFFECTS.get(name, Effect.NONE))
+    opcode = args.get("msg_opcode")
+    if opcode is None:
+        name = pair
+    else:
+        name = opcode.removeprefix("IPU_MSG_") if isinstance(opcode, str) else f"opcode {opcode}"
+    # Other arguments are not known to be equal at both ends.
+    # Outside of a context, the firmware only answers the driver's management messages.
+    role = _ROLES.get(name, SliceRole.COMPUTE) if context else SliceRole.LOG
+    return Meaning(name, args, ",".join(categories), row, context, half, (pair, str(opcode)), role=role)
+
+
+def half_by_name(name: str) -> tuple[Half, str]:
+    """For events that no schema describes: which half the name says it is, and of which pair."""
+    stem, _, suffix = name.rpartition("_")
+    half = {"start": Half.BEGIN, "done": Half.END}.get(suffix.lower())
+    # This one answers several different messages, none of which is called a start.
+    if half is None or not stem or name == "set_runtime_config_done":
+        return Half.NEITHER, ""
+    return half, stem
 
 
 class Cause(Enum):
@@ -113,7 +208,7 @@ def missing_between(before: Any, after: Any) -> Any:
 
 
 @define
-class Last:
+class LastEntry:
     """The entry before a chunk, to compare the chunk's first one with."""
 
     time: int | None = None
