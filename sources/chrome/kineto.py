@@ -138,29 +138,37 @@ class Kineto:
             if len(own := np.flatnonzero(is_device)):
                 # On a device the pid is its number, and the tid is the stream.
                 events = evolve(recorded, stream=chunk.thread.take(rows)).take(own)
-                own_args = args.take(arrays.to_arrow(own))
-                self._read_device(events, correlation.take(own), own_args, role[own], is_matched[own])
+                self._read_device(events, correlation.take(own), args, own, role[own], is_matched[own])
 
     def _read_device(
-        self, events: Recorded, correlation: Correlation, args: pa.ListArray, role: Ints, is_matched: Mask
+        self,
+        events: Recorded,
+        correlation: Correlation,
+        args: pa.ListArray,
+        rows: Ints,
+        role: Ints,
+        is_matched: Mask,
     ) -> None:
+        """`rows` are the places of these events in `args`."""
         gpu, is_kernel = self._gpu, role == SliceRole.COMPUTE
         if kernels := events.take(own := np.flatnonzero(is_kernel & is_matched)):
             names = kernels.name.used()
-            known, is_described = names.map(gpu.collective_of_kernel), np.zeros(len(events), bool)
+            known, is_described = names.map(gpu.collective_of_kernel), np.zeros(len(args), bool)
             is_described[arguments.lookup(args, "Collective name")[0]] = True
             # PyTorch's own helper kernels inherit the arguments of the collective that they prepare.
             chosen = known.where(bool) | (
-                is_described[own] & names.where(lambda name: "at::native" not in name)
+                is_described[rows[own]] & names.where(lambda name: "at::native" not in name)
             )
-            gpu.kernels(kernels, correlation.take(own), _collectives(known, chosen, args, own))
+            gpu.kernels(kernels, correlation.take(own), _collectives(known, chosen, args, rows[own]))
         gpu.unmatched_kernels(events.take(is_kernel & ~is_matched), correlation.take(is_kernel & ~is_matched))
         others = events.take(~is_kernel)
         blocks = others.name.among((_TO_PAGEABLE,))
         gpu.work(others, correlation.take(~is_kernel), role[~is_kernel], blocks_caller=blocks)
         if events.stream is not None and len(own := np.flatnonzero(role == SliceRole.WAIT)):
             device = events.stream.take(own).map(lambda stream: stream[0])
-            stream, event_stream, record = (integer_argument(args, key)[0][own] for key in _SYNC_ARGUMENTS)
+            stream, event_stream, record = (
+                integer_argument(args, key)[0][rows[own]] for key in _SYNC_ARGUMENTS
+            )
             streams = Coded.from_columns(device, stream), Coded.from_columns(device, event_stream)
             gpu.sync_records(SyncRecords(correlation.take(own), *streams, record))
 

@@ -146,8 +146,7 @@ class GpuActivity:
 
     def _state_same(self, series: str, events: Recorded) -> None:
         """Another tool on this process may have timed these too."""
-        names = events.name.used()
-        kinds = np.array(names.map(kind_number).values, np.int64)[names.indices]
+        kinds = np.array(events.name.map(kind_number).values, np.int64)[events.name.indices]
         self._out.keyed(
             Role.SAME,
             series,

@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Hashable
-from typing import TypeAlias
+from typing import Any, TypeAlias
 
 import numpy as np
 import pyarrow as pa
@@ -69,14 +69,15 @@ class Correlation:
         return Correlation(np.zeros(count, np.int64), is_known=False)
 
     def take(self, rows: Ints | Mask) -> "Correlation":
-        fields = np.broadcast_arrays(self.id, self.is_known, self.process, self.thread)
-        return Correlation(*(field[rows] for field in fields))
+        rows = np.flatnonzero(rows) if rows.dtype == bool else rows
+        fields: tuple[Any, ...] = self.id, self.is_known, self.process, self.thread
+        return Correlation(*(field[rows] if np.ndim(field) else field for field in fields))
 
     def known(self) -> tuple[Ints, Ints, Ints, Ints]:
         """The rows that have an id, and the id, process and thread of each."""
         rows = np.flatnonzero(np.broadcast_to(self.is_known, len(self.id)))
         fields = np.broadcast_arrays(self.id, self.process, self.thread)
-        ids, process, thread = (field[rows].astype(np.int64) for field in fields)
+        ids, process, thread = (field[rows].astype(np.int64, copy=False) for field in fields)
         return rows, ids, process, thread
 
 

@@ -65,6 +65,10 @@ class _Rows(NamedTuple):
         return _Rows(*(column[rows] for column in self))
 
 
+_TYPES = ("i8", "i8", "i1", "i4", "i8", "i8", "i8", "i4", "i8")
+"""Of those columns."""
+
+
 class Waits:
     """Rows may come in any order, and wait on disk."""
 
@@ -105,7 +109,7 @@ class Waits:
     def _add(self, *columns: Ints | int) -> None:
         """The columns of `_Rows`, of which the last two may be left out."""
         filled = np.broadcast_arrays(*(*columns, _NONE, _NONE)[: len(_Rows._fields)])
-        self._rows.add(*(column.astype(np.int64) for column in filled))
+        self._rows.add(*(column.astype(dtype) for column, dtype in zip(filled, _TYPES, strict=True)))
 
     def finish(self) -> None:
         if not self._has_waits or not self._streams:
@@ -143,7 +147,7 @@ class _History:
         """`devices` has a number for the device of each stream."""
         self._rows, self._devices, self._size = rows, devices, len(rows.id)
         self._work = np.flatnonzero((rows.kind == _WORK) | (rows.kind == _BLOCKING_WORK))
-        self._by_stream = np.sort(rows.stream[self._work] * self._size + self._work)
+        self._by_stream = np.sort(self._keys(rows.stream[self._work], self._work), kind="stable")
         calls, records = np.flatnonzero(rows.kind > 0), np.flatnonzero(rows.kind == _SYNC_RECORD)
         # The driver's call may have the id of the runtime's call around it.
         self._calls = calls[arrays.run_starts(rows.id[calls])]
@@ -181,13 +185,18 @@ class _History:
         kept = kept[distinct(causes[kept], effects[kept])[0]]
         return causes[kept], effects[kept]
 
+    def _keys(self, streams: Ints | int, rows: Ints) -> Ints:
+        """Numbers that sort rows by their stream, and those of one stream by their ids."""
+        keys: Ints = np.multiply(streams, self._size, dtype=np.int64) + rows
+        return keys
+
     def _last_before(self, streams: Ints | int, ids: Ints) -> Ints:
         starts = np.searchsorted(self._rows.id, ids)
-        return self._work_at(np.searchsorted(self._by_stream, streams * self._size + starts) - 1, streams)
+        return self._work_at(np.searchsorted(self._by_stream, self._keys(streams, starts)) - 1, streams)
 
     def _first_after(self, streams: Ints, ids: Ints) -> Ints:
         starts = np.searchsorted(self._rows.id, ids, side="right")
-        return self._work_at(np.searchsorted(self._by_stream, streams * self._size + starts), streams)
+        return self._work_at(np.searchsorted(self._by_stream, self._keys(streams, starts)), streams)
 
     def _work_at(self, at: Ints, streams: Ints | int) -> Ints:
         """The work at these places of `_by_stream`, if it is on these streams."""
