@@ -4,7 +4,7 @@ import pytest
 
 import tracemerge
 from support.data import FIXTURES
-from tracemerge import Manifest
+from tracemerge import Manifest, Source
 
 FIGURES = FIXTURES / "faults/figures"
 KERNELS = FIGURES / "comm-kernels/trace.json"
@@ -25,8 +25,8 @@ def test_a_rank_that_waits_is_not_computing(run):
 
 
 def times(inputs, **options):
-    (device,) = tracemerge.summary(inputs, **options).devices.to_pylist()
-    return device["compute_ns"], device["communication_ns"]
+    devices = tracemerge.summary(inputs, **options).devices.to_pydict()
+    return sum(devices["compute_ns"]), sum(devices["communication_ns"])
 
 
 def naming(source, entries):
@@ -75,3 +75,22 @@ def test_wrong_entries_from_python_are_refused():
         tracemerge.inspect(naming(KERNELS, {"gemm": None}))
     with pytest.raises(tracemerge.UsageError, match="two manifests give 'gemm' different operations"):
         tracemerge.inspect([naming(KERNELS, {"gemm": "send"}), Manifest(communication={"gemm": "recv"})])
+
+
+def test_an_entry_applies_to_a_table_whose_other_rows_stay_compute():
+    rows = [{"name": "gemm", "begin": 0, "end": 300}, {"name": "exchange", "begin": 400, "end": 600}]
+    table = Source(rows, device="NPU 0")
+    assert times(table) == (500, 0)
+    assert times(naming(table, {"exch*": "all_reduce"})) == (300, 200)
+
+
+@pytest.mark.parametrize("name", ["saved.pftrace", "saved.parquet"])
+def test_an_entry_applies_to_a_saved_output(name, tmp_path):
+    tracemerge.merge(KERNELS, tmp_path / name)
+    assert times(naming(tmp_path / name, {"moe_combine*": "combine"})) == (100_000, 950_000)
+
+
+def test_an_entry_applies_to_vulkan_dispatches():
+    trace = FIXTURES / "demo/vulkan.pftrace"
+    compute, _ = times(trace)
+    assert compute > 0 and times(naming(trace, {"*": "transfer"})) == (0, compute)
