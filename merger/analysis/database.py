@@ -1,6 +1,5 @@
 """The tables in DuckDB. Only `summary`, `query` and the HTML report import this."""
 
-import glob
 import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -61,9 +60,9 @@ class Database:
         connection.execute("CREATE SCHEMA stored; SET enable_progress_bar = false")
         for table in SCHEMAS:
             # A view takes no parameters.
-            paths = duckdb.ConstantExpression(f"{glob.escape(str(folder / table))}/*")
+            paths = ", ".join(str(duckdb.ConstantExpression(str(path))) for path in sorted((folder / table).iterdir()))
             connection.execute(
-                f"CREATE VIEW stored.{table} AS FROM read_parquet({paths}, hive_partitioning = false)"
+                f"CREATE VIEW stored.{table} AS FROM read_parquet([{paths}], hive_partitioning = false)"
             )
         for name, function, result in (
             ("parent_of", self._parents_of, "BIGINT"),
@@ -85,7 +84,8 @@ class Database:
             rows = self._connection.sql(arrays.utf8(sql).decode(), params=parameters)
             if rows is None:
                 raise UsageError("the last statement gives no rows; end with a SELECT")
-            result: pa.RecordBatchReader = rows.to_arrow_reader(_ROWS_IN_BATCH)
+            # This numbers the names that repeat, which one JSON object could not hold.
+            result: pa.RecordBatchReader = rows.select("*").to_arrow_reader(_ROWS_IN_BATCH)
 
         def checked() -> Iterator[pa.RecordBatch]:
             with _plain_errors():

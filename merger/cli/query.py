@@ -63,16 +63,15 @@ def _as_json(batches: pa.RecordBatchReader) -> Iterator[str]:
 
 
 def _as_text(batches: pa.RecordBatchReader) -> Iterator[str]:
-    """Each batch is a table of its own. Long texts are cut only to fit a terminal."""
+    """Each batch is set by itself, so that none waits for the rest. Texts are cut only to fit a terminal."""
     width = shutil.get_terminal_size().columns if sys.stdout.isatty() else sys.maxsize
     texts = [field.name for field in batches.schema if not _is_number(field.type)]
     filled = filter(len, batches)
-    for batch in chain([next(filled, batches.schema.empty_table())], filled):
-        columns = {
-            name: ["NULL" if cell is None else str(cell) for cell in cells]
-            for name, cells in batch.to_pydict().items()
-        }
-        yield "".join(f"{line}\n" for line in table_lines(columns, texts, width))
+    for number, batch in enumerate(chain([next(filled, batches.schema.empty_table())], filled)):
+        columns = batch.to_pydict().items()
+        cells = {name: ["NULL" if cell is None else str(cell) for cell in own] for name, own in columns}
+        heading, *lines = table_lines(cells, texts, width)
+        yield "".join(f"{line}\n" for line in (lines if number else [heading, *lines]))
 
 
 def _is_number(kind: pa.DataType) -> bool:

@@ -15,6 +15,7 @@ from tracemerge.timeline.model.roles import WORK, has_role
 from .calls import Call, call_kinds, call_roles, without_suffixes
 from .collectives import Collective, Collectives, kind_number
 from .launches import Launches, Linked
+from .overruns import Overruns
 from .recorded import ANY_THREAD, Correlation, Recorded
 from .waits import SyncRecords, Waits
 
@@ -39,7 +40,7 @@ class GpuActivity:
     def __init__(self, out: Recorder, clock: Clock) -> None:
         self._out, self._clock = out, clock
         self._launches, self._collectives = Launches(out, clock), Collectives(out, clock)
-        self._waits = Waits(out)
+        self._waits, self._overruns = Waits(out), Overruns(out, clock)
         self._steps: dict[int, int] = {}
         """Their numbers, by their begins."""
 
@@ -108,6 +109,7 @@ class GpuActivity:
         self._add_effects(kernels, correlation, _roles_by_name(kernels.name))
         self._collectives.add(kernels, described or kernels.name.map(self.collective_of_kernel))
         self._launches.missing.note_kernels(np.broadcast_to(correlation.is_known, len(kernels)))
+        self._overruns.add(kernels, correlation)
         self._state_same("kernels", kernels)
 
     def unmatched_kernels(self, kernels: Recorded, correlation: Correlation | None = None) -> None:
@@ -164,6 +166,7 @@ class GpuActivity:
         self._collectives.finish(linked.launch_times, self._steps, group_sizes, world_size)
         if linked.are_ids_sound:
             self._waits.finish()
+            self._overruns.finish()
         return linked
 
 

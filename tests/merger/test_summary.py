@@ -10,7 +10,7 @@ from support import nsys
 from support.command import error_line, run
 from support.data import CORPUS, FIXTURES, needs_corpus
 from support.jobs import ALL_REDUCE, MS, SECOND, US, Job, wall
-from support.summaries import write_trace
+from support.summaries import rows, write_trace
 from tracemerge import Selection
 from tracemerge.timeline.store import spill
 
@@ -19,10 +19,6 @@ LATE = [2, 0, 3, 1, 1, 2, 0, 3]
 
 def summarise(inputs, **settings):
     return tracemerge.summary(inputs, jobs=1, **settings)
-
-
-def rows(summary, table, *columns):
-    return [tuple(row.values()) for row in summary[table].select(columns).to_pylist()]
 
 
 @pytest.fixture(scope="module")
