@@ -60,7 +60,9 @@ class Database:
         connection.execute("CREATE SCHEMA stored; SET enable_progress_bar = false")
         for table in SCHEMAS:
             # A view takes no parameters.
-            paths = ", ".join(str(duckdb.ConstantExpression(str(path))) for path in sorted((folder / table).iterdir()))
+            paths = ", ".join(
+                str(duckdb.ConstantExpression(str(path))) for path in sorted((folder / table).iterdir())
+            )
             connection.execute(
                 f"CREATE VIEW stored.{table} AS FROM read_parquet([{paths}], hive_partitioning = false)"
             )

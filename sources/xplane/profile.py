@@ -31,8 +31,7 @@ from ..common.input import Input
 from ..gpu import GpuActivity, Recorded, stream_track, xla
 from ..gpu.xla import Content
 from .plane import EventDecoder, Events, Line, Plane
-from .reader import PLANE_START
-from .walking import Field, Walker
+from .walking import PLANE_START, Field, Walker
 
 _FILE_CLOCK = Clock("profile", advice="this profiler wrote no start time; later versions of it do")
 _CLOCK_OF_DAMAGED = Clock("profile", advice="its start time is near its end, and is lost; copy it again")

@@ -1,15 +1,11 @@
-"""Recognises XPlane files. The rest of the package is imported only to read one."""
-
-import re
+"""Recognises XPlane files. Their decoding is imported only to read one."""
 
 from tracemerge.timeline import Recorder
 
 from ..common.input import Input
+from .walking import PLANE_START
 
 _SUFFIX = ".xplane.pb"
-# The format has no magic. This is a plane's length, perhaps its id, and the start of its name.
-_VARINT = rb"[\x80-\xff]{0,30}[\x00-\x7f]"
-PLANE_START = re.compile(rb"\n%b(?:\x08%b)?\x12%b(?:/host:|/device:|Task Environment)" % ((_VARINT,) * 3))
 
 
 class XplaneReader:

@@ -18,6 +18,9 @@ from ..common import limits
 
 BLOCK_BYTES = 2**20
 _LONGEST_HEADER = 20
+# The format has no magic. This is a plane's length, perhaps its id, and the start of its name.
+_VARINT = rb"[\x80-\xff]{0,30}[\x00-\x7f]"
+PLANE_START = re.compile(rb"\n%b(?:\x08%b)?\x12%b(?:/host:|/device:|Task Environment)" % ((_VARINT,) * 3))
 _LONGEST_TEXT = 2**12
 
 

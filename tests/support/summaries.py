@@ -23,7 +23,12 @@ def launch(kernel, correlation, at, runs, stream=7, pid=50):
 
 
 def write_events(path, events, rank=None):
-    head = {"schemaVersion": 1, "deviceProperties": [], "baseTimeNanoseconds": 1_790_000_000 * 10**9, "host_name": "node"}
+    head = {
+        "schemaVersion": 1,
+        "deviceProperties": [],
+        "baseTimeNanoseconds": 1_790_000_000 * 10**9,
+        "host_name": "node",
+    }
     if rank is not None:
         head["distributedInfo"] = {"rank": rank}
     path.write_text(json.dumps({**head, "traceEvents": events}))
