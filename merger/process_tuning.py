@@ -53,3 +53,9 @@ def tune_memory() -> None:
         mallopt(_MMAP_THRESHOLD, 16 * 2**20)
         mallopt(_TRIM_THRESHOLD, 48 * 2**20)
         mallopt(_ARENA_MAX, 1)
+
+
+def release_freed_memory() -> None:
+    """Gives back to the kernel what `tune_memory` keeps for reuse. This is harmless in any process."""
+    if _HAS_GLIBC:
+        ctypes.CDLL(None).malloc_trim(0)

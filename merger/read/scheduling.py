@@ -7,6 +7,7 @@ from functools import partial
 from tracemerge.timeline.store.recorder import OrderedMap
 from tracemerge.timeline.store.recording import Recording
 
+from ..process_tuning import release_freed_memory
 from ..workers.pool import Workers, packed
 from .cache import Cache
 from .read_job import Outcome, ReadJob, corrected, read_source
@@ -32,6 +33,7 @@ def read_all(jobs: Sequence[ReadJob], workers: Workers, cache: Cache | None) -> 
     while workers.processes and waiting and seconds[waiting[0]] > 2 * sum(seconds[i] for i in waiting[1:]):
         index = waiting.pop(0)
         yield index, _read(cache, jobs[index], workers.map_parts, workers.cores)
+        release_freed_memory()  # the workers do most of what follows
     packs = packed(((index, seconds[index]) for index in waiting), _SECONDS_PER_TASK)
     tasks = [[jobs[index] for index in pack] for pack in packs]
     for pack, outcomes in zip(packs, workers.map(partial(_read_each, cache), tasks), strict=True):
