@@ -11,7 +11,7 @@ from tracemerge.timeline.model.clocks import HOST_CLOCKS, REALTIME
 from tracemerge.timeline.wording import format_duration
 
 from .mapping import ClockMapping, Placement, Readings, covering
-from .pairing.evidence import Pairing
+from .pairing.following import Pairing
 from .pairing.joins import Join
 from .pairing.partners import RankPairings, pair_ranks, pair_tools
 from .participant import Node, Participant
@@ -28,7 +28,7 @@ _LONGEST = 2**62  # nanoseconds, or 146 years
 class Alignment:
     timeline: Node
     sources: Sequence[Participant]
-    """Each on the machine whose clocks it was found to have read."""
+    """Each is on the machine whose clocks it was found to have read."""
     mappings: list[list[ClockMapping]]
     """By source, then by its clock."""
     routes: dict[Node, Route]
@@ -57,7 +57,7 @@ class Alignment:
         return max(moves, key=abs, default=None)
 
     def _wall_route(self, route: Route) -> Route:
-        """That of the wall clock that counts as right: the timeline's, or else the last on the way there."""
+        """The route of the wall clock that counts as right: the timeline's, or the last on the way to it."""
         own = self.routes.get(Node(self.timeline.machine, REALTIME.name))
         if own and own.placement.is_placed and route.placement.is_placed:
             return own

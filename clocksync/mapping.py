@@ -38,7 +38,7 @@ class Placement(StrEnum):
 
     @property
     def is_placed(self) -> bool:
-        """Its times can be compared with those of other clocks."""
+        """True if its times can be compared with those of other clocks."""
         return self not in (Placement.UNALIGNED, Placement.ORDER_ONLY)
 
 
@@ -96,7 +96,7 @@ class Step:
 
 @frozen(eq=False)
 class ClockMapping:
-    """Never runs backwards."""
+    """From one clock of a source to the timeline. It never runs backwards."""
 
     use: ClockUse
     placement: Placement
@@ -109,7 +109,7 @@ class ClockMapping:
     def __call__(self, ticks: Ints) -> Ints:
         """Timeline nanoseconds for ticks as they are stored."""
         times = self._placed(ticks)
-        # Rows that are no events any more may hold anything, and must not stop the others.
+        # A `VOID` row may hold any time, and the cast must not overflow on it.
         rest = np.fmax(np.fmin(np.floor(times.rest + 0.5), 2.0**62), -(2.0**62)).astype(np.int64)
         rounded: Ints = times.whole + (rest + ((times.base + self.shift + 2**63) % 2**64 - 2**63))
         return rounded

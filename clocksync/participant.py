@@ -41,7 +41,7 @@ class Participant:
     host: str
     recording: Recording
     offset: int | None = None
-    """The user's, in nanoseconds. It takes the place of what other sources imply."""
+    """The user's offset, in nanoseconds. It takes the place of what other sources imply."""
     folders: frozenset[str] = frozenset()
     """The folders above its file. Files that lie together are likelier to be of one run."""
     format: str = ""

@@ -1,4 +1,4 @@
-"""Undoes the wraps of narrow counters. Samples know how many there were; events go by their order."""
+"""Undoes the wraps of narrow counters: for samples by their reference clock, and for events by file order."""
 
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple

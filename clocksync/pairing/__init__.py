@@ -4,7 +4,6 @@ Accelerator work repeats, so a pairing that is a step off, or with another group
 nothing. Each is therefore a hypothesis that must beat its rivals, "unrelated" among them.
 
 `joins` pairs spans whose keys are enough. For the others, `partners` chooses which series to compare,
-`series` measures one hypothesis, `proof` weighs it against its rivals, `following` extends it through the
-run, and `evidence` keeps the pairs that say most about the clocks. `jobs` pairs a device's commands with the
-host's jobs within one source.
+`series` measures one hypothesis, `proof` weighs it against its rivals, and `following` extends it through
+the run. `jobs` pairs a device's commands with the host's jobs, within one source.
 """

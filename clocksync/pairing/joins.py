@@ -121,7 +121,7 @@ def join_keys(sources: Sequence[Participant]) -> Joins:
 
 
 def _nearest_leads(follower: Parked, spans: list[Parked]) -> list[Parked]:
-    """The nearest source is the run's own. If it lacks a key, another run's record of that key is no help."""
+    """The leads that are likeliest to be of the follower's run. Other runs may have the same keys."""
     own, run = follower.source, follower.heading.run
 
     def nearness(lead: Parked) -> tuple[bool, bool, int]:
@@ -165,7 +165,7 @@ def _other_kernel(lead: Spans, rows: Ints, kernel: str) -> str:
 
 
 def _paired_rows(lead: Spans, follower: Spans, warnings: list[str]) -> tuple[Ints, Ints]:
-    """Unequal numbers of spans cannot go one to one, so their times are asked first."""
+    """Unequal numbers of spans cannot be paired by position, so their times are tried first."""
     if follower.keyed.keys_are_positions:
         (lead_rows, outer, origin), (rows, inner, inner_origin) = _by_begin(lead), _by_begin(follower)
         sides = [(each.source, each.keyed.clock) for each in (lead, follower)]

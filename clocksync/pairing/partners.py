@@ -18,8 +18,7 @@ from tracemerge.timeline.model.clocks import REALTIME
 from tracemerge.timeline.model.evidence import Role
 
 from ..participant import Participant
-from .evidence import Pairing
-from .following import Followed, pair_series
+from .following import Followed, Pairing, pair_series
 from .joins import Parked, gather
 from .proof import Kinship, Prior, Refusal
 from .series import Series, load_series

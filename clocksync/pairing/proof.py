@@ -44,7 +44,7 @@ class Kinship(Enum):
 class Prior(NamedTuple):
     kinship: Kinship
     offset: float | None
-    """The one to expect, if any is."""
+    """The offset to expect, if there is one."""
     apart: bool = False
     """They were not recorded at one time, by their clocks."""
     numbered: bool = False
@@ -53,7 +53,7 @@ class Prior(NamedTuple):
 
 class Refusal(NamedTuple):
     reason: str
-    """Completes "its operations and those of the other ..."."""
+    """It completes the sentence "its operations and those of the other ..."."""
     clocks_disagree: bool = False
     """Whatever the pairing, the expected offset is wrong."""
 

@@ -15,7 +15,7 @@ from tracemerge.timeline.model.evidence import Direction, Hints, Role, Samples
 from ..curve import Points
 from ..fit.offset import Evidence
 from ..mapping import Readings
-from ..pairing.evidence import Pairing
+from ..pairing.following import Pairing
 from ..pairing.joins import Join
 from ..pairing.series import LAG_SHARE
 from ..participant import Node, Participant, Side

@@ -9,7 +9,7 @@ from tracemerge.timeline import Counter, Device
 from tracemerge.timeline.model.tracks import root_of
 from tracemerge.timeline.wording import format_duration
 
-from ..pairing.evidence import Pairing
+from ..pairing.following import Pairing
 from ..pairing.partners import RankPairings
 from ..participant import Machine, Participant
 
@@ -36,7 +36,7 @@ def with_true_machines(
         reasons = (doubts[source] for process in processes for source in process if source in doubts)
         reason = next(reasons, None) or (_repeated_device(processes) if is_named else None)
         if reason or (is_multi_rank and not is_named):
-            # One rank that is elsewhere shows that the name proves nothing for any.
+            # If one rank is on another machine, the shared name proves nothing for the others either.
             for number, process in enumerate(processes):
                 machines |= dict.fromkeys(process, Machine(host, number))
         if reason:

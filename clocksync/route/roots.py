@@ -32,9 +32,9 @@ class Clocks:
         by_rank = sorted(sources, key=lambda each: (each.recording.rank is None, each.recording.rank or 0))
         self.sides = [side for source in by_rank for side in sides_of(source)]
         self.used: defaultdict[Node, list[Side]] = defaultdict(list)
-        """Those that events are on."""
+        """The clocks that events are on."""
         self.spans: dict[Node, tuple[int, int]] = {}
-        """The nanoseconds of its own that each one's events take up."""
+        """The time that each clock's events cover, in its own nanoseconds."""
         for side in self.sides:
             if span := ClockMapping(side.use, Placement.SHARED).span:
                 self.used[side.node].append(side)
@@ -45,10 +45,10 @@ class Clocks:
             for node, sides in self.used.items()
             if sides[0].declared.may_be_wall and all(time in DATES for time in self.spans[node])
         ]
-        """Those that a device has set from its host's wall clock."""
+        """The clocks that a device has set from its host's wall clock."""
         moved = (node for node, sides in self.used.items() if all(s.source.offset is not None for s in sides))
         self.pinned = dict.fromkeys(moved)
-        """Those that the user placed, by giving all their sources an offset."""
+        """The clocks that the user placed, by giving all their sources an offset."""
 
     def timeline(self) -> Node:
         free = [node for node in self.used if node not in self.pinned]
@@ -82,7 +82,7 @@ class Clocks:
         events: Counter[str] = Counter()
         for node in nodes:
             events[node.name] += sum(side.use.events for side in self.used[node])
-        nodes = sorted(nodes, key=lambda node: (self.comes_late(node), -events[node.name]))
+        nodes = sorted(nodes, key=lambda node: (self.drawbacks(node), -events[node.name]))
         for node in self._within_reach(nodes, taken):
             if _is_host_clock(node):
                 return node
@@ -96,7 +96,8 @@ class Clocks:
             for track, clock in side.source.recording.shown
         )
 
-    def comes_late(self, node: Node) -> tuple[bool, bool]:
+    def drawbacks(self, node: Node) -> tuple[bool, bool]:
+        """What makes a clock a poor root: it tells no time, or it began at a reset."""
         clock = self.used[node][0].declared
         return clock.order_only, clock.follows is not None
 
@@ -125,7 +126,7 @@ class Unaligned:
     def place(self) -> None:
         clocks, routes = self._clocks, self._routes
         for node in clocks.pinned:
-            if node not in routes and not any(clocks.comes_late(node)):
+            if node not in routes and not any(clocks.drawbacks(node)):
                 self._router.spread(
                     Route(clocks.best_root([node], routes), Placement.MANUAL, (Step.shift(0),))
                 )

@@ -21,7 +21,7 @@ _NO_EVIDENCE = "no collective, [[sync]] or [[match]] ties the hosts together"
 
 
 class _Tier(IntEnum):
-    """A lower kind is used only when no better one reaches any further clock."""
+    """A later tier is used only when no earlier one reaches a further clock."""
 
     BOUNDED = 0
     UNBOUNDED = 1
@@ -106,7 +106,7 @@ class Router:
         for equal in self._assumed[route.node]:
             for node in equal:
                 yield _Tier.ASSUMED, route.extended(node, Placement.ASSUMED, Step.shift(0), None, 0.0)
-            # All of them now hang on the first that was reached.
+            # They can all be reached through this one, so the set need not be offered again.
             equal.clear()
 
     def _cross(self, route: Route, pair: ClockPair, node: Node) -> tuple[_Tier, Route]:

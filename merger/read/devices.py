@@ -229,7 +229,7 @@ class _Finder:
             if any(map(_is_monitored, _devices_of(other)))
         ]
         alike = [other for other in possible if other.number == own.number]
-        # The idle cards of a machine whose others are joined need no word.
+        # An idle card needs no warning if the machine's other cards are joined.
         is_listed = any(self._counts_alike(source, device, other) for other in possible)
         if not all(map(_is_monitored, _devices_of(source))):
             pass  # the user has said which cards the job had, and this is none of them

@@ -9,7 +9,7 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from tracemerge.clocksync.pairing.evidence import Pairing
+from tracemerge.clocksync.pairing.following import Pairing
 from tracemerge.clocksync.pairing.series import LAG_SHARE
 from tracemerge.timeline import Coded, Kind, SliceRole, arrays
 from tracemerge.timeline.arrays import Floats, Ints, Mask

@@ -20,7 +20,7 @@ import pyarrow as pa
 from tracemerge.timeline import arrays
 from tracemerge.timeline.arrays import INT64_MAX, Ints, Mask
 from tracemerge.timeline.store.batch_file import joined
-from tracemerge.timeline.store.stacks import DEEPEST
+from tracemerge.timeline.store.pairing import DEEPEST
 
 from .sorter import event_order
 

@@ -14,7 +14,7 @@ from tracemerge.timeline.arrays import INT64_MIN, Ints
 from tracemerge.timeline.coded import groups
 from tracemerge.timeline.store import pairing
 from tracemerge.timeline.store.batch_file import joined
-from tracemerge.timeline.store.stacks import Stacked
+from tracemerge.timeline.store.pairing import Stacked
 
 _NO_NAME = hash("")
 _MOST_WATCHED = 2**14  # open begins. Beyond so many, the oldest will hardly get an end.

@@ -10,7 +10,7 @@ from tracemerge.timeline.arrays import INT64_MIN, Ints, Mask
 from tracemerge.timeline.coded import distinct, groups
 from tracemerge.timeline.store import pairing
 from tracemerge.timeline.store.event_writer import NO_STACK
-from tracemerge.timeline.store.stacks import Stacked
+from tracemerge.timeline.store.pairing import Stacked
 from tracemerge.timeline.wire import encoding, wire
 from tracemerge.timeline.wire.decoding import Fields
 from tracemerge.timeline.wire.perfetto_schema import Legacy, Packet

@@ -3,7 +3,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from tracemerge.timeline.store import pairing
-from tracemerge.timeline.store.stacks import Stacked
+from tracemerge.timeline.store.pairing import Stacked
 
 
 @given(

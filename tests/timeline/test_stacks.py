@@ -6,7 +6,7 @@ import numpy as np
 from hypothesis import given
 from hypothesis import strategies as st
 
-from tracemerge.timeline.store import pairing, stacks
+from tracemerge.timeline.store import pairing
 
 records = st.tuples(st.integers(0, 3), st.integers(0, 5), st.sampled_from([1, 1, -1, 0]))
 
@@ -15,13 +15,13 @@ records = st.tuples(st.integers(0, 3), st.integers(0, 5), st.sampled_from([1, 1,
 def test_batches_pair_as_the_whole_does(records, in_order, at_once):
     stack, time, step = np.array(records).T
     time[stack < in_order] = np.sort(time[stack < in_order])
-    whole = stacks.Stacked(np.arange(len(step)) * 2, stack, time, step, time > 2)
+    whole = pairing.Stacked(np.arange(len(step)) * 2, stack, time, step, time > 2)
     partner, depths = pairing.match(whole)
-    with tempfile.TemporaryDirectory() as folder, patch.multiple(stacks, BATCH_ROWS=at_once, SORTED_ROWS=20):
-        spilled = stacks.Stacks(Path(folder) / "records")
+    with tempfile.TemporaryDirectory() as folder, patch.multiple(pairing, BATCH_ROWS=at_once, SORTED_ROWS=20):
+        spilled = pairing.Stacks(Path(folder) / "records")
         for row in range(len(step)):
             spilled.add(whole._make(column[row : row + 1] for column in whole))
-        pairs = spilled.pairs(pairing.match, None)
+        pairs = spilled.pairs(None)
         paired, owners = pairs.between(0, 2 * len(step)), pairs.owners(whole.ids)
     order = np.argsort(paired.ids)
     assert paired.other[order].tolist() == np.where(partner < 0, -1, 2 * partner).tolist()

@@ -19,8 +19,8 @@ from ..model.roles import SliceRole
 from ..model.tracks import AnyTrack
 from . import pairing
 from .builder import RecordingBuilder, Ticks
+from .pairing import Matcher, Stacked, Stacks
 from .recording import read_with_roles
-from .stacks import Matcher, Stacked, Stacks
 
 BATCH_ROWS, BATCH_BYTES = 32_768, 16 * 2**20
 NO_STACK = -1

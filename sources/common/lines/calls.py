@@ -8,7 +8,7 @@ from tracemerge.timeline.coded import distinct
 from tracemerge.timeline.model.arguments import non_empty, only
 from tracemerge.timeline.model.tracks import AnyTrack
 from tracemerge.timeline.store import pairing
-from tracemerge.timeline.store.stacks import Stacked
+from tracemerge.timeline.store.pairing import Stacked
 
 from ..demangle import Demangler
 from . import text
