@@ -8,10 +8,11 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from tracemerge.timeline import Kind, SliceRole, Timeline, arrays
-from tracemerge.timeline.arrays import INT64_MAX, INT64_MIN, Mask
+from tracemerge.timeline.arrays import INT64_MAX, INT64_MIN
 from tracemerge.timeline.flat_table import KINDS, SCHEMA
 from tracemerge.timeline.merged import MergedTrack, TrackKind
 from tracemerge.timeline.model import arguments, derived, events
+from tracemerge.timeline.model.arguments import only
 from tracemerge.timeline.model.events import column
 
 from . import json_text
@@ -64,16 +65,16 @@ def _flatten(batch: pa.RecordBatch, of_tracks: dict[str, pa.Array], labels: pa.A
     columns |= {
         "kind": arrays.strings(KINDS).take(batch["kind"]),
         "ts": batch["begin"],
-        "dur": _only((kind == Kind.SLICE) | (kind == Kind.INSTANT), arrays.to_arrow(duration)),
+        "dur": only(duration, (kind == Kind.SLICE) | (kind == Kind.INSTANT)),
         "name": pc.if_else(arrays.to_arrow(is_counter), columns["name"], batch["name"].dictionary_decode()),
         "category": batch["category"].dictionary_decode(),
-        "value": _only(is_counter, batch["value"]),
+        "value": only(batch["value"], is_counter),
         "source": labels.take(batch["source"]),
         "track_id": batch["track"],
         "args": json_text.objects(batch["args"]),
         "arrows_out": batch["arrows_out"],
         "arrows_in": batch["arrows_in"],
-        "role": _only(column(batch, "role") != SliceRole.UNSTATED, _ROLE_NAMES.take(batch["role"])),
+        "role": only(_ROLE_NAMES.take(batch["role"]), column(batch, "role") != SliceRole.UNSTATED),
         "facts": batch["facts"],
     }
     return events.build(SCHEMA, columns | _collective_columns(batch["args"]))
@@ -86,7 +87,7 @@ def _collective_columns(args: pa.ListArray) -> dict[str, pa.Array]:
         rows, entries = arguments.lookup(args, key)
         values, is_stated = np.zeros(len(args), np.int64), np.zeros(len(args), bool)
         values[rows], is_stated[rows] = arrays.to_numpy(entries.field("number")), True
-        columns[name] = _only(is_stated, arrays.to_arrow(values))
+        columns[name] = only(values, is_stated)
     return columns
 
 
@@ -107,8 +108,4 @@ def _track_columns(tracks: Sequence[MergedTrack]) -> dict[str, pa.Array]:
 def _numbers(values: list[int | None]) -> pa.Array:
     fits = [value is not None and INT64_MIN <= value <= INT64_MAX for value in values]
     numbers = np.array([value if fit else 0 for value, fit in zip(values, fits, strict=True)], np.int64)
-    return _only(np.array(fits, bool), arrays.to_arrow(numbers))
-
-
-def _only(valid: Mask, values: pa.Array) -> pa.Array:
-    return pc.if_else(arrays.to_arrow(valid), values, None)
+    return only(numbers, np.array(fits, bool))

@@ -15,8 +15,7 @@ from pathlib import Path
 
 from tracemerge.timeline import Group, Process, Recorder, SliceRole, Track
 
-from .common import options
-from .common.input import Input
+from .common.input import ENCODING, TIMEZONE, Input
 from .common.lines import text
 from .common.lines.batch import LineRecorder, Lines
 from .common.lines.log import NOTHING, Dialect, Log
@@ -47,9 +46,9 @@ class ProgramReader:
     options: Mapping[str, Option] = {
         "command": Option("what was run; the timeline gets only the program's name"),
         "rank": Option("its rank among the processes of a job", int),
-        "encoding": options.ENCODING,
+        "encoding": ENCODING,
         # Its own stamps need none, but a recording sets it for the whole folder, which may hold nothing else.
-        "timezone": options.TIMEZONE,
+        "timezone": TIMEZONE,
     }
 
     def detect(self, file: Input) -> bool:

@@ -7,7 +7,7 @@ from tracemerge.timeline import Recorder
 from tracemerge.timeline.merged import Relocation
 
 from .common.input import Input
-from .common.options import Option as Option
+from .common.input import Option as Option
 
 
 @runtime_checkable

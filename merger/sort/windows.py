@@ -14,7 +14,6 @@ from typing import BinaryIO, Generic, NamedTuple, TypeVar
 
 import numpy as np
 import pyarrow as pa
-import pyarrow.compute as pc
 from attrs import frozen
 
 from tracemerge.timeline import Coded, Kind, arrays
@@ -227,8 +226,7 @@ def _clip(batch: pa.RecordBatch, first: int, last: int) -> pa.RecordBatch:
     if not edges.any():
         return batch
     rows = np.flatnonzero((edges > 0) & (kind != Kind.COUNTER))
-    is_finished = arrays.to_arrow(kind[rows] != Kind.UNFINISHED)
-    whole = pc.if_else(is_finished, arrays.to_arrow(end[rows] - begin[rows]), None)
+    whole = arguments.only(end[rows] - begin[rows], kind[rows] != Kind.UNFINISHED)
     marks = {
         "clipped": Coded(_CLIPPED_EDGES, edges[rows]),
         "unclipped_ts": begin[rows],

@@ -7,15 +7,16 @@ import re
 import shutil
 import tempfile
 from collections.abc import Generator, Mapping
+from datetime import date, tzinfo
 from functools import cached_property
 from pathlib import Path
 from typing import Any
 
-from attrs import Factory, define, field
+from attrs import Factory, define, field, frozen
 
 from tracemerge.timeline import Clock, InputError
 
-from . import holes, limits, unpacking
+from . import dates, holes, limits, unpacking
 
 HEAD_BYTES = 2**16
 # A serial console, or a log that was emptied while open, leaves these before narrow text.
@@ -87,7 +88,8 @@ class Input:
         return self._as_text(self.open())
 
     def _as_text(self, stream: io.BufferedReader) -> io.BufferedReader:
-        # This tells UTF-8, -16 and -32 apart for any text that starts in ASCII, with a mark or without.
+        # Despite its module, this tells UTF-8, -16 and -32 apart for any text that starts in ASCII, with a
+        # byte-order mark or without. UTF-8 is passed on as it is, since decoding it here would slow JSON.
         encoding: str = json.detect_encoding(_LEADING_NULS.sub(b"", self.head))
         if encoding == "utf-8" and "encoding" in self.options:
             encoding = self._given_encoding()
@@ -135,3 +137,38 @@ class Input:
                 yield piece
         except unpacking.DAMAGE_ERRORS:
             self.damage = f"the compressed data is cut or damaged after {unpacked:,} unpacked bytes"
+
+
+# Options
+#
+# A reader lists its own. These three mean the same to every reader that offers them.
+
+
+@frozen
+class Option:
+    """A key that a reader accepts in its `[[source]]` table."""
+
+    help: str
+    type: type | tuple[type, ...] = str
+    choices: tuple[str, ...] = ()
+
+
+ENCODING = Option('the encoding of text that is not UTF-8 or UTF-16, like "cp1252"')
+TIMEZONE = Option('the zone of times that name none, like "UTC", "+01:00" or "Europe/Oslo"')
+DATE = Option('the day of the first line, like "2025-03-14", for times that lack it', (str, date))
+
+
+def timezone_of(file: Input) -> tzinfo | None:
+    name = file.options.get("timezone")
+    zone = dates.named_zone(name) if name else None
+    if name and not zone:
+        raise file.error(f'unknown timezone {name!r}; write "UTC", "+01:00" or "Europe/Oslo"')
+    return zone
+
+
+def day_of(file: Input) -> date | None:
+    given = file.options.get("date")
+    try:
+        return date.fromisoformat(str(given)[:10]) if given else None
+    except ValueError:
+        raise file.error(f'`date` must be like "2025-03-14", not {given!r}') from None

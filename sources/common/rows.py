@@ -4,7 +4,7 @@ import math
 import re
 from collections.abc import Container, Iterable, Mapping, Sequence
 from functools import lru_cache
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import pyarrow as pa
@@ -15,8 +15,6 @@ from tracemerge.timeline import Clock, Coded, arrays, decimals
 from tracemerge.timeline.arrays import Ints, Mask
 from tracemerge.timeline.model import arguments
 from tracemerge.timeline.model.clocks import NANOSECONDS_PER_SECOND
-
-from . import notation
 
 UNIT_PLACES = {"ns": 0, "us": 3, "ms": 6, "s": 9}
 _INTEGER = r"^(0|-?[1-9]\d{0,17})$"
@@ -67,10 +65,10 @@ class Rows:
 
     def numerals(self, name: str) -> pa.StringArray:
         """Like `written`, with a point for a decimal comma and no groups of digits."""
-        return notation.plain(self.written(name), self._mark(name))
+        return plain_numerals(self.written(name), self._mark(name))
 
     def _mark(self, name: str) -> str:
-        return self.marks.get(self.spelling(name) or "", notation.POINT)
+        return self.marks.get(self.spelling(name) or "", POINT)
 
     def type_of(self, name: str) -> pa.DataType:
         kind = self._column(name).type
@@ -98,9 +96,9 @@ class Rows:
 
     def is_rounded(self, name: str) -> Mask:
         """The cells like `1.23457E+12`, which is how a spreadsheet saves a long number, rounded."""
-        if not self.is_text(name) or not notation.holds(texts := self.written(name), "E"):
+        if not self.is_text(name) or not has_any_byte(texts := self.written(name), "E"):
             return np.zeros(self.count, bool)
-        return arrays.to_mask(pc.match_substring_regex(texts, r"^\d([.,]\d{1,14})?E\+[12]\d$"))
+        return _utf8_matches(texts, r"^\d([.,]\d{1,14})?E\+[12]\d$")
 
     def fine_clock(self, clock: Clock, names: Sequence[str]) -> tuple[Clock, int]:
         """The clock in ticks that keep these columns' decimals, and by how many places those are finer."""
@@ -140,11 +138,9 @@ class TextRows(Rows):
         """Digits in groups stay text, since they may as well be a list or an address."""
         column = pc.dictionary_encode(arguments.non_empty(self._column(name)))
         words = numerals = column.dictionary
-        if self._mark(name) == notation.COMMA:
+        if self._mark(name) == COMMA:
             numerals = pc.replace_substring(pc.replace_substring(words, ".", "?"), ",", ".")
-        whole, real = (
-            arrays.to_mask(pc.match_substring_regex(numerals, form)) for form in (_INTEGER, _FLOAT)
-        )
+        whole, real = (_utf8_matches(numerals, form) for form in (_INTEGER, _FLOAT))
         for matches, kind in ((whole, pa.int64()), (real, pa.float64())):
             if matches.all():
                 return pa.DictionaryArray.from_arrays(column.indices, numerals.cast(kind))
@@ -172,9 +168,7 @@ def _text(cell: Any) -> str:
 
 def _with_unsigned(numerals: pa.StringArray, values: Ints, valid: Mask) -> tuple[Ints, Mask]:
     """Add the cells that are in hexadecimal or beyond 2^63."""
-    rows = np.flatnonzero(
-        ~valid & arrays.to_mask(pc.match_substring_regex(numerals, r"^(\d{19,20}|0[xX][\da-fA-F]+)$"))
-    )
+    rows = np.flatnonzero(~valid & _utf8_matches(numerals, r"^(\d{19,20}|0[xX][\da-fA-F]+)$"))
     numbers = [
         int(text, 16 if "x" in text.lower() else 10)
         for text in numerals.take(arrays.to_arrow(rows)).to_pylist()
@@ -196,3 +190,66 @@ def spelling_among(names: Iterable[str], wanted: str) -> str | None:
 def folded(name: str) -> str:
     """Equal for names that differ only in letter case, or in what parts their words."""
     return re.sub(r"[\s_-]+", "_", name.strip().casefold())
+
+
+# Numbers as spreadsheets write them
+#
+# Decimals may follow a point or a comma, and digits may be in groups. `12,500` may be twelve and a half or
+# twelve thousand five hundred, and no cell can tell by itself. So a column has one decimal mark for the whole
+# file: that of its first cell with only one meaning, like `0,5` or `1,270,000`.
+
+
+POINT, COMMA = ".", ","
+_SPACES = r" '\x{a0}\x{202f}\x{2019}"
+OTHER_MARK = {POINT: COMMA, COMMA: POINT}
+
+
+def _number_pattern(mark: str) -> str:
+    # In India, all groups but the last have two digits.
+    grouped = (rf"[1-9]\d{{0,2}}([{sign}]\d{{2,3}})*[{sign}]\d{{3}}" for sign in (OTHER_MARK[mark], _SPACES))
+    return rf"^[+-]?(\d*|{'|'.join(grouped)})([{mark}]\d+)?([eE][+-]?\d+)?$"
+
+
+_NUMBERS = {mark: _number_pattern(mark) for mark in (POINT, COMMA)}
+_EITHER = r"^[+-]?[1-9]\d{0,2}[.,]\d{3}$"
+
+
+class Marks(NamedTuple):
+    """Which cells can be numbers only with a decimal point, only with a decimal comma, or with either."""
+
+    point: Mask
+    comma: Mask
+    either: Mask
+
+    def first_clear(self) -> str | None:
+        is_clear = self.point | self.comma
+        if not is_clear.any():
+            return None
+        return POINT if self.point[is_clear.argmax()] else COMMA
+
+
+def marks_in(texts: pa.StringArray) -> Marks:
+    if not has_any_byte(texts, POINT + COMMA):
+        return Marks(*np.zeros((3, len(texts)), bool))
+    point, comma = _utf8_matches(texts, _NUMBERS[POINT]), _utf8_matches(texts, _NUMBERS[COMMA])
+    return Marks(point & ~comma, comma & ~point, _utf8_matches(texts, _EITHER))
+
+
+def plain_numerals(texts: pa.StringArray, mark: str) -> pa.StringArray:
+    """With a decimal point and no groups. A cell that is no number with this mark stays no number."""
+    if mark == POINT and not has_any_byte(texts, ", '\xa0\x80"):  # the last two are bytes of the wide spaces
+        return texts
+    is_number = pc.match_substring_regex(texts, _NUMBERS[mark])
+    digits = pc.replace_substring_regex(texts, f"[{OTHER_MARK[mark]}{_SPACES}]", "")
+    others = pc.replace_substring(texts, OTHER_MARK[mark], "?")
+    return pc.if_else(is_number, pc.replace_substring(digits, mark, POINT), others)
+
+
+def has_any_byte(texts: pa.StringArray, characters: str) -> bool:
+    """Whether any cell has one of these bytes. Far quicker than a pattern."""
+    data = arrays.binary_parts(texts)[1].tobytes()
+    return any(ord(character) in data for character in characters)
+
+
+def _utf8_matches(texts: pa.StringArray, pattern: str) -> Mask:
+    return arrays.to_mask(pc.match_substring_regex(texts, pattern))

@@ -7,12 +7,11 @@ from attrs import evolve
 
 from tracemerge.timeline.errors import unknown
 
-from . import delimited, json_lines, notation, typed_tables
+from . import delimited, json_lines, typed_tables
 from .holes import NOBODY, Listener
 from .input import Input
 from .lines import text
-from .notation import COMMA, POINT
-from .rows import Rows, TextRows
+from .rows import COMMA, OTHER_MARK, POINT, Rows, TextRows, has_any_byte, marks_in
 
 TYPED_MAGIC = (b"PAR1", b"ARROW1")
 _NAMES_OFFERED = 200
@@ -59,7 +58,7 @@ def _batches(file: Input, required: Sequence[str], numeric: Sequence[str], out: 
 
 
 class _DecimalMarks:
-    """Decides the decimal mark of each column. `notation` explains why that may take the whole file.
+    """Decides the decimal mark of each column. `rows` explains why that may take the whole file.
 
     `numeric` are the columns that must hold numbers. `read_again` gives all rows, to look ahead.
     """
@@ -97,8 +96,8 @@ class _DecimalMarks:
         is_in_doubt = False
         for name in self._columns(rows):
             if name not in self._told:
-                found = notation.marks_in(rows.written(name))
-                if mark := found.first_telling():
+                found = marks_in(rows.written(name))
+                if mark := found.first_clear():
                     self._told[name] = mark
                 elif found.either.any():
                     is_in_doubt = True
@@ -115,13 +114,13 @@ class _DecimalMarks:
 
     def _check(self, rows: Rows, name: str, mark: str) -> None:
         texts = rows.written(name)
-        if not notation.holds(texts, notation.OTHER_MARK[mark]) and mark == POINT:
+        if not has_any_byte(texts, OTHER_MARK[mark]) and mark == POINT:
             return
-        found = notation.marks_in(texts)
+        found = marks_in(texts)
         if name in self._told:
             bad = found.comma if mark == POINT else found.point
             cause = f"does not go with the decimal {_WORDS[mark]} that an earlier row implies"
-        elif notation.holds(texts, notation.OTHER_MARK[mark]) and not self._agreed(rows):
+        elif has_any_byte(texts, OTHER_MARK[mark]) and not self._agreed(rows):
             bad = found.either & ~text.matches(texts, f"[{mark}]")
             cause = "may have decimals or digits in groups, and no other row tells which"
         else:

@@ -14,6 +14,7 @@ import pyarrow.compute as pc
 
 from tracemerge.timeline import Coded, arrays
 from tracemerge.timeline.arrays import Ints
+from tracemerge.timeline.model.arguments import only
 
 from ..common.rows import Rows
 from .activity import Table
@@ -135,7 +136,7 @@ def columns(table: Table, items: bytes) -> Columns:
         numbers = np.fromiter(map(attrgetter(path), records), np.int64, len(records))
         if (is_absent := numbers == ABSENT).any():
             if not is_absent.all():
-                found[name] = pa.array(numbers, mask=is_absent)
+                found[name] = only(numbers, ~is_absent)
         else:
             found[name] = arrays.to_arrow(numbers)
     for name, field, as_text in (

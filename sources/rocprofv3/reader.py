@@ -10,8 +10,7 @@ from tracemerge.timeline import Recorder
 from tracemerge.timeline.wording import some
 
 from ..common.delimited import has_columns
-from ..common.input import Input
-from ..common.options import ENCODING
+from ..common.input import ENCODING, Input
 from ..common.tabular import read_rows
 from ..reader import Option
 from .activity import Activity, Table

@@ -10,9 +10,8 @@ from tracemerge.timeline import Clock, Coded, Recorder, arrays
 from tracemerge.timeline.arrays import Ints, Mask
 from tracemerge.timeline.wording import some
 
-from ..common import options
 from ..common.dates import GUESSED_HOUR
-from ..common.input import Input
+from ..common.input import Input, day_of, timezone_of
 from ..common.lines import stamps
 from ..common.lines.batch import UNKNOWN
 from .calendar import SECOND, Calendar, Written
@@ -39,9 +38,9 @@ class Timed(NamedTuple):
 class Times:
     def __init__(self, file: Input, out: Recorder, first: Written, grades: Ints) -> None:
         """Takes the stamps that the log begins with, all of them possible."""
-        self._out, day = out, options.day_of(file)
+        self._out, day = out, day_of(file)
         self._is_loose = _has_a_loose_form(first, grades)
-        self._calendar = Calendar(first, self._graded(grades), options.timezone_of(file), day)
+        self._calendar = Calendar(first, self._graded(grades), timezone_of(file), day)
         noon = int(datetime.combine(day, time(12), UTC).timestamp()) if day else None
         self._plausibility = Plausibility(self._calendar.firm, noon)
         local = stamps.local_clock("set its `timezone`{}", has_year=self._calendar.has_year)

@@ -104,7 +104,9 @@ class Calls:
             "library": non_empty(text.pick(parts.library, first)),
             "duration_ns": only(parts.duration[final], (parts.duration[final] >= 0) & (end < 0)),
             "resumed_line": only(lines.number[final], split),
-            "incomplete": Coded(["its start is not in the log"], np.where(parts.resumed[first], 0, -1)),
+            "incomplete": non_empty(
+                Coded(["", "its start is not in the log"], parts.resumed[first].astype(np.int8))
+            ),
         }
         category = Coded((self._tool, f"{self._tool}.failed"), error.where(_is_failure).astype(np.int8))
         tracks = self._tasks.tracks(calls.column("thread"))

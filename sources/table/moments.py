@@ -15,8 +15,7 @@ from tracemerge.timeline.arrays import Ints, Mask
 from tracemerge.timeline.model.arguments import non_empty
 
 from ..common import dates
-from ..common.input import Input
-from ..common.options import day_of
+from ..common.input import Input, day_of
 from ..common.rows import Rows
 
 SECOND = 10**9

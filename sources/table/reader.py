@@ -11,10 +11,8 @@ from tracemerge.timeline import Coded, Counter, Device, Group, Kind, Process, Re
 from tracemerge.timeline.arrays import Floats
 from tracemerge.timeline.model.tracks import AnyTrack
 
-from ..common.input import Input
-from ..common.notation import COMMA, POINT
-from ..common.options import DATE, ENCODING, TIMEZONE
-from ..common.rows import UNIT_PLACES, Rows
+from ..common.input import DATE, ENCODING, TIMEZONE, Input
+from ..common.rows import COMMA, POINT, UNIT_PLACES, Rows
 from ..common.tabular import read_rows
 from ..reader import Option
 from .moments import DAY_FIRST, MONTH_FIRST

@@ -18,8 +18,7 @@ from tracemerge.timeline.model.clocks import NANOSECONDS_PER_SECOND
 
 from ..common import dates
 from ..common.dates import LocalTimes
-from ..common.input import Input
-from ..common.options import day_of, timezone_of
+from ..common.input import Input, day_of, timezone_of
 from ..common.rows import UNIT_PLACES, Rows
 from ..common.tabular import read_rows
 from . import moments

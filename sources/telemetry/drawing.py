@@ -225,8 +225,6 @@ class Series:
         self._out.slice(
             self._clock, track, self._program, first, end, category="telemetry", role=SliceRole.STATE
         )
-        # That slice only says when the card was watched, so none of this source's is work.
-        self._out.device_work(np.empty(0, np.int64))
 
     def _counter(self, quantity: Quantity) -> Counter:
         name = quantity.name + self._suffix

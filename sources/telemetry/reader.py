@@ -4,8 +4,7 @@ from collections.abc import Mapping
 
 from tracemerge.timeline import Recorder
 
-from ..common import options
-from ..common.input import Input
+from ..common.input import DATE, TIMEZONE, Input
 from ..common.lines import sniffing
 from ..reader import Option
 from . import headers
@@ -16,8 +15,8 @@ class TelemetryReader:
 
     name = "telemetry"
     options: Mapping[str, Option] = {
-        "timezone": options.TIMEZONE,
-        "date": options.DATE,
+        "timezone": TIMEZONE,
+        "date": DATE,
         "visible_devices": Option("the job's CUDA_VISIBLE_DEVICES, in the log's numbers", (str, int)),
         "fields": Option("what was given to `--query-gpu`, for a log with no header"),
     }

@@ -133,7 +133,6 @@ class Stream:
         return self._zluda[writer].read(lines, last=last) if writer in self._zluda else lines
 
     def _zluda_calls(self, writer: int) -> Calls:
-        self._out.device_work(np.empty(0, np.int64))
         timer = self._hip if self._options.hip_times_zluda else None
         recorder = timer.recorder if timer else self.log.recorder
         self._cuda_failures = self._cuda_failures or Failures(recorder, "CUDA")

@@ -232,7 +232,7 @@ class EventDecoder:
         )
         self._names = pc.if_else(pc.equal(shown, ""), names, shown)
         # The name of a TPU op is its whole HLO instruction. JAX's own JSON keeps that under this key too.
-        long_names = pc.if_else(pc.equal(names, self._names), None, names)
+        long_names = arguments.only(names, arrays.to_mask(pc.not_equal(names, self._names)))
         self._common = arguments.extend(
             plane.stats.of_messages(metadata, _MetadataField.STATS),
             np.arange(len(names)),

@@ -7,6 +7,7 @@ import numpy as np
 
 from tracemerge.timeline import Coded, Counter, Device, SliceRole, Track, arrays
 from tracemerge.timeline.arrays import Ints, Mask
+from tracemerge.timeline.model.arguments import only
 
 from ..common.input import Input
 from ..common.lines import text
@@ -60,7 +61,7 @@ class Devices:
 
     def follow(self, lines: Lines, name: Coded[str], args: ArgumentLists, worked: Mask) -> dict[str, Any]:
         """Draws what the calls did on the devices. Returns further arguments for the calls."""
-        changes = memory_changes(name, args, worked)
+        changes = _memory_changes(name, args, worked)
         allocates = np.zeros(len(lines), bool)
         allocates[changes.rows] = changes.size > 0
         work = self._replay(name, args, worked, allocates)
@@ -70,7 +71,7 @@ class Devices:
         self._count(lines, changes, work)
         return {
             **self._kernel_names.arguments(work.map(_kernel)),
-            "captured": Coded([True], np.where(captured, 0, -1)),
+            "captured": only(captured, captured),
         }
 
     def finish(self) -> None:
@@ -154,7 +155,7 @@ def _scope(file: Input, writer: Writer) -> str:
     return writer.label or (folder if file.name == "log.txt" and folder else file.name)
 
 
-def memory_changes(name: Coded[str], args: ArgumentLists, worked: Mask) -> Changes:
+def _memory_changes(name: Coded[str], args: ArgumentLists, worked: Mask) -> Changes:
     base = name.map(lambda name: base_name(name).rpartition("::")[2])
     allocates, frees = (base.among(kind) & worked for kind in (_ALLOCATE, _FREE))
     address = _either(args.numbers("dptr"), args.numbers("handle"))

@@ -190,7 +190,7 @@ def from_columns(columns: Mapping[str, Any], count: int) -> pa.ListArray:
 def only(column: Any, where: Mask) -> Any:
     """A column for `from_columns`, of any kind that it takes, whose key is left off the other rows."""
     if isinstance(column, Coded):
-        return Coded(column.values, np.where(where, column.indices, -1))
+        return Coded(column.values, np.where(where, column.indices, np.int32(-1)))
     column = to_arrow(column) if isinstance(column, np.ndarray) else column
     return pc.if_else(to_arrow(where), column, pa.nulls(1, column.type)[0])
 
@@ -205,7 +205,7 @@ def non_empty(texts: Coded[Any] | pa.StringArray) -> Any:
 def _distinct(column: Any) -> tuple[Ints, tuple[Ints, Ints, pa.Array]]:
     """A code per row, below zero for none, and the typed values that the codes stand for."""
     if isinstance(column, Coded):
-        return column.indices, typed_columns(column.values)
+        return column.indices.astype(np.int32, copy=False), typed_columns(column.values)
     column = to_arrow(column) if isinstance(column, np.ndarray) else column
     if pa.types.is_nested(column.type) or pa.types.is_null(column.type):
         codes = np.where(arrays.to_mask(column.is_valid()), np.arange(len(column)), -1)

@@ -18,16 +18,15 @@ from attrs import evolve
 from tracemerge.timeline import MONOTONIC, REALTIME, Clock
 from tracemerge.timeline.arrays import Ints, Mask
 
-from .. import dates, options
+from .. import dates
 from ..dates import DAY, OFFSET, TIME_OF_DAY, LocalTimes
-from ..input import Input
-from ..options import Option
+from ..input import DATE, ENCODING, TIMEZONE, Input, Option, day_of, timezone_of
 from . import text
 
 OPTIONS: Mapping[str, Option] = {
-    "timezone": options.TIMEZONE,
-    "date": options.DATE,
-    "encoding": options.ENCODING,
+    "timezone": TIMEZONE,
+    "date": DATE,
+    "encoding": ENCODING,
     "prefix": Option("how to take what leads each line", choices=("auto", "none", "elapsed", "delta")),
 }
 
@@ -76,7 +75,7 @@ class Stamps:
         self._form = _form(wholes[0], bare)
         self._has_day, self._has_year = len(wholes[0]) > len("00:00:00"), wholes[0][:4].isdigit()
         self._has_leap_day = any(whole.startswith(("Feb 29", "02-29")) for whole in wholes)
-        self._zone, self._first_day = options.timezone_of(file), options.day_of(file)
+        self._zone, self._first_day = timezone_of(file), day_of(file)
         self._first_moment: datetime | None = None
         self.restart()
         has_date = self._has_year or self._first_day is not None

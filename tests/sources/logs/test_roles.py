@@ -2,8 +2,11 @@
 
 import pytest
 
+from support.data import FIXTURES
 from support.logs import LOGS, read_log, read_text
-from tracemerge.timeline import SliceRole
+from support.reading import read
+from tracemerge.sources.telemetry import TelemetryReader
+from tracemerge.timeline import Kind, SliceRole
 
 
 def roles(found):
@@ -56,3 +59,9 @@ def test_strace_has_calls_and_an_exit():
 )
 def test_remote_calls_and_log_lines(path, category, role):
     assert {event.role for event in read_log(LOGS / path).events if event.category == category} == {role}
+
+
+def test_telemetry_states_no_work():
+    found = read(TelemetryReader(), FIXTURES / "telemetry/gpu.csv")
+    assert {event.role for event in found.events if event.kind == Kind.SLICE} == {SliceRole.STATE}
+    assert found.recording.stated_roles <= {SliceRole.STATE, SliceRole.UNSTATED}
