@@ -1,4 +1,4 @@
-"""In the docs, `sh` and `python` blocks run, `toml` blocks are valid, and links lead somewhere."""
+"""In the docs, `sh`, `python` and `sql` blocks run, `toml` blocks are valid, and links lead somewhere."""
 
 import os
 import re
@@ -9,6 +9,7 @@ from pathlib import Path
 
 import pytest
 
+import tracemerge
 from support.command import environment, run
 from support.data import FIXTURES, ROOT
 from support.reading import read
@@ -54,6 +55,12 @@ def test_commands(page, run_there):
 def test_python(page, run_there):
     for block in blocks(page, "python"):
         run_there(sys.executable, "-c", block)
+
+
+@pytest.mark.parametrize("sql", blocks(ROOT / "docs/query.md", "sql"), ids=lambda sql: sql[7:20])
+def test_queries_find_something(sql):
+    inputs = FIXTURES / ("ranks/offsets" if "collective" in sql else "transformer")
+    assert len(tracemerge.query(inputs, sql, jobs=1))
 
 
 @pytest.mark.parametrize("page", pages_with("toml"))
