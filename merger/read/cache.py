@@ -1,8 +1,8 @@
 """Keeps recordings from one merge to the next, so that a source is read once.
 
-An entry is a folder with the recording's files as its reader left them, and a description. Its name is a
-digest of our code and of the source's paths and options. The description has the rest of the recording, the
-state of the source's files and a checksum of each file, as plain data that can run no code.
+An entry is a folder with the recording's files and a description. Its name is a digest of our code and of the
+source's paths and options. The description has the rest of the recording, the state of the source's files and
+a checksum of each file, as plain data that can run no code.
 
 Merges share the cache without locks. An entry is written under another name and then renamed, so it appears
 whole. A merge links or copies an entry's files into its temporary folder and checks them there, so the entry
@@ -39,7 +39,7 @@ from tracemerge.timeline.store.recorder import OrderedMap
 from tracemerge.timeline.store.recording import Recording
 
 from ..inputs.walking import CACHE_SUFFIX
-from .read_job import Outcome, ReadJob, read_source, with_occupancy
+from .read_job import Outcome, ReadJob, read_source
 
 DEFAULT_SIZE = "10GB"
 _OURS = re.compile(rf"[0-9a-f]{{64}}(?P<unfinished>\.\w+)?{re.escape(CACHE_SUFFIX)}")
@@ -92,7 +92,6 @@ class Cache:
             return read_source(job, ordered_map, threads)
         outcome = read_source(job, ordered_map, threads)
         if isinstance(outcome, Recording):
-            outcome = with_occupancy(outcome)
             try:
                 self._keep(job, outcome, states)
             except (OSError, NotPlain) as error:
@@ -229,7 +228,7 @@ def _key_of(job: ReadJob) -> str:
     ]
     plugin = type(readers().named(job.format)).__module__ if job.format in readers().plugins else None
     code = _code_digest(_PACKAGES), plugin and _code_digest((plugin.partition(".")[0],))
-    identity = _user_id(), code, job.format, job.communication, files
+    identity = _user_id(), code, job.format, job.infer, job.communication, files
     return hashlib.sha256(ascii(identity).encode()).hexdigest()
 
 

@@ -71,20 +71,17 @@ def read_source(job: ReadJob, ordered_map: OrderedMap = map, threads: int = 1) -
         failure = file.error(f"the {job.format} reader failed: {type(error).__name__}: {error}")
         failure.__cause__ = error
         return failure
-    return with_main_clock(recording, file.clock) if file.clock else recording
-
-
-def corrected(recording: Recording, job: ReadJob) -> Recording:
-    """What every source needs after its reader. The cache keeps the recording from before this."""
+    if file.clock:
+        recording = with_main_clock(recording, file.clock)
     recording = without_impossible_times(recording)
     if job.infer:
         recording = with_mended_device_times(recording)
     if not (recording.evidence or any(use.span for use in recording.clocks)):
         recording = recording.with_warning("holds no events")
-    return with_occupancy(recording)
+    return _with_occupancy(recording)
 
 
-def with_occupancy(recording: Recording) -> Recording:
+def _with_occupancy(recording: Recording) -> Recording:
     """The stated error needs it, and the main process should not have to read all events for that."""
     if len(recording.events) <= 1:
         return recording
