@@ -4,8 +4,12 @@ A few bytes of either can stand for gigabytes: they are compressed within, and s
 what a file says of its size is checked before it is read, and a batch is measured before it is written out.
 """
 
+import io
 import struct
 from collections.abc import Iterator
+from contextlib import suppress
+from functools import partial
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -28,8 +32,8 @@ _SMALL_CHUNK_BYTES = 8 * 2**20
 def rows_of(file: Input) -> Iterator[Rows]:
     file_bytes = file.size
     repetition, first = limits.Repetition(file_bytes), 1
-    with pa.OSFile(bytes(file.unpacked_path())) as stream:
-        read = _parquet_batches if file.head.startswith(b"PAR1") else _arrow_batches
+    with pa.OSFile(bytes(path := file.unpacked_path())) as stream:
+        read = partial(_parquet_batches, path) if file.head.startswith(b"PAR1") else _arrow_batches
         for batch in read(stream, file_bytes):
             repetition.add(size := _batch_size(batch))
             for part in _parts(batch, size):
@@ -41,11 +45,12 @@ def _rows_at_once(values_per_row: float) -> int:
     return max(1, min(_BLOCK_ROWS, int(_BLOCK_CELLS / max(1, values_per_row))))
 
 
-def _parquet_batches(stream: pa.NativeFile, file_bytes: int) -> Iterator[pa.RecordBatch]:
+def _parquet_batches(path: Path, stream: pa.NativeFile, file_bytes: int) -> Iterator[pa.RecordBatch]:
     import pyarrow.parquet  # slow to import, and few merges need it
 
     metadata = pyarrow.parquet.read_metadata(stream)
     limits.check_columns(metadata.num_columns)
+    _check_chunks(path, metadata)
     groups = [metadata.row_group(number) for number in range(metadata.num_row_groups)]
     columns = [[group.column(number) for group in groups] for number in range(metadata.num_columns)]
     chunks = [chunk for column in columns for chunk in column]
@@ -61,6 +66,30 @@ def _parquet_batches(stream: pa.NativeFile, file_bytes: int) -> Iterator[pa.Reco
     longest = sum(_longest_value(metadata.schema.column(number), own) for number, own in enumerate(columns))
     safe_rows = max(1, min(rows, 4 * limits.MAX_RECORD_BYTES // max(1, longest)))
     return _gathered(parquet.iter_batches(safe_rows, use_threads=False), rows if safe_rows < rows else 0)
+
+
+class _DataWantedError(Exception):
+    pass
+
+
+class _WithoutData(io.FileIO):
+    def read(self, size: int | None = -1) -> bytes:
+        raise _DataWantedError
+
+
+def _check_chunks(path: Path, metadata: Any) -> None:
+    """Raises Arrow's error if the footer's entry for a column chunk contradicts the schema.
+
+    Asking pyarrow for such an entry aborts the process. Its reader looks at the same entries and fails
+    properly, so it is started on each row group, and stopped as soon as it wants the data.
+    """
+    from pyarrow.parquet import ParquetFile
+
+    with _WithoutData(path) as stream:
+        parquet = ParquetFile(stream, metadata=metadata, pre_buffer=False, buffer_size=64)
+        for number in range(metadata.num_row_groups):
+            with suppress(_DataWantedError):
+                next(parquet.iter_batches(1, [number], use_threads=False), None)
 
 
 def _is_read_coded(chunks: list[Any]) -> bool:

@@ -66,7 +66,7 @@ def test_a_merge_by_way_of_parquet_draws_the_same_as_a_direct_one(tmp_path, name
 
     tracemerge.merge(FIXTURES / name, table := tmp_path / "first.parquet")
     assert drawn(table, "again.pftrace") == drawn(FIXTURES / name, "direct.pftrace")
-    assert rows(table_of(table)) == rows(pq.read_table(table))
+    assert rows(table_of(table), [*COLUMNS, "role"]) == rows(pq.read_table(table), [*COLUMNS, "role"])
 
 
 def test_a_file_of_the_release_opens_whole():
@@ -125,6 +125,18 @@ def test_a_cut_file_says_so(demo, tmp_path):
     (path := tmp_path / "cut.parquet").write_bytes(demo.read_bytes()[:-100])
     with pytest.raises(InputError, match="is cut or damaged"):
         tracemerge.inspect(path)
+
+
+@pytest.mark.parametrize("options", [{}, {"begin": "ts"}], ids=["as our own", "as a table"])
+def test_a_footer_that_contradicts_itself_says_so(demo, tmp_path, options):
+    # In Thrift: the schema calls `pid` optional (1, written as 2). Its chunks' statistics count on that.
+    optional, required = b"\x25\x02\x18\x03pid", b"\x25\x00\x18\x03pid"
+    assert demo.read_bytes().count(optional) == 1
+    (path := tmp_path / "footer.parquet").write_bytes(demo.read_bytes().replace(optional, required))
+    with pytest.raises(
+        InputError, match=r"(is cut or damaged|cannot be read as a table).*histogram size mismatch"
+    ):
+        tracemerge.inspect(tracemerge.Source(path, **options))
 
 
 def test_unusable_cells_are_counted(tmp_path):
