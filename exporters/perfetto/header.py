@@ -39,9 +39,9 @@ def packet(**fields: Any) -> bytes:
 
 
 @cache
-def envelope(machine: int) -> bytes:
+def envelope(machine: int, first_sequence: int = 1) -> bytes:
     """The fields that put a packet on a machine's sequence."""
-    return packet(trusted_packet_sequence_id=machine + 1, machine_id=machine or None)
+    return packet(trusted_packet_sequence_id=first_sequence + machine, machine_id=machine or None)
 
 
 def framed(content: bytes, machine: int = 0) -> bytes:

@@ -15,13 +15,13 @@ from tracemerge.timeline.merged import Blame, Overview
 from tracemerge.timeline.model import arguments
 from tracemerge.timeline.model.derived import COLLECTIVE, OVERVIEW_CATEGORY
 from tracemerge.timeline.model.events import column
-from tracemerge.timeline.wire import encoding
+from tracemerge.timeline.wire import encoding, wire
 from tracemerge.timeline.wire import perfetto_schema as schema
 from tracemerge.timeline.wire.encoding import Column
 from tracemerge.timeline.wire.perfetto_schema import TRACE_PACKET, Event, Packet
 
-from .header import CLOCK_IDS, Machines, packet, primary_clock
-from .track_events import Interning, begin_fields, end_fields
+from .header import CLOCK_IDS, Machines, envelope, packet, primary_clock
+from .track_events import Interning, begins
 
 
 class WaitArrows:
@@ -79,31 +79,27 @@ def overview_packets(
     for machine in np.unique(of_rows).tolist():
         rows = np.flatnonzero(of_rows == machine)
         slices, interning = overview.slices.take(arrays.to_arrow(rows)), Interning()
-        uuid = column(slices, "track") + 1
-        no_fields = Column.of(arrays.empty_binaries(len(rows)))
-        begins = encoding.join(
-            *begin_fields(_as_events(slices, arrows.leaving(rows)), uuid, no_fields, interning)
+        uuid = column(slices, "track").astype(np.int64) + 1
+        events = begins(_as_events(slices, arrows.leaving(rows)), uuid, [], interning)
+        own = envelope(machine, schema.OVERVIEW_SEQUENCES.start)
+        yield arrays.binaries(
+            [wire.message_field(TRACE_PACKET, packet(sequence_flags=schema.STATE_CLEARED) + own)]
         )
-        own = {
-            "trusted_packet_sequence_id": schema.OVERVIEW_SEQUENCES[machine],
-            "machine_id": machine or None,
-        }
-        yield _framed(Column.repeated(packet(sequence_flags=schema.STATE_CLEARED), 1), packet(**own))
-        yield from (_framed(interned, packet(**own)) for interned in interning.take_new())
+        yield from interning.take_new(own)
         # Each end comes before the next begin, which may have the same time.
         in_turn = np.arange(2 * len(rows)).reshape(2, -1).T.ravel()
-        events = encoding.chain(begins, end_fields(uuid))[in_turn]
         times = np.concatenate([column(slices, "begin"), column(slices, "end")])[in_turn]
-        timed = encoding.join(
-            encoding.messages(Packet.TRACK_EVENT, events), encoding.numbers(Packet.TIMESTAMP, times)
+        clock_id = np.full(len(times), CLOCK_IDS[primary_clock(timeline)])
+        yield events.with_ends(uuid, in_turn).packets(
+            own, clock_id, encoding.numbers(Packet.TIMESTAMP, times)
         )
-        yield _framed(timed, packet(timestamp_clock_id=CLOCK_IDS[primary_clock(timeline)], **own))
 
 
 def _as_events(slices: pa.RecordBatch, arrows: pa.ListArray) -> pa.RecordBatch:
     count = len(slices)
     columns = {
         "kind": arrays.to_arrow(np.full(count, Kind.SLICE, np.uint8)),
+        "role": arrays.to_arrow(np.zeros(count, np.uint8)),
         "category": arrays.coded(np.zeros(count, np.int32), arrays.strings([OVERVIEW_CATEGORY])),
         "name": slices["name"],
         "args": slices["args"],
@@ -111,7 +107,3 @@ def _as_events(slices: pa.RecordBatch, arrows: pa.ListArray) -> pa.RecordBatch:
         "arrows_in": arrays.lists(np.zeros(count + 1, np.int32), arrows.values[:0]),
     }
     return pa.record_batch(columns)
-
-
-def _framed(contents: Column, envelope: bytes) -> pa.BinaryArray:
-    return encoding.messages(TRACE_PACKET, contents, Column.repeated(envelope, len(contents))).array()

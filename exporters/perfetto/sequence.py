@@ -12,20 +12,19 @@ import pyarrow as pa
 
 from tracemerge.timeline import Timeline, arrays
 from tracemerge.timeline.arrays import Ints, Mask
-from tracemerge.timeline.coded import distinct
 from tracemerge.timeline.merged import Endings
 from tracemerge.timeline.model.arguments import Type
 from tracemerge.timeline.model.events import column
-from tracemerge.timeline.wire import encoding, wire
+from tracemerge.timeline.wire import encoding
 from tracemerge.timeline.wire import perfetto_schema as schema
 from tracemerge.timeline.wire.encoding import Column
-from tracemerge.timeline.wire.perfetto_schema import TRACE_PACKET, Packet
+from tracemerge.timeline.wire.perfetto_schema import Packet
 
 from .descriptors import Descriptors
 from .ends import Ends, OpenSlices
 from .header import DELTA_CLOCK_IDS, delta_snapshot, envelope, framed, packet
 from .overview import WaitArrows
-from .track_events import Interning, begin_fields, detach_interned_data, end_fields
+from .track_events import NO_EVENTS, Interning, begins, detach_interned_data
 
 MAX_NESTED_BYTES = 8 * 2**20
 
@@ -61,9 +60,10 @@ class EventSequence:
         if len((ends := self._open_slices.until(last)).time):
             if not self._is_started:
                 yield self._restart(int(ends.time[0]))
-            clock = role = np.zeros(len(ends.time), np.uint8)
+            clock, order = np.zeros(len(ends.time), np.uint8), np.arange(len(ends.time))
             timestamps = encoding.numbers(Packet.TIMESTAMP, self._clocks.advance(clock, ends.time))
-            yield self._framed_events(end_fields(ends.uuid), clock, role, timestamps)
+            events = NO_EVENTS.with_ends(ends.uuid, order)
+            yield events.packets(self._envelope, clock + DELTA_CLOCK_IDS.start, timestamps)
 
     def _restart(self, time: int) -> pa.BinaryArray:
         """Clears the interned texts, and starts the delta clocks at this time."""
@@ -83,25 +83,21 @@ class EventSequence:
                 yield from self._encode(batch[rows], uuid[rows], own_ends)
             return
         is_from_perfetto = self._is_from_perfetto[column(batch, "source")]
-        fields = begin_fields(batch, uuid, self._carried(batch, is_from_perfetto), self._interning)
+        more = [self._carried(batch, is_from_perfetto)]
         if self._timeline.has_collectives:
-            fields += self._wait_arrows.member_fields(batch, is_from_perfetto)
-        for interned in self._interning.take_new():
-            yield encoding.messages(
-                TRACE_PACKET, interned, Column.repeated(self._envelope, len(interned))
-            ).array()
+            more += self._wait_arrows.member_fields(batch, is_from_perfetto)
+        events = begins(batch, uuid, more, self._interning)
+        yield from self._interning.take_new(self._envelope)
 
         # From here on, each column has the batch's rows and then the ENDs, and `order` arranges them.
         order, clock = _arrange(batch, uuid, ends)
-        events = encoding.chain(encoding.join(*fields), end_fields(ends.uuid))[order]
         times = np.append(column(batch, "begin"), ends.time).take(order)
-        role = np.append(column(batch, "role"), np.zeros(len(ends.time), np.uint8)).take(order)
         rest = encoding.numbers(Packet.TIMESTAMP, self._clocks.advance(clock, times))
         offsets, facts = arrays.list_parts(batch["facts"])
         if len(facts):
             each = encoding.numbers(schema.FACT_FIELD, arrays.to_numpy(facts))
             rest = encoding.join(rest, each.grouped(np.pad(offsets, (0, len(ends.time)), "edge"))[order])
-        yield self._framed_events(events, clock, role, rest)
+        yield events.with_ends(ends.uuid, order).packets(self._envelope, clock + DELTA_CLOCK_IDS.start, rest)
 
     def _carried(self, batch: pa.RecordBatch, is_from_perfetto: Mask) -> Column:
         """The fields that events brought along from a Perfetto input."""
@@ -112,24 +108,6 @@ class EventSequence:
         own, interned_data = detach_interned_data(fields[np.flatnonzero(is_from_perfetto)].array())
         self._interning.attach(interned_data)
         return own.spread(is_from_perfetto)
-
-    def _framed_events(self, events: Column, clock: Ints, role: Ints, rest: Column) -> pa.BinaryArray:
-        """A packet for each `TrackEvent`. `rest` holds the packet's further fields."""
-        # All that precedes an event's fields depends on these few numbers, and they take few values.
-        event_size, rest_size = events.sizes(), rest.sizes()
-        firsts, codes = distinct(
-            event_size, rest_size.astype(np.int64) << 11 | role.astype(np.int16) << 3 | clock
-        )
-        event_size, rest_size, role = event_size[firsts], rest_size[firsts], role[firsts]
-        opening = encoding.join(
-            encoding.numbers(Packet.TIMESTAMP_CLOCK_ID, clock[firsts] + DELTA_CLOCK_IDS.start),
-            encoding.numbers(schema.ROLE_FIELD, role, present=role > 0),
-            encoding.varints(self._envelope + wire.tag(Packet.TRACK_EVENT, wire.DELIMITED), event_size),
-        )
-        frame = encoding.varints(
-            wire.tag(TRACE_PACKET, wire.DELIMITED), opening.sizes() + event_size + rest_size
-        )
-        return encoding.join(encoding.join(frame, opening)[codes], events, rest).array()
 
 
 def _nested_bytes(args: pa.ListArray) -> int:

@@ -1,13 +1,16 @@
-"""Encodes the rows of a batch, and the ENDs among them, as `TrackEvent` messages.
+"""Encodes the rows of a batch, and the ENDs among them, as packets of `TrackEvent` messages.
 
 Each field is encoded as a column, once for each distinct value. Names, categories and the texts of arguments
 are interned: a packet defines each text once, and events refer to it by its number.
+
+The order of the fields is chosen for deflate. Ids among the arguments, and the timestamp, differ in every
+packet, and each of them ends a match. So the fields that seldom change all lie in one run between those two.
 """
 
 import struct
 from collections.abc import Iterator
 from functools import lru_cache
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import pyarrow as pa
@@ -26,6 +29,8 @@ from tracemerge.timeline.wire.perfetto_schema import (
     INTERNED_ID,
     INTERNED_TEXT,
     NUMBER_FIELDS,
+    ROLE_FIELD,
+    TRACE_PACKET,
     Annotation,
     Event,
     EventType,
@@ -33,7 +38,7 @@ from tracemerge.timeline.wire.perfetto_schema import (
     TextTable,
 )
 
-_TYPES = np.full(len(Kind), EventType.SLICE_BEGIN, np.int64)
+_TYPES = np.full(len(Kind), EventType.SLICE_BEGIN, np.uint8)
 _TYPES[[Kind.INSTANT, Kind.COUNTER]] = EventType.INSTANT, EventType.COUNTER
 
 MAX_TABLE_BYTES = 32 * 2**20
@@ -75,46 +80,76 @@ class Interning:
             self._size += sum(map(len, new)) + _BYTES_PER_ENTRY * len(new)
             self._unsent.append(Column.of(arrays.binaries(new)))
 
-    def take_new(self) -> Iterator[Column]:
-        """The `interned_data` fields, one for each packet, of the texts that are new since the last call."""
+    def take_new(self, envelope: bytes) -> Iterator[pa.BinaryArray]:
+        """The packets that define the texts that are new since the last call."""
         unsent, self._unsent = self._unsent, []
         if unsent:
             entries = encoding.chain(*unsent)
             starts = np.flatnonzero(arrays.run_starts(np.cumsum(entries.sizes()) // _PACKET_BYTES))
-            yield encoding.messages(Packet.INTERNED_DATA, entries.grouped(np.append(starts, len(entries))))
+            data = encoding.messages(Packet.INTERNED_DATA, entries.grouped(np.append(starts, len(entries))))
+            yield encoding.messages(TRACE_PACKET, data, Column.repeated(envelope, len(data))).array()
 
 
-def begin_fields(batch: pa.RecordBatch, uuid: Ints, carried: Column, interning: Interning) -> list[Column]:
-    """The fields of each row's BEGIN, instant or counter value, to be joined."""
+class Events(NamedTuple):
+    """Track events, with what their packets say of them."""
+
+    fields: Column
+    """All but the type and the track."""
+    type: Ints
+    uuid: Ints
+    role: Ints
+
+    def with_ends(self, uuid: Ints, order: Ints) -> "Events":
+        """Adds an END on each of these tracks. `order` arranges the events, with the ENDs numbered last."""
+        return Events(
+            encoding.chain(self.fields, Column.repeated(b"", len(uuid)))[order],
+            np.append(self.type, np.full(len(uuid), EventType.SLICE_END, np.uint8)).take(order),
+            np.append(self.uuid, uuid).take(order),
+            np.append(self.role, np.zeros(len(uuid), np.uint8)).take(order),
+        )
+
+    def packets(self, envelope: bytes, clock_id: Ints, rest: Column) -> pa.BinaryArray:
+        """Framed packets. A track has one clock, and `rest` holds the timestamp and any further fields."""
+        # What precedes and follows an event's own fields depends on a few numbers, which take few values.
+        firsts, kinds = distinct(self.uuid << 8 | self.role << 3 | self.type)
+        in_event = encoding.join(
+            encoding.numbers(Event.TYPE, self.type[firsts]),
+            encoding.numbers(Event.TRACK_UUID, self.uuid[firsts]),
+        )
+        closing = encoding.join(
+            in_event,
+            encoding.numbers(Packet.TIMESTAMP_CLOCK_ID, clock_id[firsts]),
+            encoding.numbers(ROLE_FIELD, self.role[firsts], present=self.role[firsts] > 0),
+            Column.repeated(envelope, len(firsts)),
+        )
+        event_size = self.fields.sizes() + in_event.sizes().take(kinds)
+        after_event = (closing.sizes() - in_event.sizes()).take(kinds) + rest.sizes()
+        firsts, sizes = distinct(event_size, after_event)
+        opening = encoding.varints(wire.tag(Packet.TRACK_EVENT, wire.DELIMITED), event_size[firsts])
+        packet_size = opening.sizes() + event_size[firsts] + after_event[firsts]
+        frame = encoding.varints(wire.tag(TRACE_PACKET, wire.DELIMITED), packet_size)
+        return encoding.join(encoding.join(frame, opening)[sizes], self.fields, closing[kinds], rest).array()
+
+
+NO_EVENTS = Events(
+    Column.repeated(b"", 0), np.empty(0, np.uint8), np.empty(0, np.int64), np.empty(0, np.uint8)
+)
+
+
+def begins(batch: pa.RecordBatch, uuid: Ints, more: list[Column], interning: Interning) -> Events:
+    """Each row's BEGIN, instant or counter value. `more` holds further fields."""
     kind = column(batch, "kind")
-    is_counter = kind == Kind.COUNTER
-    fields = [
-        _type_and_track(_TYPES.take(kind), uuid),
-        _interned(batch["category"], Event.CATEGORY_IIDS, TextTable.EVENT_CATEGORIES, interning),
-        _interned(batch["name"], Event.NAME_IID, TextTable.EVENT_NAMES, interning),
-        _annotations(batch["args"], interning),
-        carried,
-    ]
-    if is_counter.any():
-        values = column(batch, "value")[is_counter]
-        fields.append(encoding.fixed64s(Event.DOUBLE_COUNTER_VALUE, values).spread(is_counter))
+    fields = [_interned(batch["name"], Event.NAME_IID, TextTable.EVENT_NAMES, interning)]
     for name, field in (("arrows_out", Event.FLOW_IDS), ("arrows_in", Event.TERMINATING_FLOW_IDS)):
         offsets, arrows = arrays.list_parts(batch[name])
         if len(arrows):
             fields.append(encoding.fixed64s(field, arrays.to_numpy(arrows) + 1).grouped(offsets))
-    return fields
-
-
-def end_fields(uuid: Ints) -> Column:
-    return _type_and_track(EventType.SLICE_END, uuid)
-
-
-def _type_and_track(types: Ints | int, uuid: Ints) -> Column:
-    keys = uuid << 3 | types
-    firsts, codes = distinct(keys)
-    keys = keys[firsts]
-    fields = encoding.numbers(Event.TYPE, keys & 7), encoding.numbers(Event.TRACK_UUID, keys >> 3)
-    return encoding.join(*fields)[codes]
+    if (is_counter := kind == Kind.COUNTER).any():
+        values = column(batch, "value")[is_counter]
+        fields.append(encoding.fixed64s(Event.DOUBLE_COUNTER_VALUE, values).spread(is_counter))
+    category = _interned(batch["category"], Event.CATEGORY_IIDS, TextTable.EVENT_CATEGORIES, interning)
+    joined = encoding.join(*fields, _annotations(batch["args"], interning), *more, category)
+    return Events(joined, _TYPES.take(kind), uuid, column(batch, "role"))
 
 
 def _interned(texts: pa.DictionaryArray, field: int, table: TextTable, interning: Interning) -> Column:
