@@ -1,7 +1,7 @@
 """One number for each event of a recording, on disk."""
 
 import os
-from pathlib import Path
+from contextlib import suppress
 from typing import Any
 
 import numpy as np
@@ -23,10 +23,10 @@ class EventColumn:
 
     def between(self, first: int, count: int) -> NDArray[Any]:
         values = np.zeros(count, self.dtype)
-        if Path(self.name).exists():
-            with Path(self.name).open("rb") as file:
-                file.seek(first * values.itemsize)
-                file.readinto(values.data)
+        # This runs for every batch that is read, and a `Path` is slow to make.
+        with suppress(FileNotFoundError), open(self.name, "rb") as file:  # noqa: PTH123
+            file.seek(first * values.itemsize)
+            file.readinto(values.data)
         return values
 
     def take(self, ids: Ints) -> NDArray[Any]:

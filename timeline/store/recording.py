@@ -223,8 +223,9 @@ class Recording:
         """The events with these ids, in this order. An id that no event has gives a `Kind.VOID`."""
         parts, order, count = [_void_event().select(columns)], np.zeros(len(ids), np.int64), 1
         for position, at, rows in self.events.holding(ids):
+            part = events.take(self.batch(position).select(columns), rows)
             # The copy lets go of the texts that these rows do not use.
-            parts.append(events.concatenate([events.take(self.batch(position).select(columns), rows)]))
+            parts.append(part if set(columns) <= set(PLAIN_COLUMNS) else events.concatenate([part]))
             order[at], count = np.arange(count, count + len(at)), count + len(at)
         return events.take(events.concatenate(parts), order)
 
