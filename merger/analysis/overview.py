@@ -1,4 +1,9 @@
-"""The first screen of a timeline: what a device's own row shows while it is collapsed, and where to start."""
+"""The first screen of a timeline: what a device's own row shows while it is collapsed, and where to start.
+
+A row reduces the device's exact activity to about what a screen can show. A span that is at least a *grain*
+long stays as it is. Shorter ones are gathered, a grain at a time, into one slice that shows what the device
+did most, and that knows how much of it was busy.
+"""
 
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Sequence
@@ -9,12 +14,11 @@ import numpy as np
 import pyarrow as pa
 
 from tracemerge.timeline import Coded, arrays
-from tracemerge.timeline.arrays import INT64_MAX, INT64_MIN, Ints
+from tracemerge.timeline.arrays import INT64_MAX, INT64_MIN, Ints, Mask
 from tracemerge.timeline.merged import Blame, MergedTrack, Overview, StartView, TrackKind
 from tracemerge.timeline.model import arguments
 from tracemerge.timeline.model.derived import COLLECTIVE
-from tracemerge.timeline.store import batch_file
-from tracemerge.timeline.store.batch_file import BatchFile
+from tracemerge.timeline.store.batch_file import BatchFile, joined
 from tracemerge.timeline.wording import format_duration
 
 from ..relate.collectives import NOBODY
@@ -23,7 +27,6 @@ from ..relate.tracks import SEPARATOR
 from ..select.stage import Selected, Verdict
 from ..workers.pool import Shared, Workers
 from .activity import Activity, Doing, busy_times, owners_tasks
-from .coarsening import Coarse, gathered, joined
 
 Span: TypeAlias = tuple[int, int]
 
@@ -38,6 +41,52 @@ _NAMES = {
 }
 _SLIVER = 0.2  # of the timeline
 _MARGINS_IN_VIEW = 20
+
+
+class Coarse(NamedTuple):
+    """Slices of one owner, in time order."""
+
+    begin: Ints
+    end: Ints
+    doing: Ints
+    member: Ints
+    busy: Ints
+    """Nanoseconds."""
+    is_gathered: Mask
+
+    @property
+    def is_mostly_idle(self) -> Mask:
+        return self.busy < (self.end - self.begin) // 2
+
+    def take(self, rows: Ints | Mask) -> "Coarse":
+        return Coarse._make(column[rows] for column in self)
+
+
+def _gathered(spans: Activity, origin: int, grain: int) -> Coarse:
+    """`spans` is a block of `busy_times`."""
+    length = spans.end - spans.begin
+    is_long = length >= grain
+    is_first = arrays.run_starts((spans.begin - origin) // grain) | is_long | np.roll(is_long, 1)
+    firsts, group = np.flatnonzero(is_first), np.cumsum(is_first) - 1
+    totals = np.bincount(group * len(Doing) + spans.doing, length, len(firsts) * len(Doing))
+    doing = totals.reshape(-1, len(Doing)).argmax(axis=1)
+    # The longest span of the chosen kind says which collective a wait is for.
+    weight = np.where(spans.doing == doing[group], length, 0)
+    longest = np.flatnonzero(weight == np.maximum.reduceat(weight, firsts)[group])
+    longest = longest[arrays.run_starts(group[longest])]
+    end, busy = np.maximum.reduceat(spans.end, firsts), np.add.reduceat(length, firsts)
+    return Coarse(spans.begin[firsts], end, doing, spans.member[longest], busy, ~is_long[firsts])
+
+
+def _fused(slices: Coarse, grain: int) -> Coarse:
+    """Neighbours that look alike become one, unless a gap between them would show."""
+    is_first = arrays.run_starts(slices.doing, slices.member, slices.is_mostly_idle)
+    gap = slices.begin[1:] - slices.end[:-1]
+    both_gathered = slices.is_gathered[1:] & slices.is_gathered[:-1]
+    is_first[1:] |= gap >= np.where(both_gathered, grain, 1)
+    firsts = np.flatnonzero(is_first)
+    end, busy = np.maximum.reduceat(slices.end, firsts), np.add.reduceat(slices.busy, firsts)
+    return slices.take(firsts)._replace(end=end, busy=busy)
 
 
 class _Row(NamedTuple):
@@ -140,14 +189,14 @@ def _coarse_rows(shared: Shared[Selected], owners: set[int], sources: list[int])
     waited: Counter[int] = Counter()
     for block in map(Activity._make, exact.column_blocks()):
         owner = int(block.owner[0])
-        parts[owner].append(gathered(block, first[owner], grain[owner]))
+        parts[owner].append(_gathered(block, first[owner], grain[owner]))
         waited[owner] += int((block.end - block.begin)[block.doing == Doing.WAITING].sum())
     exact.delete()
-    return {owner: _Row(joined(_chained(parts[owner]), grain[owner]), waited[owner]) for owner in parts}
+    return {owner: _Row(_fused(_chained(parts[owner]), grain[owner]), waited[owner]) for owner in parts}
 
 
 def _chained(parts: Iterable[Coarse]) -> Coarse:
-    return Coarse._make(batch_file.joined(list(parts)))
+    return Coarse._make(joined(list(parts)))
 
 
 def _host_tracks(process: MergedTrack, index: int) -> Sequence[MergedTrack]:

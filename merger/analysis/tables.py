@@ -143,7 +143,7 @@ class _Tables:
     folder: Path
 
     def events(self, files: _Files, sources: Sequence[int]) -> set[int]:
-        """The slices, counters and edges of these sources. Returns the tracks that they are on."""
+        """The slices, counters and edges of consecutive sources. Returns the tracks that they are on."""
         selected, used = self.selected, set[int]()
         for _, own, kept in (batch for source in sources for batch in selected.batches(source)):
             used.update(np.flatnonzero(np.bincount(own.track[kept])).tolist())
@@ -156,7 +156,7 @@ class _Tables:
                     "counter", track_id=own.track[rows], ts=self._clipped(own.begin[rows]), value=value
                 )
             _thread_trace(files, own, kept, selected.related.sources[own.source].recording.stated_roles)
-        for links in (each for each in selected.related.links if each.effect in set(sources)):
+        for links in (each for each in selected.related.links if sources[0] <= each.effect <= sources[-1]):
             for cause, effect, kind, is_real in selected.related.edges(links):
                 rows = is_real & selected.keeps(cause) & selected.keeps(effect)
                 ids = (selected.related.slice_ids(end)[rows] for end in (cause, effect))

@@ -50,8 +50,12 @@ def command(
             result, batches = stack.enter_context(answering(inputs, sql, None, report, force, settings))
         if not quiet:
             print_warnings(result)
-        for text in _as_json(batches) if as_json else _as_text(batches):
-            click.echo(text, nl=False)
+        try:
+            for text in _as_json(batches) if as_json else _as_text(batches):
+                click.echo(text, nl=False)
+        except BrokenPipeError:  # as after `| head`, which Click ends quietly
+            stack.close()
+            raise
 
 
 def _as_json(batches: pa.RecordBatchReader) -> Iterator[str]:

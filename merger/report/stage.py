@@ -1,8 +1,10 @@
 """The reporting stage: gathers what the other stages found."""
 
 from collections import defaultdict
+from collections.abc import Sequence
 
 from tracemerge.clocksync.alignment import Alignment
+from tracemerge.clocksync.mapping import Placement
 from tracemerge.timeline import Kind
 from tracemerge.timeline.merged import TrackKind
 from tracemerge.timeline.store.recording import Findings
@@ -18,9 +20,9 @@ from ..select.fitting import LeftOut, Tier
 from ..select.stage import Selected
 from ..sort.stage import Streamed
 from .clock_reports import report_clocks
-from .gaps import gaps_between
 from .model import Report, SourceReport
 
+_MOST_GAPS_TOLD = 3
 _TIERS = {
     Tier.FRAME: "Python frames",
     Tier.HOST: "host slices",
@@ -134,3 +136,30 @@ def _warnings(findings: Findings) -> list[str]:
         where = "" if not place else f" (first: {place})" if count > 1 else f" ({place})"
         warnings.append(f"skipped {count:,}: {reason}{where}")
     return warnings
+
+
+def gaps_between(sources: Sequence[PlacedSource]) -> dict[int, list[str]]:
+    """Sources that do not overlap in time are the commonest sign of a wrong merge. The first few are named."""
+    placed = sorted((*s.span, index) for index, s in enumerate(sources) if s.span and s.placement.is_placed)
+    gaps: dict[int, list[str]] = {}
+    reach, latest = placed[0][1:] if placed else (0, 0)
+    for start, end, index in placed[1:]:
+        if start > reach:
+            gaps[index] = [_gap_warning(sources[latest], sources[index], start - reach)]
+        reach, latest = max((reach, latest), (end, index))
+    if len(gaps) <= _MOST_GAPS_TOLD:
+        return gaps
+    index, (first,) = next(iter(gaps.items()))
+    return {index: [f"{first}. {len(gaps) - 1} later sources also start after a gap"]}
+
+
+def _gap_warning(earlier: PlacedSource, later: PlacedSource, gap: int) -> str:
+    reason = "they are probably from different runs, or different parts of one"
+    if Placement.MANUAL in (earlier.placement, later.placement):
+        reason = "check the offset"
+    elif Placement.ASSUMED in (earlier.placement, later.placement):
+        reason = "they are from different runs, or the hosts' wall clocks disagree"
+    elif gap > 3600e9:
+        reason = "they are from different runs or machines; give each machine a `host`"
+    after = f"{format_duration(gap)} after its end"
+    return f"does not overlap {earlier.participant.label} in time, but starts {after}; {reason}"

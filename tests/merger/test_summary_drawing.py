@@ -14,7 +14,7 @@ from support.data import FIXTURES
 from support.jobs import MS, Job, wall
 from support.summaries import write_trace
 from tracemerge.cli.summary_text import screen
-from tracemerge.report.html.wait_grid import wait_grid
+from tracemerge.report.html.summary import wait_grid
 from tracemerge.report.model import Report
 
 

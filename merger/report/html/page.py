@@ -12,8 +12,8 @@ from tracemerge.timeline.wording import format_duration, plural
 from ..model import ClockReport, Report, SourceReport
 from ..summary import Summary
 from . import plot
-from .axes import Axis
 from .markup import Content, tag
+from .plot import Axis
 from .style import STYLE
 from .summary import draw as draw_summary
 

@@ -1,16 +1,45 @@
 """One clock's evidence, fit and error band, as SVG."""
 
+import math
 from collections.abc import Iterable, Iterator
 from xml.etree.ElementTree import Element
 
+from attrs import frozen
+
 from ..model import ClockPlot
-from .axes import Axis
 from .markup import tag
 
+_UNITS = (("s", 1e9), ("ms", 1e6), ("µs", 1e3), ("ns", 1.0))
 _WIDTH, _HEIGHT = 1000, 320
 _LEFT, _RIGHT, _TOP, _BOTTOM = 76.0, 976.0, 8.0, 292.0
 # Each mark is a path from its point. A bound's triangle touches the point from the side that it rules out.
 _MARKS = {"upper": "l-4-7h8z", "lower": "l-4 7h8z", "hints": "m-2.5 0a2.5 2.5 0 1 0 5 0a2.5 2.5 0 1 0-5 0"}
+
+
+@frozen
+class Axis:
+    low: float
+    high: float
+    first: float
+    last: float
+    """Where `low` and `high` are drawn."""
+
+    def __call__(self, value: float) -> float:
+        return self.first + (value - self.low) / (self.high - self.low) * (self.last - self.first)
+
+    def holds(self, value: float) -> bool:
+        return self.low <= value <= self.high
+
+    def ticks(self, most: int) -> list[tuple[float, str]]:
+        """The position and label of each."""
+        least_step = (self.high - self.low) / most
+        power = 10.0 ** math.floor(math.log10(least_step))
+        step = next(power * factor for factor in (1, 2, 5, 10) if power * factor >= least_step)
+        reach = max(abs(self.low), abs(self.high))
+        unit, size = next(((unit, size) for unit, size in _UNITS if reach >= size), _UNITS[-1])
+        decimals = max(0, -math.floor(math.log10(step / size) + 1e-9))
+        values = (n * step for n in range(math.ceil(self.low / step), math.floor(self.high / step) + 1))
+        return [(self(v), f"{v / size:.{decimals}f} {unit}".replace("-", "−") if v else "0") for v in values]
 
 
 def draw(plot: ClockPlot, title: str) -> tuple[Element, int]:
