@@ -61,7 +61,7 @@ def command(
 def _as_json(batches: pa.RecordBatchReader) -> Iterator[str]:
     separator = "[\n"
     for batch in filter(len, batches):
-        yield separator + json_text(batch.to_pylist()).removeprefix("[\n").removesuffix("\n]\n")
+        yield separator + json_text(_with_dates_as_text(batch).to_pylist()).removeprefix("[\n").removesuffix("\n]\n")
         separator = ",\n"
     yield "[]\n" if separator == "[\n" else "\n]\n"
 
@@ -72,10 +72,16 @@ def _as_text(batches: pa.RecordBatchReader) -> Iterator[str]:
     texts = [field.name for field in batches.schema if not _is_number(field.type)]
     filled = filter(len, batches)
     for number, batch in enumerate(chain([next(filled, batches.schema.empty_table())], filled)):
-        columns = batch.to_pydict().items()
+        columns = _with_dates_as_text(batch).to_pydict().items()
         cells = {name: ["NULL" if cell is None else str(cell) for cell in own] for name, own in columns}
         heading, *lines = table_lines(cells, texts, width)
         yield "".join(f"{line}\n" for line in (lines if number else [heading, *lines]))
+
+
+def _with_dates_as_text(batch: pa.RecordBatch) -> pa.RecordBatch:
+    """Python's dates cannot hold nanoseconds."""
+    types = [pa.string() if pa.types.is_timestamp(field.type) else field.type for field in batch.schema]
+    return batch.cast(pa.schema(zip(batch.schema.names, types, strict=True)))
 
 
 def _is_number(kind: pa.DataType) -> bool:

@@ -33,6 +33,10 @@ def stopping_once() -> Iterator[None]:
         handle(number, stopper.on_signal)
     try:
         yield
+    except Exception:
+        if stopper.has_raised:  # DuckDB raises an error of its own in place of ours
+            raise Stopped(stopper.number) from None
+        raise
     finally:
         stopper.has_raised = True
         for number in STOPPING:
@@ -43,7 +47,7 @@ def stopping_once() -> Iterator[None]:
 
 class _Stopper:
     def __init__(self) -> None:
-        self.has_raised = False
+        self.has_raised, self.number = False, 0
         self._first_time: float | None = None
 
     def on_signal(self, number: int, frame: FrameType | None) -> None:
@@ -55,7 +59,7 @@ class _Stopper:
         # An exception inside an import can leave Python's import lock held, and other threads stuck on it.
         if _is_importing(frame) and self._try_again_soon(number):
             return
-        self.has_raised = True
+        self.has_raised, self.number = True, number
         raise Stopped(number)
 
     def on_swallowed(self, unraisable: Any) -> None:

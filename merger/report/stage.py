@@ -139,7 +139,7 @@ def _warnings(findings: Findings) -> list[str]:
 
 
 def gaps_between(sources: Sequence[PlacedSource]) -> dict[int, list[str]]:
-    """Sources that do not overlap in time are the commonest sign of a wrong merge. The first few are named."""
+    """Sources that do not overlap in time are the commonest sign of a wrong merge. A few are named."""
     placed = sorted((*s.span, index) for index, s in enumerate(sources) if s.span and s.placement.is_placed)
     gaps: dict[int, list[str]] = {}
     reach, latest = placed[0][1:] if placed else (0, 0)

@@ -143,6 +143,11 @@ def test_the_command_prints_objects_or_a_table(trace):
     assert json.loads(run("query", trace, "--sql", "FROM member", "--json").stdout) == []
 
 
+def test_a_date_keeps_its_nanoseconds(trace):
+    printed = run("query", trace, "--json", "--sql", "SELECT make_timestamp_ns(1 + min(ts)) AS at FROM slice")
+    assert json.loads(printed.stdout) == [{"at": "2026-09-21 14:13:20.000000001"}]
+
+
 def test_a_long_result_is_one_list_and_one_table(trace):
     sql = "SELECT range AS n, 'x' AS n FROM range(20000)"
     printed = json.loads(run("query", trace, "--sql", sql, "--json").stdout)
