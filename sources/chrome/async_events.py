@@ -1,12 +1,14 @@
-"""Async events of a JSON trace. Within an operation, an end closes the latest begin of its name."""
+"""Async events of a JSON trace."""
 
 from typing import Any, NamedTuple
 
-from tracemerge.timeline import Clock, Kind, Recorder, Track
+import numpy as np
+
+from tracemerge.timeline import Clock, Coded, Kind, Recorder, Track
 from tracemerge.timeline.arrays import Ints
 from tracemerge.timeline.model import arguments
 
-from ..common.async_events import KINDS, Operations
+from ..common.async_events import KINDS, Names, Operations
 from .chunk import Chunk, Id, opaque_id
 from .layout import Layout
 
@@ -23,13 +25,14 @@ class _Half(NamedTuple):
 
 
 class AsyncEvents:
-    def __init__(self, out: Recorder, clock: Clock, layout: Layout) -> None:
-        self._out, self._clock, self._layout = out, clock, layout
+    def __init__(self, out: Recorder, clock: Clock, layout: Layout, names: Names) -> None:
+        self._out, self._clock, self._layout, self._names = out, clock, layout, names
         self._operations = Operations()
         self._tracks: dict[int, Track] = {}
-        self._latest_names: dict[int, str] = {}
-        self._stacks: dict[tuple[int, str], int] = {}
         self._held: _Half | None = None
+        self._written: dict[int, str] = {}
+        """The name of each half, by its id, until `_names` has it."""
+        self.has_mixed_names = False
 
     def read(self, chunk: Chunk, rows: Ints) -> None:
         columns: list[list[Any]] = [
@@ -39,43 +42,47 @@ class AsyncEvents:
         columns += [chunk.begin[rows].tolist(), arguments.to_rows(chunk.args_of(rows))]
         for phase, name, category, (pid, _), plain_id, id2, scope, time, args in zip(*columns, strict=True):
             key = (category, str(scope), *scoped_id(plain_id, id2, pid))
-            operation, track = self._operations.find(key, name, category)
-            if operation not in self._tracks:
-                self._tracks[operation] = self._layout.of_process(pid, track)
-            kind = KINDS[phase]
-            if kind is Kind.BEGIN:
-                self._latest_names[operation] = name
-            paired_by = (operation, name or self._latest_names.get(operation, ""))
-            stack = self._stacks.setdefault(paired_by, len(self._stacks))
-            self._add(kind, _Half(stack, self._tracks[operation], name, time, category, args))
+            stack, track = self._operations.find(key, name, category)
+            if stack not in self._tracks:
+                self._tracks[stack] = self._layout.of_process(pid, track)
+            self._add(KINDS[phase], _Half(stack, self._tracks[stack], name, time, category, args))
+        self._note_names()
 
     def _add(self, kind: Kind, half: _Half) -> None:
-        held = self._held
+        held, self._held = self._held, half if kind is Kind.BEGIN else None
         # clang writes each pair together and the pairs out of order, which a sort by time would mix up.
-        if held and kind is Kind.END and half.stack == held.stack and half.time >= held.time:
+        may_close = held and kind is Kind.END and half.stack == held.stack and half.name in ("", held.name)
+        if held and may_close and half.time >= held.time:
             args = held.args | half.args
             self._out.slice(
                 self._clock, held.track, held.name, held.time, half.time, category=held.category, args=args
             )
-            self._held = None
             return
-        self.flush()
-        if kind is Kind.BEGIN:
-            self._held = half
-        else:
+        if held:
+            self._write(Kind.BEGIN, held)
+        if kind is not Kind.BEGIN:
             self._write(kind, half)
 
     def flush(self) -> None:
         if self._held:
             self._write(Kind.BEGIN, self._held)
-            self._held = None
+        self._note_names()
 
     def _write(self, kind: Kind, half: _Half) -> None:
         stack, track, name, time, category, args = half
         if kind is Kind.INSTANT:
             self._out.instant(self._clock, track, name, time, category=category, args=args)
-        else:
-            self._out.event(kind, self._clock, track, name, time, category=category, args=args, stack=stack)
+            return
+        event = self._out.event(
+            kind, self._clock, track, name, time, category=category, args=args, stack=stack
+        )
+        self._written[event] = name
+        self.has_mixed_names |= name not in ("", track.name)
+
+    def _note_names(self) -> None:
+        names = Coded.from_list(list(self._written.values()))
+        self._names.note(np.array(list(self._written), np.int64), names, names.where(bool))
+        self._written.clear()
 
 
 def scoped_id(plain_id: Any, id2: Any, pid: Id) -> tuple[Id | None, Id]:

@@ -44,9 +44,9 @@ class Trace:
         self._layout = Layout(out, part)
         self._gpu = GpuActivity(out, self._clock)
         self._kineto = kineto.Kineto(out, self._clock, self._layout, self._gpu)
-        self._async = async_events.AsyncEvents(out, self._clock, self._layout)
-        self._flows = flows.Flows(out, self._layout)
         self._ends = NamedEnds(out)
+        self._async = async_events.AsyncEvents(out, self._clock, self._layout, self._ends.names)
+        self._flows = flows.Flows(out, self._layout)
         self._times = header.Times()
         self._from_chromium = False
 
@@ -156,7 +156,7 @@ class Trace:
     def finish(self) -> None:
         out, container = self._out, self._container
         self._async.flush()
-        self._ends.pair()
+        self._ends.pair(self._async.has_mixed_names)
         is_kineto = not self._is_ours and self._kineto.finish(container)
         others = producers.Devices(out, self._layout, self._gpu, self._file.name)
         if producer := OURS if self._is_ours else others.recognise():

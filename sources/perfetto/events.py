@@ -31,6 +31,8 @@ from .protos import text
 from .sequences import UNKNOWN_CLOCK, Context, State, Total
 from .tracks import Spot, Tracks
 
+CLOCK_BITS = 16
+"""The recorder's number for a stack has the number of the clock in its lowest bits."""
 _KINDS = np.full(len(EventType) + 2, Kind.VOID, np.uint8)
 _KINDS[list(EventType)] = Kind.BEGIN, Kind.END, Kind.INSTANT, Kind.COUNTER, Kind.BEGIN
 _EXTRA_COUNTERS = (

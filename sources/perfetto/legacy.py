@@ -1,7 +1,5 @@
 """Legacy events, which give a phase of Chrome's JSON format in place of a type."""
 
-from typing import Any
-
 import numpy as np
 from google.protobuf.descriptor_pb2 import FieldDescriptorProto, FileDescriptorSet
 
@@ -16,9 +14,9 @@ from tracemerge.timeline.wire.decoding import Fields
 from tracemerge.timeline.wire.perfetto_schema import Legacy, Packet
 
 from ..common import flows
+from ..common.async_events import FIRST_STACK, Names, Operations, pair_by_name
 from ..common.async_events import KINDS as ASYNC_KINDS
-from ..common.async_events import Operations
-from .events import Events
+from .events import CLOCK_BITS, Events
 from .protos import text
 from .tracks import Spot, Tracks
 
@@ -30,8 +28,6 @@ _GLOBAL_SCOPE, _PROCESS_SCOPE = 1, 2
 _SOURCE_ID, _LEGACY_EVENT = 9987, 9988
 _SHOWN_PHASES = "RSTp"
 _SCOPED_BY_NAME = list(b"STpF")
-FIRST_STACK = 2**40  # above any spot
-_ANY_NAME = -1
 
 
 def extension_descriptor() -> bytes:
@@ -57,7 +53,7 @@ class LegacyEvents:
     def __init__(self, out: Recorder, tracks: Tracks) -> None:
         self._out, self._tracks = out, tracks
         self._flows = flows.FlowEvents(out)
-        self.operations = _AsyncEvents(tracks)
+        self.operations = _AsyncEvents(out, tracks)
         self.uses_extensions = False
 
     def read(self, events: Events) -> tuple[Mask, Mask]:
@@ -152,19 +148,10 @@ def _ids_of(fields: Fields) -> tuple[Ints, Mask]:
 
 
 class _AsyncEvents:
-    """Pairs the begins and ends of async operations as Perfetto does, so that a trace looks as it did.
+    """Async operations, grouped and cut as Perfetto does it, so that a trace looks as it did."""
 
-    An operation is one stack. An end closes the latest begin of its name, and what is still open above that
-    begin gets no end of its own.
-    """
-
-    def __init__(self, tracks: Tracks) -> None:
-        self._tracks = tracks
-        self._operations = Operations()
-        self._numbers: dict[Any, int] = {}
-        """A number for each name, id and scope."""
-        # Columns: event, operation, name.
-        self._recorded: list[tuple[Ints, ...]] = []
+    def __init__(self, out: Recorder, tracks: Tracks) -> None:
+        self._tracks, self._operations, self._names = tracks, Operations(), Names(out)
 
     def place(self, events: Events, at: Ints) -> None:
         """`at` indexes the chunk's legacy events."""
@@ -184,41 +171,22 @@ class _AsyncEvents:
             spot = self._tracks.spots[events.spot[rows[first]]]
             pid = self._tracks.pid_of(spot) if is_local[first] else None
             owner = Spot(spot.machine, pid=pid)
-            operation = self._operations.find((owner, int(ids[first]), scope), name, category)
-            found.append(
-                (self._tracks.number(owner._replace(below=operation.track)), FIRST_STACK + operation.number)
-            )
+            stack, track = self._operations.find((owner, int(ids[first]), scope), name, category)
+            found.append((self._tracks.number(owner._replace(below=track)), stack))
         events.spot[rows], events.stack[rows] = np.array(found, np.int64).reshape(-1, 2)[codes].T
 
-    def _number(self, value: Any) -> int:
-        return self._numbers.setdefault(value, len(self._numbers))
-
     def note(self, events: Events, ids: Ints) -> None:
-        """Keeps the operation and the name of the events that were just recorded, for `match`."""
+        """Keeps the names of the events that were just recorded, for `match`."""
         if len(rows := np.flatnonzero((events.stack >= FIRST_STACK) & (ids >= 0))):
-            names = events.name.take(rows).used().map(self._number)
-            labels = np.where(events.raw.has_name[rows], np.array(names.values)[names.indices], _ANY_NAME)
-            self._recorded.append((ids[rows], events.stack[rows] - FIRST_STACK, labels))
+            self._names.note(ids[rows], events.name.take(rows), events.raw.has_name[rows])
 
     def match(self, records: Stacked) -> tuple[Ints, Ints]:
-        """Like `pairing.match`. Where that pairs different names, the operation is paired again by name."""
-        partner, depths = pairing.match(records)
-        if not self._recorded:
-            return partner, depths
-        ids, operation, names = map(np.concatenate, zip(*self._recorded, strict=True))
-        at, found = arrays.find(records.ids, ids)
-        at, operation, names = at[found], operation[found], names[found]
-        labels = np.full(len(partner), _ANY_NAME)
-        labels[at] = names
-        ends = at[(records.step[at] < 0) & (partner[at] >= 0) & (names != _ANY_NAME)]
-        mismatched = records.stack[ends[labels[ends] != labels[partner[ends]]]]
-        if len(tangled := np.flatnonzero(np.isin(records.stack[at], mismatched))):
-            opens = (records.step[at] > 0) & (depths[at] == 1)
-            reused = self._last_openings(operation, names, records.time[at], opens)
-            for group in groups(records.stack[at[tangled]]):
-                own = at[tangled[group]]
-                own = own[np.lexsort((own, records.time[own]))]
-                _walk(records, own, labels, int(reused[tangled[group[0]]]), partner, depths)
+        names, (partner, depths) = self._names.of(records), pairing.match(records)
+        operation, opens = (records.stack >> CLOCK_BITS) - FIRST_STACK, (records.step > 0) & (depths == 1)
+        # Perfetto ends what was left open inside a slice, but only when a later operation takes those rows.
+        pair_by_name(
+            records, names, partner, depths, self._last_openings(operation, names, records.time, opens)
+        )
         return partner, depths
 
     def _last_openings(self, operation: Ints, names: Ints, times: Ints, opens: Mask) -> Ints:
@@ -226,11 +194,9 @@ class _AsyncEvents:
 
         It shares rows among those of one scope whose ids first came with the same name.
         """
-        numbered = [
-            (self._number((owner, own_id)), self._number((owner, scope)))
-            for owner, own_id, scope in self._operations.by_key
-        ]
-        ids, scopes = np.array(numbered)[operation].T
+        keys = self._operations.by_key
+        ids = Coded.from_list([(owner, own_id) for owner, own_id, _ in keys]).indices[operation]
+        scopes = Coded.from_list([(owner, scope) for owner, _, scope in keys]).indices[operation]
         by_time = np.argsort(times, kind="stable")
         firsts, codes = distinct(ids[by_time])
         first_names = np.empty_like(names)
@@ -239,23 +205,3 @@ class _AsyncEvents:
         latest = np.full(len(firsts), INT64_MIN)
         np.maximum.at(latest, families[opens], times[opens])
         return latest[families]
-
-
-def _walk(records: Stacked, own: Ints, labels: Ints, last_time: int, partner: Ints, depths: Ints) -> None:
-    """Pairs the records of one operation by name, and writes the result to `partner` and `depths`."""
-    partner[own] = -1
-    begins: list[int] = []
-    for position, step, label in zip(
-        own.tolist(), records.step[own].tolist(), labels[own].tolist(), strict=True
-    ):
-        depths[position] = min(len(begins) + 1, np.iinfo(np.uint16).max)
-        if step > 0:
-            begins.append(position)
-        elif step < 0:
-            levels = reversed(range(len(begins)))
-            level = next((level for level in levels if label in (_ANY_NAME, labels[begins[level]])), None)
-            if level is not None:
-                partner[position], partner[begins[level]] = begins[level], position
-                # Perfetto ends what was left open inside, but only when a later operation takes those rows.
-                partner[begins[level + 1 :]] = position if records.time[position] < last_time else -1
-                del begins[level:]

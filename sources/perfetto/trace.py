@@ -14,15 +14,15 @@ from tracemerge.timeline.model.tracks import AnyTrack
 from tracemerge.timeline.store.event_writer import NO_STACK
 from tracemerge.timeline.wire.perfetto_schema import OVERVIEW_SEQUENCES, EventType, Packet
 
+from ..common.async_events import FIRST_STACK
 from ..common.input import Input
 from ..common.limits import Repetition
 from . import events, legacy
 from .annotations import NestedValues
 from .chunk import Chunk, decode
-from .events import Events
+from .events import CLOCK_BITS, Events
 from .flows import Flows
 from .framing import Framing
-from .legacy import FIRST_STACK
 from .passthrough import Passthrough
 from .protos import CONSUMED
 from .sequences import Context, Sequences
@@ -30,7 +30,6 @@ from .session import Session
 from .tracks import Tracks
 
 _BLOCKS_WORTH_A_WORKER = 4
-_CLOCK_BITS = 16
 
 
 class Trace:
@@ -179,12 +178,12 @@ class Trace:
         """Gives each clock stacks of its own, since the times of unrelated clocks cannot be compared."""
         self._events_by_clock[clock] += len(stacks)
         return np.where(
-            stacks == NO_STACK, NO_STACK, stacks << _CLOCK_BITS | list(self._events_by_clock).index(clock)
+            stacks == NO_STACK, NO_STACK, stacks << CLOCK_BITS | list(self._events_by_clock).index(clock)
         )
 
     def finish(self, special_tracks: Mapping[int, AnyTrack]) -> None:
         """`special_tracks` holds, by the number of their spot, those that a dialect has decided."""
-        by_name = FIRST_STACK << _CLOCK_BITS, self._legacy.operations.match
+        by_name = FIRST_STACK << CLOCK_BITS, self._legacy.operations.match
         # A depth within a further lane says nothing of the slice's place in its whole track.
         lanes = self.tracks.further_lanes()
         self._flows.draw_arrows(self._out.pair(show_lone_ends=False, special=by_name, without_depth=lanes))

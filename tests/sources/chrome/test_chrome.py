@@ -61,6 +61,16 @@ def test_async_operations_pair_by_id_across_threads(chrome):
     assert spans(result) == [(Kind.SLICE, "load", 1, 3), (Kind.SLICE, "load", 2, 5)]
 
 
+def test_an_async_end_closes_the_latest_begin_of_its_name_or_with_no_name_the_latest_of_all(chrome):
+    def spans_of(*halves):
+        events = [phase(half[0], half[1:], ts, id=1, cat="net") for ts, half in enumerate(halves, 1)]
+        return [span[1:] for span in spans(chrome(events)) if span[0] == Kind.SLICE]
+
+    assert spans_of("bA", "bB", "eA", "eB") == [("A", 1, 3), ("B", 2, 4)]
+    assert spans_of("bA", "bB", "e", "e") == [("A", 1, 4), ("B", 2, 3)]
+    assert spans_of("bA", "eB", "eA") == [("A", 1, 3)]
+
+
 def test_each_series_of_a_counter_is_a_track(chrome):
     result = chrome([phase("C", "heap", 1, args={"used": 5, "free": "2.5", "label": "x"})])
     assert [(e.track.name, e.value) for e in result.events] == [("heap used", 5), ("heap free", 2.5)]
