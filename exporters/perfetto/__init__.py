@@ -8,13 +8,12 @@ from collections.abc import Mapping
 from typing import BinaryIO
 
 from tracemerge.timeline import Timeline
-from tracemerge.timeline.wire.perfetto_schema import FORMAT
 
 
 class PerfettoExporter:
     """Perfetto's protobuf trace, for ui.perfetto.dev and its trace processor."""
 
-    name = FORMAT
+    name = "perfetto"
     suffixes = (".pftrace", ".perfetto-trace", ".perfetto", ".pb")
 
     def write(self, timeline: Timeline, file: BinaryIO, suffix: str) -> Mapping[str, int]:

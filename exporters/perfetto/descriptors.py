@@ -5,7 +5,6 @@ from typing import Any
 
 import numpy as np
 import pyarrow as pa
-from perfetto.protos.perfetto.trace import perfetto_trace_pb2 as pb
 
 from tracemerge.timeline.arrays import Ints, binaries, utf8
 from tracemerge.timeline.coded import Coded
@@ -17,6 +16,7 @@ from tracemerge.timeline.wire.perfetto_schema import (
     KIND_FIELD,
     LANE_OF_FIELD,
     ORIGIN_FIELD,
+    pb,
 )
 
 from ..process_ids import process_ids

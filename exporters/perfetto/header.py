@@ -14,7 +14,6 @@ from typing import Any, BinaryIO
 import numpy as np
 import pyarrow as pa
 from google.protobuf.message import DecodeError
-from perfetto.protos.perfetto.trace import perfetto_trace_pb2 as pb
 
 from tracemerge.timeline import Timeline, arrays
 from tracemerge.timeline.arrays import Ints
@@ -23,7 +22,7 @@ from tracemerge.timeline.model import events, origins
 from tracemerge.timeline.signature import is_our_output, stated_by
 from tracemerge.timeline.wire import perfetto_schema as schema
 from tracemerge.timeline.wire import wire
-from tracemerge.timeline.wire.perfetto_schema import FORMAT, HOST_CLOCKS, SEQUENCE_CLOCK_IDS, TRACE_PACKET
+from tracemerge.timeline.wire.perfetto_schema import FORMAT, HOST_CLOCKS, SEQUENCE_CLOCK_IDS, TRACE_PACKET, pb
 
 CLOCK_IDS = {clock.name: number for number, clock in HOST_CLOCKS.items()}
 # Perfetto v58 searches for a path between clocks without remembering where it has been. With several files

@@ -55,7 +55,7 @@ class WaitArrows:
         if not is_member.any():
             return []
         collective, blame = collective[is_member], self._blame
-        fields = [encoding.numbers(schema.CORRELATION_ID, collective).spread(is_member)]
+        fields = [encoding.numbers(Event.CORRELATION_ID, collective).spread(is_member)]
         first, stop = (np.searchsorted(blame.collective, collective, side) for side in ("left", "right"))
         is_late = np.append(blame.begin, -1)[first] == column(batch, "begin")[is_member]
         counts = np.zeros(len(batch), np.int64)

@@ -11,7 +11,7 @@ from attrs import Factory, define, evolve, frozen
 
 from tracemerge.sources import Input
 from tracemerge.sources.common import limits
-from tracemerge.timeline.wire.perfetto_schema import FORMAT
+from tracemerge.sources.perfetto import PerfettoReader
 
 from .claims import Claim
 from .manifest import Source
@@ -160,7 +160,7 @@ class _Application:
         if any(entry.host for entry in self._entries.values()):
             for file, claim in self._claims.items():
                 is_covered = self._file.path.parent in file.path.parents
-                if is_covered and claim.format == FORMAT and not claim.source.host:
+                if is_covered and claim.format == PerfettoReader.name and not claim.source.host:
                     self._set(file, host=_RECORDING_MACHINE)
 
     def _is_own_machine(self, path: str | None, machine: str | None) -> bool:

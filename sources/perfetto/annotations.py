@@ -3,8 +3,8 @@
 Numbers and texts are decoded as columns. Lists, dicts, JSON and typed messages are decoded one by one.
 """
 
-from collections.abc import Callable, Iterable, Mapping
-from typing import Any, NamedTuple
+from collections.abc import Callable, Mapping
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
@@ -24,7 +24,7 @@ from .chunk import RawEvents
 from .interning import Interned
 from .protos import parse, pb, text
 
-_SCALAR_FIELDS = set(Annotation) - {Annotation.DICT_ENTRIES, Annotation.ARRAY_VALUES}
+_NAME_FIELDS = (Annotation.NAME, Annotation.NAME_IID)
 _SCALARS: Mapping[str, Callable[[Any], Any]] = {
     "bool_value": bool,
     "uint_value": Unsigned,
@@ -35,34 +35,11 @@ _SCALARS: Mapping[str, Callable[[Any], Any]] = {
 }
 
 
-class _Decoded(NamedTuple):
-    """The value as an entry of the arguments, or else the field of the event that carries it."""
-
-    kind: int
-    number: int
-    text: bytes
-    carried: bytes
-
-
 class _TypedMessageError(Exception):
     """The value holds a protobuf message, which only Perfetto can decode."""
 
 
-class NestedValues:
-    """Decodes lists and dicts. It keeps those of one chunk, since the next is likely to repeat many."""
-
-    def __init__(self) -> None:
-        self._recent: dict[tuple[bytes, Interned], _Decoded] = {}
-
-    def decode(self, annotations: Iterable[tuple[bytes, Interned]]) -> list[_Decoded]:
-        found = [(key, self._recent.get(key) or _decoded(*key)) for key in annotations]
-        self._recent = {key: value for key, value in found if not key[1].has_missed}
-        return [value for _, value in found]
-
-
-def resolve(
-    events: RawEvents, interned: Coded[Interned], nested_values: NestedValues
-) -> tuple[pa.ListArray, pa.BinaryArray]:
+def resolve(events: RawEvents, interned: Coded[Interned]) -> tuple[pa.ListArray, pa.BinaryArray]:
     """The arguments of each event, and as fields of the event those annotations that cannot be arguments."""
     owners, count = events.annotation_owner, len(events.packet)
     if not len(owners):
@@ -72,16 +49,14 @@ def resolve(
     spans = Spans.of(events.annotations.dictionary.take(to_arrow(raw_codes[firsts])))
     fields, tables = decoding.scan(spans), Coded(interned.values, generations[firsts])
     kinds, numbers, texts = _scalars(fields, tables)
-    nested_rows = np.flatnonzero(fields.owners_of(~fields.among(_SCALAR_FIELDS)) & (kinds == Type.NULL))
-    nested_tables = tables.take(nested_rows).to_list()
-    nested = nested_values.decode(zip(spans[nested_rows].array().to_pylist(), nested_tables, strict=True))
-    kinds[nested_rows], numbers[nested_rows] = [v.kind for v in nested], [v.number for v in nested]
-    packed = arrays.binaries([value.text for value in nested])
-    texts = encoding.join(texts, encoding.by_owner(packed, nested_rows, len(spans))).array()
+    nested = np.flatnonzero(fields.owners_of(~fields.among(_NAME_FIELDS)) & (kinds == Type.NULL))
+    decoded = list(map(_decoded, spans[nested].array().to_pylist(), tables.take(nested).to_list()))
+    kinds[nested], numbers[nested], packed = arguments.typed_columns(value for value, _ in decoded)
+    texts = encoding.join(texts, encoding.by_owner(packed, nested, len(spans))).array()
     table = arguments.entries(_keys(fields, tables), kinds, numbers, texts)
     kept = kinds[codes] != Type.NULL
     offsets = arrays.offsets_of(np.bincount(owners[kept], minlength=count))
-    opaque = encoding.by_owner(arrays.binaries([value.carried for value in nested]), nested_rows, len(spans))
+    opaque = encoding.by_owner(arrays.binaries([field for _, field in decoded]), nested, len(spans))
     carried = encoding.by_owner(arguments.copies(opaque, codes[~kept]), owners[~kept], count)
     return arrays.lists(offsets, arrays.coded(codes[kept], table)), carried
 
@@ -112,14 +87,14 @@ def _texts(
     return interning.texts(fields.text(inline), fields.owner[at], fields.value[at], table, tables)
 
 
-def _decoded(raw: bytes, interned: Interned) -> _Decoded:
-    annotation = parse(pb.DebugAnnotation, raw)
+def _decoded(raw: bytes, interned: Interned) -> tuple[Any, bytes]:
+    """An annotation's value, or else the field of the event that carries it."""
+    annotation = parse(pb.DebugAnnotation, raw) or pb.DebugAnnotation()
     try:
-        value, carried = None if annotation is None else _value(annotation, interned), b""
+        return _value(annotation, interned), b""
     except _TypedMessageError:
         inline_texts(annotation, interned)
-        value, carried = None, wire.message_field(Event.DEBUG_ANNOTATIONS, annotation.SerializeToString())
-    return _Decoded(*arguments.typed(value), carried)
+        return None, wire.message_field(Event.DEBUG_ANNOTATIONS, annotation.SerializeToString())
 
 
 def _value(annotation: Any, interned: Interned) -> Any:

@@ -2,15 +2,13 @@
 
 from typing import Any
 
+from tracemerge.timeline.wire.perfetto_schema import Packet
+
 from ..common.programs import without_arguments
-from .protos import pb, text
+from .protos import text
 
 _CHROME_COMMAND_LINE = "command_line"
-KINDS = (
-    pb.TracePacket.PROCESS_TREE_FIELD_NUMBER,
-    pb.TracePacket.GENERIC_KERNEL_PROCESS_TREE_FIELD_NUMBER,
-    pb.TracePacket.CHROME_EVENTS_FIELD_NUMBER,
-)
+KINDS = (Packet.PROCESS_TREE, Packet.GENERIC_KERNEL_PROCESS_TREE, Packet.CHROME_EVENTS)
 """The packets that pass through and can hold one."""
 
 

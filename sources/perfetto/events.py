@@ -4,13 +4,13 @@ An event leaves much to its sequence. Texts may be ids, the track and the clock 
 counter values may count from the one before.
 """
 
-from collections.abc import Iterator
-from typing import Any
+from collections.abc import Callable, Iterator
+from enum import IntEnum
+from typing import TypeVar
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
-from attrs import define
 
 from tracemerge.timeline import Clock, Coded, Counter, Kind, Recorder, arrays
 from tracemerge.timeline.arrays import Floats, Ints, Mask, to_numpy
@@ -23,13 +23,14 @@ from tracemerge.timeline.wire.perfetto_schema import ClockId, Event, EventType, 
 
 from ..common.unpacking import SECTOR_BYTES
 from . import annotations, interning
-from .annotations import NestedValues
-from .chunk import Chunk, RawEvents
+from .chunk import Chunk
 from .clocks import Clocks, are_possible
 from .interning import Interned
 from .protos import text
 from .sequences import UNKNOWN_CLOCK, Context, State, Total
 from .tracks import Spot, Tracks
+
+T = TypeVar("T")
 
 CLOCK_BITS = 16
 """The recorder's number for a stack has the number of the clock in its lowest bits."""
@@ -39,52 +40,98 @@ _EXTRA_COUNTERS = (
     (Event.EXTRA_COUNTER_VALUES, Event.EXTRA_COUNTER_TRACK_UUIDS),
     (Event.EXTRA_DOUBLE_COUNTER_VALUES, Event.EXTRA_DOUBLE_COUNTER_TRACK_UUIDS),
 )
+# The name of each counter, the factor to its unit, and the fields that give it outright or as a delta.
 _THREAD_COUNTERS = (
-    (Event.THREAD_TIME_ABSOLUTE_US, Event.THREAD_TIME_DELTA_US, "thread_time_us", "thread_time", 1000),
+    ("thread_time", 1000, Event.THREAD_TIME_ABSOLUTE_US, Event.THREAD_TIME_DELTA_US),
     (
-        Event.THREAD_INSTRUCTION_COUNT_ABSOLUTE,
-        Event.THREAD_INSTRUCTION_COUNT_DELTA,
-        "instructions",
         "thread_instruction_count",
         1,
+        Event.THREAD_INSTRUCTION_COUNT_ABSOLUTE,
+        Event.THREAD_INSTRUCTION_COUNT_DELTA,
     ),
 )
 
 
-@define(eq=False)
 class Events:
     """The events of a chunk, in file order. One that is not to be recorded has the kind `VOID`."""
 
-    chunk: Chunk
-    states: Coded[State]
-    placed: Mask
-    """Its sequence was in order, and it has a time."""
-    kind: Ints
-    stated_clock: Ints
-    stated_time: Ints
-    """As the producer wrote it, on the clock with that id."""
-    clocks: list[Clock]
-    clock: Ints
-    """Indexes `clocks`."""
-    time: Ints
-    duration: Ints
-    spot: Ints
-    """Numbers a `Spot`."""
-    stack: Ints
-    """Begins and ends are paired within a stack. It is the spot, except for async events."""
-    name: Coded[str]
-    category: Coded[str]
-    value: Floats
-    args: pa.ListArray
-    carried: pa.BinaryArray
+    def __init__(self, chunk: Chunk, context: Context, clocks: Clocks, tracks: Tracks) -> None:
+        self.chunk, self.raw = chunk, (raw := chunk.events)
+        self.states, self.sequence = context.states.take(raw.packet), chunk.packets.sequence[raw.packet]
+        self.machine = chunk.packets.machine[raw.packet]
 
-    @property
-    def raw(self) -> RawEvents:
-        return self.chunk.events
+        usable = context.usable[raw.packet] & ~raw.broken
+        # As the producer wrote it, on the clock with that id.
+        self.stated_clock, self.stated_time = self._stated_times(context, usable, clocks)
+        usable &= self.stated_clock != UNKNOWN_CLOCK
+        converted = clocks.convert_all(self.machine, self.stated_clock * usable, self.stated_time)
+        self.clocks, self.clock, self.time = converted  # `clock` indexes `clocks`
+        self.placed = usable & are_possible(self.time)
+        self.duration = np.zeros(len(usable), np.int64)
 
-    @property
-    def sequence(self) -> Ints:
-        return self.chunk.packets.sequence[self.raw.packet]
+        self.kind = _KINDS.take(raw.type, mode="clip")
+        self.kind[~self.placed | ((self.kind == Kind.COUNTER) & ~raw.has_value)] = Kind.VOID
+        self.value = raw.value.copy()
+        self.spot = self._spots(tracks)
+        # Begins and ends are paired within a stack. It is the spot, except for async events.
+        self.stack = np.where(self.kind == Kind.COUNTER, NO_STACK, self.spot)
+
+        interned = context.interned(raw.packet)
+        rows = np.flatnonzero(raw.name_iid)
+        names = interning.texts(raw.name, rows, raw.name_iid[rows], TextTable.EVENT_NAMES, interned)
+        self.name = Coded.from_arrow(names).map(text)
+        self.category = _looked_up(raw.category_fields, interned, Interned.categories)
+        self.args, opaque_annotations = annotations.resolve(raw, interned)
+        portable = _looked_up(raw.referring, interned, Interned.portable)
+        referring = Column(arrays.binaries(portable.values), portable.indices)
+        arguments.check_copies(int(referring.sizes().sum(dtype=np.int64)))
+        self.carried = encoding.join(raw.others, referring, opaque_annotations).array()
+
+    def _stated_times(self, context: Context, usable: Mask, clocks: Clocks) -> tuple[Ints, Ints]:
+        packet = self.raw.packet
+        clock = np.where(self.chunk.packets.timed[packet], context.clock[packet], UNKNOWN_CLOCK)
+        time = context.time[packet]
+        absolute, delta = Event.TIMESTAMP_ABSOLUTE_US, Event.TIMESTAMP_DELTA_US
+        rows, microseconds = self.legacy_readings(usable, absolute, delta)
+        clock[self.raw.numbers[delta][0]] = UNKNOWN_CLOCK
+        time[rows] = microseconds * 1000
+        for group in groups(machines := self.machine[rows]):
+            clock[rows[group]] = clocks.or_trace(int(machines[group[0]]), ClockId.MONOTONIC)
+        return clock, time
+
+    def legacy_readings(self, usable: Mask, absolute: int, delta: int) -> tuple[Ints, Ints]:
+        """The events that give a reading outright or counted from the one before, and those readings."""
+        rows, values = self.raw.numbers[absolute]
+        found = [(rows[usable[rows]], values[usable[rows]])]
+        rows, deltas = self.raw.numbers[delta]
+        rows, deltas = rows[usable[rows]], deltas[usable[rows]]
+        for group in groups(self.states.indices[rows]):
+            if totals := self.state_at(rows[group[0]]).legacy_totals:
+                found.append((rows[group], totals[delta].add(deltas[group])))
+        rows, values = map(np.concatenate, zip(*found, strict=True))
+        return rows, values
+
+    def _spots(self, tracks: Tracks) -> Ints:
+        """The number of each event's `Spot`."""
+        raw, is_counter = self.raw, self.kind == Kind.COUNTER
+        style = raw.has_track + 2 * is_counter + 4 * (raw.type == 0)
+        rows, codes = distinct(self.states.indices.astype(np.int64) << 3 | style, raw.track)
+        numbers = []
+        for row in rows.tolist():
+            state = self.state_at(row)
+            uuid = int(raw.track[row]) if raw.has_track[row] else state.default_track
+            # A track id of 0 is the default track only where a typed event gives it outright.
+            if (
+                not uuid
+                and state.thread
+                and not is_counter[row]
+                and not (raw.has_track[row] and raw.type[row])
+            ):
+                spot = Spot(state.machine, pid=state.thread[0], tid=state.thread[1])
+            else:
+                spot = Spot(state.machine, uuid, bool(is_counter[row]))
+            numbers.append(tracks.number(spot))
+        return np.array(numbers, np.int64)[codes]
 
     def state_at(self, row: int) -> State:
         return self.states.values[int(self.states.indices[row])]
@@ -109,99 +156,11 @@ class Events:
             yield self.clocks[self.clock[rows[group[0]]]], rows[group]
 
 
-def resolve(chunk: Chunk, context: Context, clocks: Clocks, tracks: Tracks, nested: NestedValues) -> Events:
-    raw = chunk.events
-    states = context.states.take(raw.packet)
-    interned = context.interned(raw.packet)
-    usable = context.usable[raw.packet] & ~raw.broken
-    clock, time = _stated_times(chunk, context, states, usable, clocks)
-    placed = usable & (clock != UNKNOWN_CLOCK)
-    found, codes, times = clocks.convert_all(chunk.packets.machine[raw.packet], clock * placed, time)
-    placed &= are_possible(times)
-    kind = _KINDS.take(raw.type, mode="clip")
-    kind[~placed | ((kind == Kind.COUNTER) & ~raw.has_value)] = Kind.VOID
-    spot = _spots(raw, states, kind == Kind.COUNTER, tracks)
-    args, opaque_annotations = annotations.resolve(raw, interned, nested)
-    portable = _in_tables(raw.referring, interned).map(lambda pair: Interned.portable(*pair))
-    referring = Column(arrays.binaries(portable.values), portable.indices)
-    arguments.check_copies(int(referring.sizes().sum(dtype=np.int64)))
-    return Events(
-        chunk,
-        states,
-        placed,
-        kind,
-        clock,
-        time,
-        found,
-        codes,
-        times,
-        duration=np.zeros(len(kind), np.int64),
-        spot=spot,
-        stack=np.where(kind == Kind.COUNTER, NO_STACK, spot),
-        name=_names(raw, interned),
-        category=_in_tables(raw.category, interned).map(lambda pair: Interned.categories(*pair)),
-        value=raw.value.copy(),
-        args=args,
-        carried=encoding.join(raw.others, referring, opaque_annotations).array(),
-    )
-
-
-def _stated_times(
-    chunk: Chunk, context: Context, states: Coded[State], usable: Mask, clocks: Clocks
-) -> tuple[Ints, Ints]:
-    raw = chunk.events
-    clock = np.where(chunk.packets.timed[raw.packet], context.clock[raw.packet], UNKNOWN_CLOCK)
-    time = context.time[raw.packet]
-    absolute, delta = Event.TIMESTAMP_ABSOLUTE_US, Event.TIMESTAMP_DELTA_US
-    rows, microseconds = _legacy_readings(raw, states, usable, absolute, delta, "time_us")
-    clock[raw.numbers[delta][0]] = UNKNOWN_CLOCK
-    time[rows] = microseconds * 1000
-    machines = chunk.packets.machine[raw.packet[rows]]
-    for group in groups(machines):
-        clock[rows[group]] = clocks.or_trace(int(machines[group[0]]), ClockId.MONOTONIC)
-    return clock, time
-
-
-def _legacy_readings(
-    raw: RawEvents, states: Coded[State], usable: Mask, absolute: Event, delta: Event, total: str
-) -> tuple[Ints, Ints]:
-    """The events that give a reading outright or counted from the one before, and those readings."""
-    rows, values = raw.numbers[absolute]
-    found = [(rows[usable[rows]], values[usable[rows]])]
-    rows, deltas = raw.numbers[delta]
-    rows, deltas = rows[usable[rows]], deltas[usable[rows]]
-    for group in groups(states.indices[rows]):
-        if totals := states.values[states.indices[rows[group[0]]]].legacy:
-            found.append((rows[group], getattr(totals, total).add(deltas[group])))
-    rows, values = map(np.concatenate, zip(*found, strict=True))
-    return rows, values
-
-
-def _spots(raw: RawEvents, states: Coded[State], is_counter: Mask, tracks: Tracks) -> Ints:
-    style = raw.has_track + 2 * is_counter + 4 * (raw.type == 0)
-    rows, codes = distinct(states.indices.astype(np.int64) << 3 | style, raw.track)
-    numbers = []
-    for row in rows.tolist():
-        state = states.values[states.indices[row]]
-        uuid = int(raw.track[row]) if raw.has_track[row] else state.default_track
-        # A track id of 0 is the default track only where a typed event gives it outright.
-        if not uuid and state.thread and not is_counter[row] and not (raw.has_track[row] and raw.type[row]):
-            spot = Spot(state.machine, pid=state.thread[0], tid=state.thread[1])
-        else:
-            spot = Spot(state.machine, uuid, bool(is_counter[row]))
-        numbers.append(tracks.number(spot))
-    return np.array(numbers, np.int64)[codes]
-
-
-def _names(raw: RawEvents, interned: Coded[Interned]) -> Coded[str]:
-    rows = np.flatnonzero(raw.name_iid)
-    names = interning.texts(raw.name, rows, raw.name_iid[rows], TextTable.EVENT_NAMES, interned)
-    return Coded(names.dictionary.to_pylist(), to_numpy(names.indices)).map(text)
-
-
-def _in_tables(fields: pa.DictionaryArray, interned: Coded[Interned]) -> Coded[tuple[Any, ...]]:
-    """Each event's tables and fields. The same ids mean something else in another sequence's tables."""
-    return Coded.from_columns(interned, Coded(fields.dictionary.to_pylist(), to_numpy(fields.indices)))
+def _looked_up(
+    fields: pa.DictionaryArray, interned: Coded[Interned], look_up: Callable[[Interned, bytes], T]
+) -> Coded[T]:
+    """What each event's fields stand for. The same ids mean something else in another sequence's tables."""
+    return Coded.from_columns(interned, Coded.from_arrow(fields)).map(lambda pair: look_up(*pair))
 
 
 def read_counters(events: Events, tracks: Tracks, out: Recorder) -> None:
@@ -243,7 +202,7 @@ def _extra_counters(events: Events, tracks: Tracks, out: Recorder) -> Iterator[t
         yield rows, spots, _absolute(events, rows, spots, values, tracks)
 
 
-def _extra_counter_uuids(events: Events, rows: Ints, field: Event) -> Ints:
+def _extra_counter_uuids(events: Events, rows: Ints, field: IntEnum) -> Ints:
     """The n-th value of an event is for the n-th track that it lists, or else that its sequence lists."""
     position = np.arange(len(rows)) - np.searchsorted(rows, rows)
     found, defaults = Coded.from_columns(events.states.take(rows), position), []
@@ -259,8 +218,8 @@ def _extra_counter_uuids(events: Events, rows: Ints, field: Event) -> Ints:
 
 
 def _thread_counters(events: Events, tracks: Tracks) -> Iterator[tuple[Ints, Ints, Floats]]:
-    for absolute, delta, total, name, scale in _THREAD_COUNTERS:
-        rows, readings = _legacy_readings(events.raw, events.states, events.placed, absolute, delta, total)
+    for name, scale, absolute, delta in _THREAD_COUNTERS:
+        rows, readings = events.legacy_readings(events.placed, absolute, delta)
         for group in groups(events.states.indices[rows]):
             state = events.state_at(rows[group[0]])
             if state.thread:

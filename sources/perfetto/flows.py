@@ -52,7 +52,7 @@ class Flows:
         if self._is_ours:
             kept &= flows < FIRST_OVERVIEW_FLOW
         if len(rows := rows[kept]):
-            machines = events.chunk.packets.machine[raw.packet[rows]].astype(np.uint32)
+            machines = events.machine[rows].astype(np.uint32)
             flows, roles = flows[kept].astype(np.int64), roles[kept].astype(np.uint8)
             self._points.add(machines, flows, roles, events.time[rows], ids[rows])
             self._some_on_ends |= bool((events.kind[rows] == Kind.END).any())

@@ -60,8 +60,8 @@ FTRACE_BUNDLE: Layout = {
 LAYOUTS: Mapping[int, Layout] = {
     Packet.FTRACE_EVENTS: FTRACE_BUNDLE,
     Packet.PROCESS_TREE: {1: {7: _EARLY}, 3: _EARLY},
-    7: {9: _EARLY},  # sys_stats
-    9: {2: _EARLY},  # process_stats
+    Packet.SYS_STATS: {9: _EARLY},
+    Packet.PROCESS_STATS: {2: _EARLY},
     Packet.PROFILE_PACKET: {5: {9: _COARSE, 15: evolve(_COARSE, in_span=False)}},
     39: {1: {5: Stamp(ClockId.REALTIME)}},  # android_log
     Packet.THREAD_DESCRIPTOR: {6: Stamp(ClockId.MONOTONIC, unit=1000, by_convention=True)},

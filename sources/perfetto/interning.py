@@ -56,8 +56,6 @@ class Interned:
     def __init__(self, copies: Copies) -> None:
         self._copies = copies
         self.tables: defaultdict[int, dict[int, bytes]] = defaultdict(dict)
-        self.has_missed = False
-        """An id was asked for in vain. It may yet be defined, and would then read differently."""
         self._sent: dict[int, int] = {}
         self._portable: dict[tuple[int, int], tuple[int, dict[bytes, None]]] = {}
 
@@ -65,7 +63,6 @@ class Interned:
         entries = self.tables[table]
         found = entries.get(iid) or entries.get(wire.signed(iid))
         if found is None:
-            self.has_missed = True
             return b"unknown(%d)" % (iid % 2**64)
         return self._copies.of(found)
 

@@ -5,6 +5,7 @@ sequence had interned or set as a default. The snapshots travel along, for `relo
 """
 
 from collections.abc import Iterator
+from operator import itemgetter
 from typing import Any
 
 import numpy as np
@@ -16,7 +17,7 @@ from tracemerge.timeline.coded import distinct, groups
 from tracemerge.timeline.wire import decoding, encoding, wire
 from tracemerge.timeline.wire import perfetto_schema as schema
 from tracemerge.timeline.wire.encoding import Column
-from tracemerge.timeline.wire.perfetto_schema import ClockId, Packet, TextTable
+from tracemerge.timeline.wire.perfetto_schema import ClockId, Event, Packet, TextTable
 
 from . import command_lines, ftrace, inner_times
 from .annotations import inline_texts
@@ -31,6 +32,7 @@ from .tracks import Tracks
 
 # What a legacy event says of its track, its time and its thread's counters has been read already.
 _EVENT_FIELDS_READ = ("track_uuid", "timestamp_", "thread_", "extra_")
+_CHANGED_KINDS = (Packet.FTRACE_EVENTS, Packet.TRACK_EVENT, Packet.POWER_RAILS, *command_lines.KINDS)
 _NEED_NO_TEXTS = (*TIMELESS, NO_CONTENT, Packet.TRACK_EVENT, Packet.STREAMING_PROFILE_PACKET)
 
 
@@ -48,11 +50,10 @@ class Passthrough:
     def keep(self, packets: list[bytes]) -> None:
         self._out.carry(schema.FORMAT, packets)
 
-    def read(self, chunk: Chunk, context: Context, chosen: Mask) -> None:
-        self._keep_kinds(chunk, context, chosen)
-        self._keep_unknown_tables(chunk, context)
+    def finish(self) -> None:
+        self._coverage.report(self._out)
 
-    def _keep_unknown_tables(self, chunk: Chunk, context: Context) -> None:
+    def keep_unknown_tables(self, chunk: Chunk, context: Context) -> None:
         """Keeps interned data of a kind that we do not know, and warns if tracks or events may refer to it.
 
         We write those on another sequence, and cannot tell which of their numbers are ids into that data.
@@ -73,7 +74,7 @@ class Passthrough:
             envelope += wire.number_field(Packet.MACHINE_ID, state.machine)
             self.keep([self._state_changes(sequence, state, with_texts=False) + envelope])
 
-    def _keep_kinds(self, chunk: Chunk, context: Context, chosen: Mask) -> None:
+    def keep_chosen(self, chunk: Chunk, context: Context, chosen: Mask) -> None:
         packets = chunk.packets
         is_timeless = np.isin(packets.kind, TIMELESS)
         adrift = chosen & ~is_timeless & (context.clock == UNKNOWN_CLOCK)
@@ -93,13 +94,14 @@ class Passthrough:
         clocks = encoding.numbers(Packet.TIMESTAMP_CLOCK_ID, context.clock[rows], timed[rows])
         usable = np.flatnonzero(Column.of(bodies).sizes())
         self._out.tally("packets passed through", len(usable))
-        before = list(self._preambles(packets, context, rows, envelopes))
-        after = list(self._energy_readings(packets, rows, envelopes))
-        kept = encoding.join(times, clocks, bodies, envelopes).array()
-        self.keep(_interleaved(before, usable, kept, after))
-
-    def finish(self) -> None:
-        self._coverage.report(self._out)
+        kept = encoding.join(times, clocks, bodies, envelopes)[usable].array().to_pylist()
+        # Each packet comes with its position among the rows, and a stable sort puts them in their places.
+        placed = [
+            *self._preambles(packets, context, rows, envelopes),
+            *zip(usable.tolist(), kept, strict=True),
+            *self._energy_readings(packets, rows, envelopes),
+        ]
+        self.keep([packet for _, packet in sorted(placed, key=itemgetter(0))])
 
     def _cover(
         self, packets: Packets, context: Context, rows: Ints, bodies: pa.BinaryArray, is_timeless: Mask
@@ -117,28 +119,30 @@ class Passthrough:
         """Each packet without what ties it to its sequence; empty if it cannot be used."""
         fields, kinds = decoding.scan(chunk.packets.spans[rows]), chunk.packets.kind[rows]
         bodies = fields.joined(~fields.among(schema.SEQUENCE_FIELDS))
-        for kind, prepare in (
-            (Packet.FTRACE_EVENTS, self._prepare_bundle),
-            (Packet.TRACK_EVENT, self._prepare_event),
-            (Packet.POWER_RAILS, self._prepare_rails),
-            *((kind, self._prepare_processes) for kind in command_lines.KINDS),
-        ):
-            positions, prepared = np.flatnonzero(kinds == kind), []
-            for position in positions.tolist():
-                packet = parse(pb.TracePacket, bodies[position].as_py())
-                fault = (
-                    "broken packet" if packet is None else prepare(packet, context.state_at(rows[position]))
-                )
-                prepared.append(b"" if fault else packet.SerializeToString())
-                self._out.skip(fault, bool(fault), chunk.place)
-                if packet is None:
-                    self._out.damage("some packets are broken")
-            bodies = arrays.substituted(bodies, positions, arrays.binaries(prepared))
-        return bodies
+        positions, prepared = np.flatnonzero(np.isin(kinds, _CHANGED_KINDS)), []
+        for position in positions.tolist():
+            if (packet := parse(pb.TracePacket, bodies[position].as_py())) is None:
+                self._out.damage("some packets are broken")
+                fault = "broken packet"
+            else:
+                fault = self._prepare(packet, kinds[position], context.state_at(rows[position]))
+            prepared.append(b"" if fault else packet.SerializeToString())
+            self._out.skip(fault, bool(fault), chunk.place)
+        return arrays.substituted(bodies, positions, arrays.binaries(prepared))
 
-    def _prepare_bundle(self, packet: Any, state: State) -> str:
-        """Like each `_prepare_` method, it changes the packet, and returns a reason if that is unusable."""
-        bundle, machine = packet.ftrace_events, state.machine
+    def _prepare(self, packet: Any, kind: int, state: State) -> str:
+        """Changes a packet of one of the `_CHANGED_KINDS`. Returns a reason if it is unusable."""
+        if kind == Packet.FTRACE_EVENTS:
+            return self._prepare_bundle(packet.ftrace_events, state.machine)
+        if kind == Packet.TRACK_EVENT:
+            return _prepare_event(packet.track_event, state)
+        if kind == Packet.POWER_RAILS:
+            _remove_timed_readings(packet)
+        else:
+            command_lines.shorten_in_packet(packet)
+        return ""
+
+    def _prepare_bundle(self, bundle: Any, machine: int) -> str:
         if not ftrace.put_on_boottime(bundle, machine, self._clocks):
             return "kernel events on an unknown clock"
         if (start := self._session.tracing_started) and not machine:
@@ -150,23 +154,6 @@ class Passthrough:
             self._session.lose("the kernel dropped events from a full ftrace buffer")
             for time in sorted(times.tolist())[:1]:
                 self._session.mark_loss(f"kernel events lost on CPU {bundle.cpu}", machine, clock_id, time)
-        return ""
-
-    def _prepare_rails(self, packet: Any, state: State) -> str:
-        _remove_timed_readings(packet)
-        return ""
-
-    def _prepare_processes(self, packet: Any, state: State) -> str:
-        command_lines.shorten_in_packet(packet)
-        return ""
-
-    def _prepare_event(self, packet: Any, state: State) -> str:
-        if state.thread is None and not packet.track_event.legacy_event.HasField("pid_override"):
-            return "legacy event without a thread"
-        for field, _ in packet.track_event.ListFields():
-            if field.name.startswith(_EVENT_FIELDS_READ):
-                packet.track_event.ClearField(field.name)
-        _inline_texts(packet.track_event, state.interned)
         return ""
 
     def _preambles(
@@ -226,14 +213,20 @@ class Passthrough:
             return b""
         thread = pb.ThreadDescriptor(pid=state.thread[0], tid=state.thread[1])
         profile = (parse(pb.TracePacket, following) or pb.TracePacket()).streaming_profile_packet
-        if state.legacy and profile.timestamp_delta_us:
-            thread.reference_timestamp_us = int(state.legacy.time_us.value)
-            times = state.legacy.time_us.add(np.array(profile.timestamp_delta_us, np.int64)) * 1000
+        if (total := state.legacy_totals.get(Event.TIMESTAMP_DELTA_US)) and profile.timestamp_delta_us:
+            thread.reference_timestamp_us = int(total.value)
+            times = total.add(np.array(profile.timestamp_delta_us, np.int64)) * 1000
             self._coverage.add(state.machine, self._clocks.or_trace(state.machine, ClockId.MONOTONIC), times)
         return wire.message_field(Packet.THREAD_DESCRIPTOR, thread.SerializeToString())
 
 
-def _inline_texts(event: Any, interned: Interned) -> None:
+def _prepare_event(event: Any, state: State) -> str:
+    if state.thread is None and not event.legacy_event.HasField("pid_override"):
+        return "legacy event without a thread"
+    for field, _ in event.ListFields():
+        if field.name.startswith(_EVENT_FIELDS_READ):
+            event.ClearField(field.name)
+    interned = state.interned
     if iid := event.name_iid or event.legacy_event.name_iid:
         event.name = interned.text(TextTable.EVENT_NAMES, iid)
         event.legacy_event.ClearField("name_iid")
@@ -241,19 +234,7 @@ def _inline_texts(event: Any, interned: Interned) -> None:
     event.ClearField("category_iids")
     for annotation in event.debug_annotations:
         inline_texts(annotation, interned)
-
-
-def _interleaved(
-    before: list[tuple[int, bytes]], usable: Ints, kept: pa.BinaryArray, after: list[tuple[int, bytes]]
-) -> list[bytes]:
-    """The usable ones of the kept packets, and others that go before or after the one at some position."""
-    positions = np.array([position for position, _ in (*before, *after)], np.int64)
-    positions = np.insert(positions, len(before), usable)
-    others = arrays.binaries([packet for _, packet in (*before, *after)])
-    rows = np.insert(len(kept) + np.arange(len(others)), len(before), usable)
-    order = arrays.to_arrow(rows[np.argsort(positions, kind="stable")])
-    packets: list[bytes] = pa.concat_arrays([kept, others]).take(order).to_pylist()
-    return packets
+    return ""
 
 
 class _Coverage:

@@ -7,11 +7,9 @@ A packet's *kind* is the number of the field that holds its content. A kind that
 from typing import Any
 
 from google.protobuf.message import DecodeError
-from perfetto.protos.perfetto.trace import perfetto_trace_pb2
 
 from tracemerge.timeline.wire.perfetto_schema import MACHINE_NAME, MAIN_CLOCK_NAME, Packet
-
-pb: Any = perfetto_trace_pb2
+from tracemerge.timeline.wire.perfetto_schema import pb as pb
 
 
 def parse(message_type: Any, data: bytes) -> Any:
@@ -31,17 +29,13 @@ def track_name(described: Any) -> str:
     return text(described.name or described.static_name or described.atrace_name)
 
 
-_FIELDS = pb.TracePacket.DESCRIPTOR
-
-
 def _named(names: str) -> tuple[int, ...]:
-    return tuple(
-        _FIELDS.fields_by_name[name].number for name in names.split() if name in _FIELDS.fields_by_name
-    )
+    """An older `perfetto` package may lack some."""
+    return tuple(Packet[name] for name in names.upper().split() if name in Packet.__members__)
 
 
 def kind_name(kind: int) -> str:
-    return str(_FIELDS.fields_by_number[kind].name) if kind in _FIELDS.fields_by_number else f"field {kind}"
+    return next((str(field.name.lower()) for field in Packet if field == kind), f"field {kind}")
 
 
 NO_CONTENT = 0

@@ -9,7 +9,6 @@ from functools import partial
 
 import numpy as np
 import pyarrow as pa
-from attrs import define
 
 from tracemerge.timeline import Coded, arrays
 from tracemerge.timeline.arrays import Ints, Mask
@@ -17,7 +16,7 @@ from tracemerge.timeline.coded import distinct, groups
 from tracemerge.timeline.merged import Relocation
 from tracemerge.timeline.wire import decoding, encoding
 from tracemerge.timeline.wire import perfetto_schema as schema
-from tracemerge.timeline.wire.decoding import Spans
+from tracemerge.timeline.wire.decoding import Fields, Spans
 from tracemerge.timeline.wire.perfetto_schema import HOST_CLOCKS, ClockId, Packet
 
 from . import chunk, ftrace, inner_times
@@ -49,16 +48,14 @@ class _UnknownClockError(Exception):
     """The source or the timeline has no reading of the clock that a packet's content is timed by."""
 
 
-@define(eq=False)
 class _Batch:
-    kind: Ints
-    machine: Ints
-    sequence: Ints
-    clock: Ints
-    time: Ints
-    timed: Mask
-    bodies: pa.BinaryArray
-    kept: Mask
+    def __init__(self, fields: Fields) -> None:
+        self.kind, self.machine = chunk.kinds(fields), fields.number(Packet.MACHINE_ID)
+        self.sequence = self.machine << 32 | fields.number(Packet.SEQUENCE_ID)
+        self.clock = fields.number(Packet.TIMESTAMP_CLOCK_ID)
+        self.time, self.timed = fields.optional(Packet.TIMESTAMP)
+        self.bodies = fields.joined(~fields.among(_REPLACED))
+        self.kept = ~np.isin(self.kind, FOR_RELOCATION)
 
     def replace_bodies(self, rows: Ints, bodies: pa.BinaryArray) -> None:
         self.bodies = arrays.substituted(self.bodies, rows, bodies)
@@ -110,19 +107,16 @@ class _Relocator:
 
     def _read(self, payloads: Sequence[bytes]) -> _Batch:
         fields = decoding.scan(Spans.of(arrays.binaries(payloads)))
-        kind, machine = chunk.kinds(fields), fields.number(Packet.MACHINE_ID)
-        clock, for_us = fields.number(Packet.TIMESTAMP_CLOCK_ID), np.isin(kind, FOR_RELOCATION)
+        batch = _Batch(fields)
         main_names, machine_names = fields.text(schema.MAIN_CLOCK_NAME), fields.text(schema.MACHINE_NAME)
-        for row in np.flatnonzero(for_us).tolist():
-            if kind[row] == schema.MAIN_CLOCK_NAME:
-                self._clocks = Clocks(int(clock[row]), clock_named(text(main_names[row].as_py())))
-            elif kind[row] == schema.MACHINE_NAME:
-                self._hosts[int(machine[row])] = self._to.host_number(text(machine_names[row].as_py()))
+        for row in np.flatnonzero(~batch.kept).tolist():
+            if batch.kind[row] == schema.MAIN_CLOCK_NAME:
+                self._clocks = Clocks(int(batch.clock[row]), clock_named(text(main_names[row].as_py())))
+            elif batch.kind[row] == schema.MACHINE_NAME:
+                self._hosts[int(batch.machine[row])] = self._to.host_number(text(machine_names[row].as_py()))
             else:
                 self._clocks.learn(pb.TracePacket.FromString(payloads[row]))
-        sequence = machine << 32 | fields.number(Packet.SEQUENCE_ID)
-        bodies = fields.joined(~fields.among(_REPLACED))
-        return _Batch(kind, machine, sequence, clock, *fields.optional(Packet.TIMESTAMP), bodies, ~for_us)
+        return batch
 
     def _is_shifted(self) -> bool:
         """Whether the timeline's times differ from the trace's own."""

@@ -15,7 +15,7 @@ from tracemerge.timeline import Coded, arrays
 from tracemerge.timeline.arrays import Ints, Mask
 from tracemerge.timeline.coded import groups
 from tracemerge.timeline.wire import wire
-from tracemerge.timeline.wire.perfetto_schema import SEQUENCE_CLOCK_IDS, ClockId, Packet
+from tracemerge.timeline.wire.perfetto_schema import SEQUENCE_CLOCK_IDS, ClockId, Event, Packet
 
 from . import clocks
 from .chunk import Chunk, Packets
@@ -47,14 +47,6 @@ class SequenceClock(NamedTuple):
     total: Total | None
 
 
-class LegacyTotals(NamedTuple):
-    """Old producers count these from the readings in their thread descriptor."""
-
-    time_us: Total
-    thread_time_us: Total
-    instructions: Total
-
-
 @frozen(eq=False)
 class State:
     machine: int
@@ -65,7 +57,8 @@ class State:
     defaults: Any = Factory(pb.TracePacketDefaults)
     clocks: Mapping[int, SequenceClock] = Factory(dict)
     thread: tuple[int, int] | None = None
-    legacy: LegacyTotals | None = None
+    legacy_totals: Mapping[int, Total] = Factory(dict)
+    """By the field that adds to each. Old producers count from the readings in their thread descriptor."""
 
     @property
     def default_track(self) -> int:
@@ -73,7 +66,7 @@ class State:
 
     def after_loss(self) -> "State":
         absolute = {number: clock for number, clock in self.clocks.items() if clock.total is None}
-        return evolve(self, valid=False, clocks=absolute, legacy=None)
+        return evolve(self, valid=False, clocks=absolute, legacy_totals={})
 
 
 @frozen(eq=False)
@@ -126,20 +119,19 @@ class Sequences:
         codes[order] = (np.cumsum(changes) - 1)[order[latest_change]]
         usable = ~packets.broken & (~packets.needs_state | np.array([state.valid for state in states])[codes])
         coded = Coded(states, codes)
-        _intern(chunk, coded)
+        entries = chunk.interned
+        columns = coded.take(entries.packet).to_list(), entries.table.tolist(), entries.iid.tolist()
+        for state, table, iid, value in zip(*columns, entries.value, strict=True):
+            state.interned.tables[table].setdefault(iid, value)
         return Context(coded, usable, *self._times(packets, coded, usable), np.array(after_loss, np.int64))
 
     def _changed(self, state: State, packets: Packets, row: int, damage: int) -> State:
         if packets.dropped[row] or damage != state.damage:
             state = evolve(state.after_loss(), damage=damage)
         if packets.cleared[row]:
+            interned = Interned(self._copies)
             state = State(
-                state.machine,
-                damage,
-                Interned(self._copies),
-                valid=True,
-                clocks=state.clocks,
-                thread=state.thread,
+                state.machine, damage, interned, valid=True, clocks=state.clocks, thread=state.thread
             )
         if not packets.has_settings[row]:
             return state
@@ -152,12 +144,12 @@ class Sequences:
             state = evolve(state, clocks={**state.clocks, **self._sequence_clocks(packet.clock_snapshot)})
         for thread in (packet.thread_descriptor, packet.track_descriptor.thread):
             if thread.HasField("tid"):
-                totals = LegacyTotals(
-                    Total(thread.reference_timestamp_us),
-                    Total(thread.reference_thread_time_us),
-                    Total(thread.reference_thread_instruction_count),
-                )
-                state = evolve(state, thread=(thread.pid, thread.tid), legacy=totals)
+                totals = {
+                    Event.TIMESTAMP_DELTA_US: Total(thread.reference_timestamp_us),
+                    Event.THREAD_TIME_DELTA_US: Total(thread.reference_thread_time_us),
+                    Event.THREAD_INSTRUCTION_COUNT_DELTA: Total(thread.reference_thread_instruction_count),
+                }
+                state = evolve(state, thread=(thread.pid, thread.tid), legacy_totals=totals)
         return state
 
     def _sequence_clocks(self, snapshot: Any) -> dict[int, SequenceClock]:
@@ -194,10 +186,3 @@ class Sequences:
                 ticks = own.total.add(time[rows]) if own.total else time[rows]
                 clock[rows], time[rows] = own.base, ticks * own.unit + own.offset
         return clock, time
-
-
-def _intern(chunk: Chunk, states: Coded[State]) -> None:
-    entries = chunk.interned
-    columns = (states.take(entries.packet).to_list(), entries.table.tolist(), entries.iid.tolist())
-    for state, table, iid, value in zip(*columns, entries.value, strict=True):
-        state.interned.tables[table].setdefault(iid, value)

@@ -18,8 +18,7 @@ from ..common.async_events import FIRST_STACK
 from ..common.input import Input
 from ..common.limits import Repetition
 from . import events, legacy
-from .annotations import NestedValues
-from .chunk import Chunk, decode
+from .chunk import Chunk
 from .events import CLOCK_BITS, Events
 from .flows import Flows
 from .framing import Framing
@@ -46,7 +45,6 @@ class Trace:
         self._passthrough = Passthrough(out, self.session, self.tracks)
         self._legacy = legacy.LegacyEvents(out, self.tracks)
         self._flows = Flows(out, self.session.is_ours)
-        self._nested_values = NestedValues()
         self._events_by_clock = Counter({self.session.clocks.main: 0})
         self._repetition = Repetition(file.size)
         self._has_skipped = False
@@ -65,7 +63,8 @@ class Trace:
             unmodelled = self._unmodelled_packets(chunk, context)
             if len(chunk.events.packet):
                 yield self._resolve(chunk, context, unmodelled)
-            self._passthrough.read(chunk, context, unmodelled)
+            self._passthrough.keep_chosen(chunk, context, unmodelled)
+            self._passthrough.keep_unknown_tables(chunk, context)
 
     def _describe_tracks(self, chunk: Chunk, context: Context) -> None:
         rows = chunk.descriptor_packet
@@ -92,7 +91,7 @@ class Trace:
 
     def _resolve(self, chunk: Chunk, context: Context, unmodelled: Mask) -> Events:
         """Also adds to `unmodelled` the packets of the events that are neither slices nor counters."""
-        found = events.resolve(chunk, context, self.session.clocks, self.tracks, self._nested_values)
+        found = Events(chunk, context, self.session.clocks, self.tracks)
         self._repetition.add(found.repeated_bytes())
         if found.has_hole_in_a_text():
             self._out.damage("zero bytes stand in place of a part of an argument's text, as after a crash")
@@ -170,9 +169,8 @@ class Trace:
         id_of_packet[found.raw.packet] = np.where(found.kind == Kind.END, -1, ids)
         rows = np.flatnonzero((id_of_packet >= 0) & (packets.role > 0) & (packets.role <= max(SliceRole)))
         self._out.role(id_of_packet[rows], packets.role[rows])
-        owners, facts = packets.facts
-        is_recorded = id_of_packet[owners] >= 0
-        self._out.facts(id_of_packet[owners[is_recorded]], facts[is_recorded])
+        owners = id_of_packet[packets.fact_packet]
+        self._out.facts(owners[owners >= 0], packets.facts[owners >= 0])
 
     def _stacks(self, stacks: Ints, clock: Clock) -> Ints:
         """Gives each clock stacks of its own, since the times of unrelated clocks cannot be compared."""
@@ -206,7 +204,7 @@ def _decoded_chunks(file: Input, out: Recorder) -> Iterator[Chunk]:
         blocks = framing.blocks()
         if not (first := list(islice(blocks, _BLOCKS_WORTH_A_WORKER))):
             raise file.error("it holds no whole trace packet")
-        yield from (map if len(first) < _BLOCKS_WORTH_A_WORKER else out.map)(decode, chain(first, blocks))
+        yield from (map if len(first) < _BLOCKS_WORTH_A_WORKER else out.map)(Chunk, chain(first, blocks))
     out.skip("packet cut short", framing.spoiled)
     if framing.gaps:
         out.skip("stretch of damaged data", len(framing.gaps), f"near byte {framing.gaps[0]:,}")

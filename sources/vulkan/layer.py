@@ -75,7 +75,7 @@ class Layer:
         on_queue = self._split_queue_tracks(events, np.concatenate([dispatches, queue_names]))
         self._last_time = int(events.time[events.placed & ~on_queue].max(initial=self._last_time))
         on_gpu = on_queue & (events.kind != Kind.INSTANT) & (events.stated_clock == ClockId.BOOTTIME)
-        on_gpu &= events.sequence >> 32 == 0
+        on_gpu &= events.machine == 0
         events.clock[on_gpu], events.time[on_gpu] = len(events.clocks), events.stated_time[on_gpu]
         events.clocks.append(_GPU_CLOCK)
         self._has_gpu_times |= bool(on_gpu.any())

@@ -73,16 +73,8 @@ def expected(value):
 
 
 def test_field_numbers_are_perfettos():
-    for ours, message in (
-        (schema.Packet, pb.TracePacket),
-        (schema.Event, pb.TrackEvent),
-        (schema.Legacy, pb.TrackEvent.LegacyEvent),
-        (schema.Annotation, pb.DebugAnnotation),
-        (schema.TextTable, pb.InternedData),
-    ):
-        for field in ours:
-            name = field.name.lower().replace("sequence_id", "trusted_packet_sequence_id")
-            assert message.DESCRIPTOR.fields_by_name[name].number == field
+    for table in schema.TextTable:
+        assert pb.InternedData.DESCRIPTOR.fields_by_name[table.name.lower()].number == table
 
 
 @given(st.lists(st.integers(-(2**63), 2**63 - 1) | st.sampled_from([0, 127, 128, 255, 2**16, 2**32])))

@@ -1,10 +1,32 @@
-"""The numbers that Perfetto's reader and exporter need for columns, named as in Perfetto's .proto files."""
+"""What Perfetto's reader and exporter share: its message classes, its field numbers, and our additions.
+
+The classes are slow to import, so this module is imported only to read or write a trace.
+"""
 
 from enum import IntEnum
+from typing import Any
+
+from perfetto.protos.perfetto.trace import perfetto_trace_pb2
 
 from ..model.arguments import Type
 from ..model.clocks import BOOTTIME, MONOTONIC, MONOTONIC_RAW, REALTIME
 from .wire import FIXED64, VARINT
+
+pb: Any = perfetto_trace_pb2
+
+
+def _field_numbers(message: Any) -> Any:
+    """An `IntEnum` of a message's fields, with their names in capitals."""
+    fields = message.DESCRIPTOR.fields
+    return IntEnum(
+        "Field", {each.name.removeprefix("trusted_packet_").upper(): each.number for each in fields}
+    )
+
+
+Packet = _field_numbers(pb.TracePacket)
+Event = _field_numbers(pb.TrackEvent)
+Legacy = _field_numbers(pb.TrackEvent.LegacyEvent)
+Annotation = _field_numbers(pb.DebugAnnotation)
 
 FORMAT = "perfetto"
 # Ours: the trace attribute that names the host clocks that were really read.
@@ -21,42 +43,6 @@ ROLE_FIELD, FACT_FIELD = 2046, 2047
 OVERVIEW_SEQUENCES, FIRST_OVERVIEW_FLOW = range(2**30, 2**30 + 2**24), 2**48
 
 TRACE_PACKET = 1  # the only field of a trace
-
-
-class Packet(IntEnum):
-    FTRACE_EVENTS = 1
-    PROCESS_TREE = 2
-    TRUSTED_UID = 3
-    CLOCK_SNAPSHOT = 6
-    TIMESTAMP = 8
-    SEQUENCE_ID = 10
-    TRACK_EVENT = 11
-    INTERNED_DATA = 12
-    SEQUENCE_FLAGS = 13
-    TRACE_CONFIG = 33
-    TRACE_STATS = 35
-    PROFILE_PACKET = 37
-    POWER_RAILS = 40
-    INCREMENTAL_STATE_CLEARED = 41
-    PREVIOUS_PACKET_DROPPED = 42
-    PROCESS_DESCRIPTOR = 43
-    THREAD_DESCRIPTOR = 44
-    SYSTEM_INFO = 45
-    COMPRESSED_PACKETS = 50
-    STREAMING_PROFILE_PACKET = 54
-    TIMESTAMP_CLOCK_ID = 58
-    TRACE_PACKET_DEFAULTS = 59
-    TRACK_DESCRIPTOR = 60
-    SERVICE_EVENT = 69
-    EXTENSION_DESCRIPTOR = 72
-    UI_STATE = 78
-    TRUSTED_PID = 79
-    FIRST_PACKET_ON_SEQUENCE = 87
-    MACHINE_ID = 98
-    REMOTE_CLOCK_SYNC = 107
-    TRACE_ATTRIBUTES = 126
-    ZSTD_COMPRESSED_PACKETS = 133
-
 
 # Ours, in carried packets only: the name of the trace's clock, and that of a machine.
 MAIN_CLOCK_NAME, MACHINE_NAME = 2**29 - 1, 2**29 - 2
@@ -77,37 +63,7 @@ SEQUENCE_FIELDS = (
 )
 ENVELOPE_FIELDS = (*SEQUENCE_FIELDS, Packet.TRUSTED_UID, Packet.TRUSTED_PID)
 
-
-class Event(IntEnum):
-    TIMESTAMP_DELTA_US = 1
-    THREAD_TIME_DELTA_US = 2
-    CATEGORY_IIDS = 3
-    DEBUG_ANNOTATIONS = 4
-    LEGACY_EVENT = 6
-    THREAD_INSTRUCTION_COUNT_DELTA = 8
-    TYPE = 9
-    NAME_IID = 10
-    TRACK_UUID = 11
-    EXTRA_COUNTER_VALUES = 12
-    TIMESTAMP_ABSOLUTE_US = 16
-    THREAD_TIME_ABSOLUTE_US = 17
-    THREAD_INSTRUCTION_COUNT_ABSOLUTE = 20
-    CATEGORIES = 22
-    NAME = 23
-    COUNTER_VALUE = 30
-    EXTRA_COUNTER_TRACK_UUIDS = 31
-    FLOW_IDS_OLD = 36
-    TERMINATING_FLOW_IDS_OLD = 42
-    DOUBLE_COUNTER_VALUE = 44
-    EXTRA_DOUBLE_COUNTER_TRACK_UUIDS = 45
-    EXTRA_DOUBLE_COUNTER_VALUES = 46
-    FLOW_IDS = 47
-    TERMINATING_FLOW_IDS = 48
-
-
-# Fields of an event that we write or look at, and that are carried when we read them.
-LOG_MESSAGE, CORRELATION_ID = 21, 52
-# The other fields of an event that hold ids of interned data: source locations, log texts, call stacks.
+# The carried fields of an event that hold ids of interned data: source locations, log texts, call stacks.
 REFERRING_FIELDS = (5, 21, 24, 28, 34, 35, 38, 54, 56)
 # Ours: the `InternedData` that an event's carried fields refer to. The exporter moves it to the sequence,
 # which different inputs can share, because the ids in there are hashes of the content.
@@ -120,36 +76,6 @@ class EventType(IntEnum):
     INSTANT = 3
     COUNTER = 4
     STATE = 5
-
-
-class Legacy(IntEnum):
-    NAME_IID = 1
-    PHASE = 2
-    DURATION_US = 3
-    UNSCOPED_ID = 6
-    ID_SCOPE = 7
-    BIND_ID = 8
-    LOCAL_ID = 10
-    GLOBAL_ID = 11
-    BIND_TO_ENCLOSING = 12
-    FLOW_DIRECTION = 13
-    INSTANT_EVENT_SCOPE = 14
-    PID_OVERRIDE = 18
-    TID_OVERRIDE = 19
-
-
-class Annotation(IntEnum):
-    NAME_IID = 1
-    BOOL_VALUE = 2
-    UINT_VALUE = 3
-    INT_VALUE = 4
-    DOUBLE_VALUE = 5
-    STRING_VALUE = 6
-    POINTER_VALUE = 7
-    NAME = 10
-    DICT_ENTRIES = 11
-    ARRAY_VALUES = 12
-    STRING_VALUE_IID = 17
 
 
 NUMBER_FIELDS = {
