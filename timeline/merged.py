@@ -12,7 +12,8 @@ from attrs import Factory, define, frozen
 from .arrays import INT64_MAX, Ints, Mask
 from .model.clocks import Clock
 from .model.origins import Origin, Part
-from .store.builder import FindingsLog, Ticks
+from .store.builder import Ticks
+from .store.recording import Findings
 
 
 class TrackKind(Enum):
@@ -79,7 +80,7 @@ class Relocation:
     place: Callable[[Clock, Ticks], Ints]
     """Timeline nanoseconds for ticks of a clock that the reader named."""
     timeline_clock: str
-    findings: FindingsLog
+    findings: Findings
     clock_offsets: Mapping[str, int] = Factory(dict)
     """How far each clock of `Timeline.readings` is ahead of the timeline."""
     host_number: Callable[[str], int] = lambda machine: 0

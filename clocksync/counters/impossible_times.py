@@ -8,15 +8,14 @@ import pyarrow as pa
 from tracemerge.timeline import REALTIME, Kind
 from tracemerge.timeline.arrays import INT64_MAX, INT64_MIN
 from tracemerge.timeline.model import events
-from tracemerge.timeline.store.builder import FindingsLog
-from tracemerge.timeline.store.recording import ClockUse, Recording
+from tracemerge.timeline.store.recording import ClockUse, Findings, Recording
 
 _DAY, _YEAR = 86_400, 31_557_600
 _FIRST_EPOCH_TIME, _LAST_EPOCH_TIME = 10**9, 4 * 10**9  # in seconds: the years 2001 and 2096
 
 
 def without_impossible_times(recording: Recording) -> Recording:
-    uses, log = recording.clocks, FindingsLog()
+    uses, findings = recording.clocks, Findings()
     limits = {clock: _possible_ticks(recording, clock) for clock, use in enumerate(uses) if _is_suspect(use)}
     if all(low <= uses[clock].first and uses[clock].last <= high for clock, (low, high) in limits.items()):
         return recording
@@ -26,11 +25,11 @@ def without_impossible_times(recording: Recording) -> Recording:
         for clock, (low, high) in limits.items():
             is_bad = events.on_clock(batch, clock) & ((begin < low) | (end > high))
             name = batch.column("name")[int(is_bad.argmax())].as_py()
-            log.skip("impossible time", np.count_nonzero(is_bad), f"the event {name[:60]!r}")
+            findings.skip("impossible time", np.count_nonzero(is_bad), f"the event {name[:60]!r}")
             kind = np.where(is_bad, Kind.VOID, kind)
         return events.replace(batch, kind=kind)
 
-    return recording.corrected(set_aside).with_findings(log.finish())
+    return recording.corrected(set_aside).with_findings(findings)
 
 
 def _is_suspect(use: ClockUse) -> bool:

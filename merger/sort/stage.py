@@ -24,7 +24,7 @@ from tracemerge.timeline.merged import (
     TrackKind,
 )
 from tracemerge.timeline.model.origins import DeviceTime, Part
-from tracemerge.timeline.store.builder import FindingsLog, Ticks
+from tracemerge.timeline.store.builder import Ticks
 from tracemerge.timeline.store.recording import Findings
 
 from ..analysis.activity import owners_tasks, saved_times
@@ -65,7 +65,7 @@ class Stream:
         sources, roots = self._related.sources, self._related.tracks.roots
         self._carrying = [s for s in sources if s.recording.carried.rows and selected.keeps_carried[s.index]]
         self._written_roots = {int(roots[track]) for _, track in batches.survey.used_tracks}
-        self._carried: defaultdict[int, FindingsLog] = defaultdict(FindingsLog)
+        self._carried: defaultdict[int, Findings] = defaultdict(Findings)
 
     def timeline(
         self, batches: Iterable[pa.RecordBatch], window: Span | None = None, part: Part | None = None
@@ -110,8 +110,7 @@ class Stream:
         filtered = {
             i: own.total() - own[Kind.VOID] - ordered.survey.written[i] for i, own in enumerate(kinds)
         }
-        carried = {index: log.finish() for index, log in self._carried.items()}
-        return Streamed(ordered.count, span, filtered, ordered.reversed_arrows.copy(), carried)
+        return Streamed(ordered.count, span, filtered, ordered.reversed_arrows.copy(), dict(self._carried))
 
     def _hosts(self, tracks: Sequence[MergedTrack]) -> list[str]:
         """The timeline's comes first. One of which the selection left nothing is not named."""
@@ -165,7 +164,7 @@ class Stream:
 
 
 def _relocation(
-    timeline: Timeline, source: PlacedSource, findings: FindingsLog, window: Span | None
+    timeline: Timeline, source: PlacedSource, findings: Findings, window: Span | None
 ) -> Relocation:
     hosts = machine_hosts(source.participant)
 

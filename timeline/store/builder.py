@@ -1,9 +1,8 @@
 """Builds a recording. Only here do its files and lists grow."""
 
-from collections import Counter
 from collections.abc import Callable, Sequence
 from pathlib import Path
-from typing import Any, SupportsInt, TypeAlias
+from typing import Any, TypeAlias
 
 import numpy as np
 import pyarrow as pa
@@ -23,30 +22,6 @@ from .recording import LINKS_AT_ONCE, Census, ClockUse, Findings, Recording
 Ticks: TypeAlias = Ints | Sequence[int]
 
 
-class FindingsLog:
-    """Collects `Findings`, which explain each part."""
-
-    def __init__(self) -> None:
-        self.skipped: Counter[str] = Counter()
-        self.first_skipped: dict[str, str] = {}
-        self.tallies: Counter[str] = Counter()
-        self.lost: int | None = 0
-        self.damaged = False
-        # Dictionaries keep the order, and each message once.
-        self.warnings: dict[str, None] = {}
-        self.notes: dict[str, None] = {}
-
-    def skip(self, reason: str, count: SupportsInt = 1, place: str | None = None) -> None:
-        if int(count):
-            self.skipped[reason] += int(count)
-            if place:
-                self.first_skipped.setdefault(reason, place)
-
-    def finish(self) -> Findings:
-        counts = self.skipped.copy(), self.first_skipped.copy(), self.tallies.copy()
-        return Findings(*counts, self.lost, self.damaged, list(self.warnings), list(self.notes))
-
-
 class RecordingBuilder:
     """Its attributes become those of the `Recording`. The names of its files begin with `stem`."""
 
@@ -60,7 +35,7 @@ class RecordingBuilder:
         self.clocks: list[ClockUse] = []
         self.tracks: list[AnyTrack] = []
         self.stated_roles: set[int] = set()
-        self.findings = FindingsLog()
+        self.findings = Findings()
         self.census = Census()
         self._clock_numbers: dict[Clock, int] = {}
         self._track_numbers: dict[AnyTrack, int] = {}
@@ -81,7 +56,7 @@ class RecordingBuilder:
             keyed=self.keyed,
             tracks=self.tracks,
             stated_roles=self.stated_roles,
-            findings=self.findings.finish(),
+            findings=self.findings,
             **self.census.fields(self.clocks),
             **others,
         )
@@ -100,9 +75,10 @@ class RecordingBuilder:
         self.roles.write(ids, roles)
         self.stated_roles.update(np.flatnonzero(np.bincount(np.atleast_1d(roles))).tolist())
 
-    def start_over(self) -> BatchFile:
+    def start_over(self) -> Recording:
         """Forgets the events, so that they can be added again. The caller deletes the file of old ones."""
-        old, self.events, self.census = self.events, self.events.successor(), Census()
+        old = self.build()
+        self.events, self.census = self.events.successor(), Census()
         return old
 
     def add_links(self, causes: Ints, effects: Ints) -> None:

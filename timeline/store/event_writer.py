@@ -19,8 +19,8 @@ from ..model.roles import SliceRole
 from ..model.tracks import AnyTrack
 from . import pairing
 from .builder import RecordingBuilder, Ticks
-from .pairing import Matcher, Stacked, Stacks
-from .recording import read_with_roles
+from .pairing import Matcher, Stacked
+from .spill import Spill
 
 BATCH_ROWS, BATCH_BYTES = 32_768, 16 * 2**20
 NO_STACK = -1
@@ -37,7 +37,7 @@ class EventWriter:
         self._rows: list[_Row] = []
         self._pending: list[pa.RecordBatch] = []
         self._pending_bytes = 0
-        self._stacks = Stacks(f"{stem}.stacks")
+        self._stacks = Spill(f"{stem}.stacks")
         self._links: list[tuple[int, int]] = []
         self._count = 0
 
@@ -173,10 +173,10 @@ class EventWriter:
         Batches that lie wholly outside of `first` and `last`, in ticks as they hold them, are passed over.
         """
         self.flush()
-        file = self._builder.events
+        recording = self._builder.build()
         return (
-            (file.first_rows[position], read_with_roles(file, self._builder.roles, position))
-            for position, by_clock in enumerate(self._builder.census.extents)
+            (recording.events.first_rows[position], recording.batch(position))
+            for position, by_clock in enumerate(recording.extents)
             if not by_clock
             or any(own.first_begin <= last and own.last_end >= first for own in by_clock.values())
         )
@@ -207,8 +207,7 @@ class EventWriter:
         self._flush_links()
         if not self._stacks:
             return lambda ids: ids
-        stacks, self._stacks = self._stacks, Stacks(f"{self._builder.events.name}.stacks")
-        return pairing.pair(self._builder, stacks, show_lone_ends, special, without_depth)
+        return pairing.pair(self._builder, self._stacks, show_lone_ends, special, without_depth)
 
     def _flush_rows(self) -> None:
         if not self._rows:
@@ -271,9 +270,8 @@ class EventWriter:
             sizes = np.diff(arrays.list_parts(batch.column("args"))[0])
             sizes += np.diff(arrays.binary_parts(batch.column("carried"))[0])
             ids = rows + self._count - batch.num_rows
-            self._stacks.add(
-                Stacked(ids, stacks[rows], events.column(batch, "begin")[rows], step[rows], sizes[rows] > 0)
-            )
+            time = events.column(batch, "begin")
+            self._stacks.add(*Stacked(ids, stacks[rows], time[rows], step[rows], sizes[rows] > 0))
 
     def _flush_pending(self) -> None:
         if not self._pending:

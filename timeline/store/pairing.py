@@ -3,12 +3,12 @@
 Within a stack, in time order with file order on ties, a running sum gives every record its depth. A
 begin's end is then the next record at its depth, so no record is visited in Python.
 
-Most stacks are written in time order. Those are matched a batch at a time, with only their open begins
-carried from one batch to the next. The others must be sorted, and are read back a few stacks at a time.
+The records wait on disk, and are matched one span of time after the other. Only the begins that are still
+open are carried from one span to the next.
 """
 
 from collections.abc import Callable, Iterator, Sequence
-from pathlib import Path
+from itertools import pairwise
 from typing import Any, NamedTuple, TypeAlias, TypeVar
 
 import numpy as np
@@ -18,18 +18,18 @@ from .. import arrays
 from ..arrays import INT64_MAX, Ints, Mask
 from ..model import arguments, events
 from ..model.events import Kind
-from .batch_file import BatchFile, joined
+from .batch_file import joined
 from .builder import RecordingBuilder
+from .event_column import EventColumn
+from .spill import BLOCK_ROWS, Spill
 
 LONE_END_NAME = "(end without begin)"
-BATCH_ROWS = 2**16
-SORTED_ROWS = 2**19
 DEEPEST = 2**16 - 1
 """The greatest depth that is stored. It also stands for any beyond."""
 
 
 class Stacked(NamedTuple):
-    """Records that are on a stack, by rising id."""
+    """Records that are on a stack. Those of one stack and time are in the order of the file."""
 
     ids: Ints
     stack: Ints
@@ -52,7 +52,7 @@ class Paired(NamedTuple):
 
 Columns = TypeVar("Columns", Stacked, Paired)
 Matcher: TypeAlias = Callable[[Stacked], tuple[Ints, Ints]]
-"""Gives each record the position of its other half or -1, and its depth. Several begins may name one end."""
+"""Like `match`, for records by rising id. Several begins may name one end."""
 
 
 def match(records: Stacked) -> tuple[Ints, Ints]:
@@ -81,7 +81,7 @@ def _depths(step: Ints, starts_stack: Mask) -> tuple[Ints, Mask]:
 
 def pair(
     builder: RecordingBuilder,
-    stacks: "Stacks",
+    stacked: Spill,
     show_lone_ends: bool,
     special: tuple[int, Matcher] | None,
     without_depth: Sequence[int],
@@ -90,9 +90,13 @@ def pair(
 
     Returns what maps the id of an end to the id of its slice, and any other id to itself.
     """
-    pairs, old = stacks.pairs(special), builder.start_over()
-    for first, batch in old.numbered():
-        if (paired := pairs.between(first, first + batch.num_rows)) is None:
+    old = builder.start_over()
+    results, to_begin = Spill(f"{old.events.name}.paired"), EventColumn(f"{old.events.name}.begins", "int64")
+    for paired in matched(stacked, *special or (INT64_MAX, match)):
+        results.add(*paired)
+    numbered = zip(old.events.numbered(), _by_batch(results, old.events.first_rows), strict=True)
+    for (first, batch), paired in numbered:
+        if not len(paired.ids):
             builder.add(batch)
             continue
         rows, step, other = paired.ids - first, paired.step, paired.other
@@ -105,27 +109,35 @@ def pair(
         depth[np.isin(events.column(batch, "track"), without_depth)] = 0
         batch = events.replace(batch, kind=kind, end=end, depth=depth)
         if (inherits := closed & paired.inherits).any():
-            batch = _inherit(batch, rows[inherits], old, other[inherits])
+            batch = _inherit(batch, rows[inherits], old.take(other[inherits], ("args", "carried")))
         if lone.any():
             batch = _mark_lone(batch, rows[lone]) if show_lone_ends else batch
             fate = "shown as instants" if show_lone_ends else "left out"
-            builder.findings.tallies[f"ends without a begin, {fate}"] += int(lone.sum())
+            builder.findings.tally(f"ends without a begin, {fate}", lone.sum())
         builder.add(batch)
-    old.delete()
-    builder.redirect_links(pairs.owners)
-    return pairs.owners
+        closing = (step < 0) & ~lone
+        to_begin.write(paired.ids[closing], (other - paired.ids)[closing])
+    old.events.delete()
+
+    def owners(ids: Ints) -> Ints:
+        return np.where(ids < 0, ids, ids + to_begin.take(ids.clip(0)))
+
+    builder.redirect_links(owners)
+    return owners
 
 
-def _inherit(batch: pa.RecordBatch, rows: Ints, file: BatchFile, end_ids: Ints) -> pa.RecordBatch:
-    order = np.argsort(end_ids)
-    rows, end_ids = rows[order], end_ids[order]
-    homes = np.searchsorted(file.first_rows, end_ids, side="right") - 1
-    ends = events.concatenate(
-        [
-            events.concatenate([events.take(file.read(home), end_ids[homes == home] - file.first_rows[home])])
-            for home in np.unique(homes).tolist()
-        ]
-    )
+def _by_batch(results: Spill, first_rows: Sequence[int]) -> Iterator[Paired]:
+    """The results for each batch of events in turn."""
+    firsts = np.array(first_rows)
+    blocks = map(Paired._make, results.grouped(lambda columns: np.searchsorted(firsts, columns[0], "right")))
+    block = next(blocks)
+    for first, stop in pairwise(first_rows):
+        if block.ids.max() < first:
+            block = next(blocks, block)
+        yield _take(block, (block.ids >= first) & (block.ids < stop))
+
+
+def _inherit(batch: pa.RecordBatch, rows: Ints, ends: pa.RecordBatch) -> pa.RecordBatch:
     carried = batch.column("carried")
     if arrays.binary_parts(ends.column("carried"))[0][-1]:
         fields = carried.to_pylist()
@@ -150,115 +162,27 @@ def _mark_lone(batch: pa.RecordBatch, rows: Ints) -> pa.RecordBatch:
 # Matching in bounded memory
 
 
-class Pairs:
-    """What became of every record, as runs on disk that are each in the order of their ids."""
-
-    def __init__(self, path: Path) -> None:
-        self._file = BatchFile(path)
-        self._id_ranges: list[tuple[int, int]] = []
-
-    def add(self, paired: Paired) -> None:
-        for start in range(0, len(paired.ids), BATCH_ROWS):
-            part = _take(paired, slice(start, start + BATCH_ROWS))
-            self._file.append_columns(part)
-            self._id_ranges.append((int(part.ids[0]), int(part.ids[-1])))
-
-    def between(self, first: int, stop: int) -> Paired | None:
-        parts = [
-            _take(part, slice(*np.searchsorted(part.ids, [first, stop]))) for part in self._parts(first, stop)
-        ]
-        return _joined(parts) if parts else None
-
-    def owners(self, ids: Ints) -> Ints:
-        """The id of its slice for the id of an end, and any other id as it is."""
-        owners, order = ids.copy(), np.argsort(ids)
-        rising = ids[order]
-        for part in self._parts(int(rising[0]), int(rising[-1]) + 1) if len(ids) else ():
-            rows = order[slice(*np.searchsorted(rising, [part.ids[0], part.ids[-1] + 1]))]
-            at, found = arrays.find(part.ids, ids[rows])
-            found &= (part.step[at] < 0) & (part.other[at] >= 0)
-            owners[rows[found]] = part.other[at[found]]
-        return owners
-
-    def _parts(self, first: int, stop: int) -> Iterator[Paired]:
-        for index, (lowest, highest) in enumerate(self._id_ranges):
-            if lowest < stop and highest >= first:
-                yield Paired._make(self._file.read_columns(index))
-
-
-class Stacks:
-    def __init__(self, path: str | Path) -> None:
-        self._file = BatchFile(path)
-        self._waiting: list[Stacked] = []
-        self._numbers = self._latest = self._disordered = np.empty(0, np.int64)
-
-    def __bool__(self) -> bool:
-        return bool(self._waiting or self._file.rows)
-
-    def add(self, records: Stacked) -> None:
-        self._waiting.append(records)
-        if sum(len(part.ids) for part in self._waiting) >= BATCH_ROWS:
-            self._spill()
-
-    def _spill(self) -> None:
-        records, self._waiting = _joined(self._waiting), []
-        self._file.append_columns(records)
-        stack, time = (
-            np.concatenate([self._numbers, records.stack]),
-            np.concatenate([self._latest, records.time]),
-        )
-        order = np.argsort(stack, kind="stable")
-        stack, time = stack[order], time[order]
-        goes_on = stack[1:] == stack[:-1]
-        self._disordered = np.union1d(self._disordered, stack[1:][goes_on & (time[1:] < time[:-1])])
-        is_last = np.append(~goes_on, True)
-        self._numbers, self._latest = stack[is_last], time[is_last]
-
-    def pairs(self, special: tuple[int, Matcher] | None) -> Pairs:
-        """`special` is another way to match the stacks from some number on, which gets them all at once."""
-        if self._waiting:
-            self._spill()
-        pairs = Pairs(Path(f"{self._file.name}.pairs"))
-        first_special, special_match = special or (INT64_MAX, match)
-        disordered = self._disordered[self._disordered < first_special]
-        self._match_in_order(pairs, lambda stack: (stack < first_special) & ~np.isin(stack, disordered))
-        for some in np.array_split(disordered, min(len(disordered), self._file.rows // SORTED_ROWS) + 1):
-            self._match_at_once(pairs, match, some)
-        self._match_at_once(pairs, special_match, self._numbers[self._numbers >= first_special])
-        self._file.delete()
-        return pairs
-
-    def _chosen(self, is_wanted: Callable[[Ints], Mask]) -> Iterator[Stacked]:
-        for records in map(Stacked._make, self._file.column_blocks()):
-            if (wanted := is_wanted(records.stack)).any():
-                yield records if wanted.all() else _take(records, wanted)
-
-    def _match_at_once(self, pairs: Pairs, matcher: Matcher, stacks: Ints) -> None:
-        if len(stacks):
-            records = _joined(list(self._chosen(lambda stack: np.isin(stack, stacks))))
-            pairs.add(_paired(records, *matcher(records)))
-
-    def _match_in_order(self, pairs: Pairs, is_wanted: Callable[[Ints], Mask]) -> None:
-        still_open = _OpenBegins()
-        late: list[Paired] = []
-        for new in self._chosen(is_wanted):
-            records = _joined([still_open.take_closable(new), new])
-            partner, depths = match(records)
-            depths = depths + still_open.heights(records.stack)
-            paired = _paired(records, partner, depths)
-            is_open, is_old = (paired.step > 0) & (paired.other < 0), paired.ids < new.ids[0]
-            pairs.add(_take(paired, ~is_open & ~is_old))
-            late.append(_take(paired, ~is_open & is_old))
-            still_open.add(_take(records, is_open))
-        if late:
-            rest = _joined(late)
-            pairs.add(_take(rest, np.argsort(rest.ids)))
-        for paired in still_open.unfinished():
-            pairs.add(paired)
+def matched(stacked: Spill, first_special: int, match_special: Matcher) -> Iterator[Paired]:
+    """What becomes of every record, in any order. The stacks from `first_special` up are matched at once."""
+    still_open, special = _OpenBegins(), []
+    for new in map(Stacked._make, stacked.grouped(lambda columns: Stacked(*columns).time)):
+        if (is_special := new.stack >= first_special).any():
+            special.append(_take(new, is_special))
+            new = _take(new, ~is_special)
+        records = Stacked(*joined([still_open.take_closable(new), new]))
+        partner, depths = match(records)
+        is_open = (records.step > 0) & (partner < 0)
+        yield _take(_paired(records, partner, depths + still_open.heights(records.stack)), ~is_open)
+        still_open.add(_take(records, is_open), depths[is_open])
+    yield from still_open.unfinished()
+    if special:
+        records, special = Stacked(*joined(special)), []
+        records = _take(records, arrays.stable_order(records.ids))
+        yield _paired(records, *match_special(records))
 
 
 class _OpenBegins:
-    """Begins that wait for an end. Any number may, so a batch takes only those that it could close."""
+    """Begins that wait for an end. Any number may, so a span takes only those that it could close."""
 
     def __init__(self) -> None:
         # By stack, and within each from the bottom up.
@@ -281,19 +205,19 @@ class _OpenBegins:
             self._begins = Stacked._make(np.delete(column, rows) for column in self._begins)
         return taken
 
-    def add(self, begins: Stacked) -> None:
-        begins = _take(begins, np.argsort(begins.stack, kind="stable"))
+    def add(self, begins: Stacked, depths: Ints) -> None:
+        begins = _take(begins, np.lexsort((depths, begins.stack)))
         tops = np.searchsorted(self._begins.stack, begins.stack, side="right")
         self._begins = Stacked._make(
             np.insert(old, tops, new) for old, new in zip(self._begins, begins, strict=True)
         )
 
     def unfinished(self) -> Iterator[Paired]:
-        by_id = np.argsort(self._begins.ids)
-        for start in range(0, len(by_id), BATCH_ROWS):
-            begins = _take(self._begins, rows := by_id[start : start + BATCH_ROWS])
-            depths = rows - np.searchsorted(self._begins.stack, begins.stack) + 1
-            yield _paired(begins, np.full(len(rows), -1), depths)
+        stack = self._begins.stack
+        for start in range(0, len(stack), BLOCK_ROWS):
+            rows = np.arange(start, min(start + BLOCK_ROWS, len(stack)))
+            depths = rows - np.searchsorted(stack, stack[rows]) + 1
+            yield _paired(_take(self._begins, rows), np.full(len(rows), -1), depths)
 
 
 def _paired(records: Stacked, partner: Ints, depths: Ints) -> Paired:
@@ -305,7 +229,3 @@ def _paired(records: Stacked, partner: Ints, depths: Ints) -> Paired:
 
 def _take(columns: Columns, rows: Any) -> Columns:
     return type(columns)._make(column[rows] for column in columns)
-
-
-def _joined(parts: list[Columns]) -> Columns:
-    return type(parts[0])._make(joined(parts))

@@ -54,6 +54,9 @@ class Recorder(EventWriter):
         self.unpaired_jobs: list[JobEvidence] = []
         """A reader adds to these, and the reading stage pairs them before it calls `finish`."""
         self._findings = self._builder.findings
+        # Dictionaries keep the order, and each message once.
+        self._warnings: dict[str, None] = {}
+        self._notes: dict[str, None] = {}
         self._fields: dict[str, Any] = {}
         """Those of the `Recording` that are a single value."""
         self._evidence: list[Stated] = []
@@ -229,15 +232,14 @@ class Recorder(EventWriter):
 
     def tally(self, what: str, count: SupportsInt = 1) -> None:
         """Count records that need no event and lose nothing, such as repeats or another program's lines."""
-        if int(count):
-            self._findings.tallies[what] += int(count)
+        self._findings.tally(what, count)
 
     def warn(self, message: str) -> None:
-        self._findings.warnings[message] = None
+        self._warnings[message] = None
 
     def note(self, message: str) -> None:
         """Something worth knowing that is nobody's fault."""
-        self._findings.notes[message] = None
+        self._notes[message] = None
 
     def damage(self, message: str) -> None:
         """Warn that the file is broken, and say where. This fails `--strict`."""
@@ -322,6 +324,7 @@ class Recorder(EventWriter):
             is_frame = Coded.from_arrow(batch["category"]).among(self._frame_categories)
             self.role(first + np.flatnonzero(is_frame), SliceRole.FRAME)
         globs = self._apply_added_communication() if self.communication_names.added else set()
+        self._findings.warnings, self._findings.notes = list(self._warnings), list(self._notes)
         return self._builder.build(
             evidence=self._evidence,
             operations=self._operations,

@@ -1,14 +1,14 @@
 """Everything that reading one source produced. It never changes: each step after reading makes a new one."""
 
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence, Set
 from functools import cache
 from pathlib import Path
-from typing import Any, NamedTuple, TypeAlias
+from typing import Any, NamedTuple, SupportsInt, TypeAlias
 
 import numpy as np
 import pyarrow as pa
-from attrs import Factory, evolve, frozen
+from attrs import Factory, define, evolve, frozen
 
 from .. import arrays
 from ..arrays import INT64_MAX, INT64_MIN, Ints
@@ -29,7 +29,6 @@ LINKS_AT_ONCE = 2**18
 PLAIN_COLUMNS = ("kind", "role", "clock", "track", "begin", "end")
 _CORRECTED_COLUMNS = ("kind", "clock", "begin", "end")
 _SAMPLED_BEGINS = 16
-_MOST_CATEGORIES = 64
 _BUCKETS = 2**16
 
 
@@ -110,19 +109,29 @@ class Whereabouts(NamedTuple):
     """What differs between machines of one make, by where it is: a card's UUID by its address, say."""
 
 
-@frozen
+@define
 class Findings:
-    """What the user must hear about a source."""
+    """What the user must hear about a source. They grow only until a recording has them."""
 
     skipped: Counter[str] = Factory(Counter)
     """Records that could not be used, by reason."""
-    first_skipped: Mapping[str, str] = Factory(dict)
+    first_skipped: dict[str, str] = Factory(dict)
     tallies: Counter[str] = Factory(Counter)
     """Records that needed no event and lose nothing, by kind: metadata, repeats, another program's lines."""
     lost: int | None = 0
     damaged: bool = False
     warnings: Sequence[str] = Factory(list)
     notes: Sequence[str] = Factory(list)
+
+    def skip(self, reason: str, count: SupportsInt = 1, place: str | None = None) -> None:
+        if int(count):
+            self.skipped[reason] += int(count)
+            if place:
+                self.first_skipped.setdefault(reason, place)
+
+    def tally(self, what: str, count: SupportsInt = 1) -> None:
+        if int(count):
+            self.tallies[what] += int(count)
 
     def __add__(self, later: "Findings") -> "Findings":
         return Findings(
@@ -162,8 +171,6 @@ class Recording:
     """A counter value that is no reading counts as `VOID`."""
     extents: Sequence[Mapping[int, Extent]]
     """For each batch, by clock."""
-    categories: Sequence[list[str] | None]
-    """For each batch, all that it may have; None if they are too many to keep."""
     stated_roles: Set[int]
     """Every `SliceRole` that the reader gave to some event."""
     occupancy: Mapping[int, Occupancy] = Factory(dict)
@@ -209,7 +216,9 @@ class Recording:
 
     def batch(self, position: int) -> pa.RecordBatch:
         """Of schema `events.RECORDED`, with every correction applied."""
-        batch = read_with_roles(self.events, self.roles, position)
+        stored = self.events.read(position)
+        role = arrays.to_arrow(self.roles.between(self.events.first_rows[position], len(stored)))
+        batch = pa.RecordBatch.from_arrays([*stored.columns, role], schema=events.RECORDED)
         if not len(self.corrections):
             return batch
         corrected = zip(_CORRECTED_COLUMNS, self.corrections.read(position).columns, strict=True)
@@ -299,10 +308,9 @@ class Census:
 
     def __init__(self) -> None:
         self.extents: list[dict[int, Extent]] = []
-        self._categories: list[list[str] | None] = []
         self._kinds: Counter[Kind] = Counter()
         self._shown: set[tuple[int, int]] = set()
-        self._totals: dict[int, tuple[int, int, int]] = {}
+        self._totals = defaultdict[int, tuple[int, int, int]](lambda: (0, INT64_MAX, INT64_MIN))
         """For each clock: the number of events, and their first and last tick."""
 
     def add(self, batch: pa.RecordBatch) -> None:
@@ -314,8 +322,6 @@ class Census:
         present = np.flatnonzero(np.bincount(clock)).tolist()
         is_open = (kind == Kind.UNFINISHED).any()
         self.extents.append({})
-        categories = batch["category"].dictionary
-        self._categories.append(categories.to_pylist() if len(categories) <= _MOST_CATEGORIES else None)
         for index in present:
             rows = clock == index if len(present) > 1 else slice(None)
             own, tracks = begin[rows], np.flatnonzero(np.bincount(track[rows]))
@@ -323,29 +329,19 @@ class Census:
             sample = own[:: 1 + len(own) // _SAMPLED_BEGINS].copy()
             reach = INT64_MAX if is_open else last
             self.extents[-1][index] = Extent(first, int(own.max()), reach, len(own), sample, tracks)
-            count, earliest, latest = self._total(index)
+            count, earliest, latest = self._totals[index]
             self._totals[index] = count + len(own), min(earliest, first), max(latest, last)
             self._shown.update((t, index) for t in tracks.tolist())
 
     def fields(self, clocks: Sequence[ClockUse]) -> dict[str, Any]:
         """The fields of a `Recording` that follow from its events."""
-        totals = zip(clocks, map(self._total, range(len(clocks))), strict=True)
+        totals = ((use, self._totals[index]) for index, use in enumerate(clocks))
         return {
             "clocks": [evolve(use, events=n, first=first, last=last) for use, (n, first, last) in totals],
             "shown": self._shown,
             "kinds": self._kinds,
             "extents": self.extents,
-            "categories": self._categories,
         }
-
-    def _total(self, clock: int) -> tuple[int, int, int]:
-        return self._totals.get(clock, (0, INT64_MAX, INT64_MIN))
-
-
-def read_with_roles(file: BatchFile, roles: EventColumn, position: int) -> pa.RecordBatch:
-    batch = file.read(position)
-    column = arrays.to_arrow(roles.between(file.first_rows[position], len(batch)))
-    return pa.RecordBatch.from_arrays([*batch.columns, column], schema=events.RECORDED)
 
 
 @cache

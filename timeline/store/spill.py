@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import IO, Any, NamedTuple
 
 import numpy as np
+from numpy.typing import NDArray
 
 from .. import arrays
 from ..arrays import Ints
@@ -19,7 +20,7 @@ _SAMPLES_PER_BLOCK = 64
 
 
 class Spill:
-    """Columns of integers. Beyond one block, they wait on disk. Reading them empties it."""
+    """Columns of numbers. Beyond one block, they wait on disk. Reading them empties it."""
 
     def __init__(self, path: str | Path) -> None:
         self._file = BatchFile(path)
@@ -29,7 +30,7 @@ class Spill:
     def __len__(self) -> int:
         return self._file.rows + self._held_rows
 
-    def add(self, *columns: Ints) -> None:
+    def add(self, *columns: NDArray[Any]) -> None:
         self._held += [columns] if len(columns[0]) else []
         self._held_rows += len(columns[0])
         if self._held_rows >= BLOCK_ROWS:
