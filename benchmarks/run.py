@@ -19,6 +19,14 @@ from measuring import Command, Cost, count_events, measure
 
 HERE = Path(__file__).parent
 MERGE: Command = [sys.executable, "-m", "tracemerge", "merge", "-q"]
+SUMMARY: Command = [sys.executable, "-m", "tracemerge", "summary", "-q"]
+QUERY: Command = [sys.executable, "-m", "tracemerge", "query", "-q"]
+# It needs every edge, every parent and a join of all slices with themselves.
+BY_OPERATOR = """
+SELECT operator.name, sum(work.work_ns) FROM edge
+JOIN slice work ON work.id = effect JOIN slice launch ON launch.id = cause
+JOIN slice operator ON operator.id = launch.parent_id GROUP BY 1
+"""
 PEERS: Command = [sys.executable, HERE / "peers.py"]
 DEPENDENCIES = (
     "attrs, click, isal.isal_zlib, loky, msgspec, numpy, perfetto.protos.perfetto.trace.perfetto_trace_pb2,"
@@ -188,6 +196,22 @@ class Bench:
                 verdict,
             )
 
+    def answers(self) -> Iterator[Row]:
+        (eight, _), saved = self._eight_ranks(), self._folder / "saved.parquet"
+        eighty, _ = self._made("ranks80", partial(ranks.make_ranks, count=80))
+        measure([*MERGE, eight, "-o", saved])
+        query: Command = [*QUERY, "--sql", BY_OPERATOR]
+        commands = self._merging(eight), [*SUMMARY, eight], [*SUMMARY, saved], [*query, eight]
+        merge, summary, of_saved, answer = measure(*commands, repeats=self._repeats)
+        (large,) = measure([*query, eighty])
+        for title, cost, base in (
+            ("`summary` of 8 ranks, against their merge", summary, merge),
+            ("`summary` of their saved Parquet, against that of the ranks", of_saved, summary),
+            ("`query` of their device time by operator, against their merge", answer, merge),
+            ("the same of 80 ranks, against 8", large, answer),
+        ):
+            yield title, _cost(cost), _cost(base), f"{cost.seconds / base.seconds:.1f}× time", ""
+
     def parquet(self) -> Iterator[Row]:
         for order in ("in time order", "shuffled"):
             make = partial(parquet.make, scale=1, shuffled=order == "shuffled")
@@ -263,7 +287,7 @@ def _cost(cost: Cost) -> str:
 
 
 def main() -> None:
-    groups = ["real", "small", "ranks", "scale", "parquet", "readers", "shapes", "start"]
+    groups = ["real", "small", "ranks", "scale", "answers", "parquet", "readers", "shapes", "start"]
     parser = argparse.ArgumentParser(
         description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
     )
