@@ -61,7 +61,9 @@ def command(
 def _as_json(batches: pa.RecordBatchReader) -> Iterator[str]:
     separator = "[\n"
     for batch in filter(len, batches):
-        yield separator + json_text(_with_dates_as_text(batch).to_pylist()).removeprefix("[\n").removesuffix("\n]\n")
+        yield separator + json_text(_with_dates_as_text(batch).to_pylist()).removeprefix("[\n").removesuffix(
+            "\n]\n"
+        )
         separator = ",\n"
     yield "[]\n" if separator == "[\n" else "\n]\n"
 

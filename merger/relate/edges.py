@@ -71,7 +71,11 @@ def find_links(
 def edges_of(links: Links, sources: Sequence[PlacedSource], tracks: Tracks) -> Iterator[Edges]:
     """An edge's kind follows from its two ends, and from whether it is drawn."""
     for causes, effects in links.file.column_blocks(LINKS_AT_ONCE):
-        cause, effect = sources[links.cause].take(causes), sources[links.effect].take(effects)
+        if links.cause == links.effect:  # both ends mostly lie in one batch, which is then read once
+            both = sources[links.cause].take(np.concatenate([causes, effects]))
+            cause, effect = both.part(slice(len(causes))), both.part(slice(len(causes), None))
+        else:
+            cause, effect = sources[links.cause].take(causes), sources[links.effect].take(effects)
         from_device, to_device = tracks.on_device[cause.track], tracks.on_device[effect.track]
         if links.is_drawn:
             is_message = (cause.role == SliceRole.MESSAGE) & (effect.role == SliceRole.MESSAGE)

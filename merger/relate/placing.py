@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator, Mapping, Sequence
 from functools import cached_property
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import pyarrow as pa
@@ -44,6 +44,10 @@ class Events(NamedTuple):
     def stop(self) -> Ints:
         """The first nanosecond after each. An event of no length fills one nanosecond."""
         return np.where(self.kind == Kind.UNFINISHED, INT64_MAX, np.maximum(self.end, self.begin + 1))
+
+    def part(self, rows: slice) -> "Events":
+        columns: list[Any] = [column[rows] for column in self[1:]]
+        return Events(self.source, *columns)
 
     def texts(self, name: str) -> Coded[str]:
         """Their `name` or `category`."""
