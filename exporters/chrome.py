@@ -10,10 +10,10 @@ from contextlib import nullcontext
 from itertools import count
 from typing import Any, BinaryIO
 
-import msgspec
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
+from msgspec import json
 from zlib_ng.gzip_ng import GzipNGFile
 
 from tracemerge.timeline import Kind, Timeline, arrays
@@ -25,8 +25,7 @@ from tracemerge.timeline.model.events import column, is_no_reading
 from tracemerge.timeline.signature import stated_by
 
 from . import json_text
-from .exporter import counting_carried
-from .flat import track_paths
+from .flat import counting_carried, track_paths
 from .json_text import concatenate
 from .process_ids import distinct_ids, process_ids
 
@@ -49,8 +48,7 @@ class ChromeExporter:
 
     def write(self, timeline: Timeline, file: BinaryIO, suffix: str) -> Mapping[str, int]:
         left_out: Counter[str] = Counter()
-        packed = suffix.endswith(".gz")
-        with _gzip(file) if packed else nullcontext(file) as stream:
+        with _gzip(file) if suffix.endswith(".gz") else nullcontext(file) as stream:
             for text in _texts(timeline, left_out):
                 stream.write(text)
         return dict(+left_out)
@@ -65,7 +63,7 @@ def _texts(timeline: Timeline, left_out: Counter[str]) -> Iterator[bytes]:
     origin = 0 if timeline.end < _LAST_EXACT_TIME else timeline.start - timeline.start % 10**9
     layout = _Layout(timeline)
     lines = _EventLines(layout, origin, left_out)
-    yield msgspec.json.encode(_header(timeline, origin))[:-1] + b',"traceEvents":[\n'
+    yield json.encode(_header(timeline, origin))[:-1] + b',"traceEvents":[\n'
     # Every line ends in a comma, which the last one must not.
     held = layout.take_metadata()
     for batch in counting_carried(timeline, left_out):
@@ -116,7 +114,7 @@ class _Layout:
         keys, codes = np.unique(track.astype(np.int64) << 32 | lane, return_inverse=True)
         for key in keys.tolist():
             if key not in self._places:
-                self._places[key] = _json(self._place(key >> 32, key & 0xFFFF_FFFF))[1:-1].decode()
+                self._places[key] = json.encode(self._place(key >> 32, key & 0xFFFF_FFFF))[1:-1].decode()
         return arrays.strings([self._places[key] for key in keys.tolist()]).take(arrays.to_arrow(codes))
 
     def take_metadata(self) -> bytes:
@@ -142,7 +140,7 @@ class _Layout:
         names = {}
         for index, (track, path) in enumerate(zip(self._tracks, self._paths, strict=True)):
             if track.kind is TrackKind.COUNTER and not track.is_left_out:
-                name = arrays.utf8(f"{path.name} ({track.unit})" if track.unit else path.name).decode()
+                name = arrays.valid_text(f"{path.name} ({track.unit})" if track.unit else path.name)
                 seen[path.root, name] += 1
                 namesakes = seen[path.root, name]
                 names[index] = {"name": name} | ({"id": str(namesakes)} if namesakes > 1 else {})
@@ -151,9 +149,11 @@ class _Layout:
     def _describe(
         self, what: str, place: dict[str, Any], name: str, position: int, more: Mapping[str, Any]
     ) -> None:
-        named = {"name": arrays.utf8(name).decode(), **more}
+        named = {"name": arrays.valid_text(name), **more}
         for key, args in (("name", named), ("sort_index", {"sort_index": position})):
-            self._unsent.append(_json({"ph": "M", "name": f"{what}_{key}", **place, "args": args}) + b",\n")
+            self._unsent.append(
+                json.encode({"ph": "M", "name": f"{what}_{key}", **place, "args": args}) + b",\n"
+            )
 
     def _display_order(self) -> dict[int, int]:
         """Each track's position in the expanded tree."""
@@ -167,15 +167,6 @@ class _Layout:
             positions[index] = len(positions)
             waiting += reversed(children[index])
         return positions
-
-
-def _json(members: dict[str, Any]) -> bytes:
-    return msgspec.json.encode(
-        {
-            key: arrays.utf8(value).decode() if isinstance(value, str) else value
-            for key, value in members.items()
-        }
-    )
 
 
 class _EventLines:

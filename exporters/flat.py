@@ -1,5 +1,6 @@
-"""The timeline as one plain table, for pandas, Polars and DuckDB."""
+"""The timeline as one plain table, and what else the formats need that have no tree of tracks."""
 
+from collections import Counter
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
@@ -16,8 +17,6 @@ from tracemerge.timeline.model.arguments import only
 from tracemerge.timeline.model.events import column
 
 from . import json_text
-
-__all__ = ["SCHEMA", "flat_batches"]
 
 _ROLE_NAMES = arrays.strings([role.name.lower() for role in SliceRole])
 
@@ -42,6 +41,20 @@ def track_paths(tracks: Sequence[MergedTrack]) -> list[TrackPath]:
             name = f"{above.name} / {name}"
         paths.append(TrackPath(above.root, name, index if track.kind is TrackKind.THREAD else above.thread))
     return paths
+
+
+def counting_carried(timeline: Timeline, left_out: Counter[str]) -> Iterator[pa.RecordBatch]:
+    """The timeline's batches that have rows, for a format that has no place for carried bytes.
+
+    Once they are used up, `left_out` counts all that was carried.
+    """
+    for batch in filter(len, timeline.batches):
+        sizes = np.diff(arrays.binary_parts(batch["carried"])[0])
+        left_out["events' fields of another format"] += int(np.count_nonzero(sizes))
+        yield batch
+    left_out["tracks' fields of another format"] += sum(bool(track.carried) for track in timeline.tracks)
+    for carried in timeline.carried:
+        left_out[f"{carried.format} records"] += len(carried.payloads)
 
 
 def flat_batches(timeline: Timeline) -> Iterator[pa.RecordBatch]:
@@ -82,13 +95,9 @@ def _flatten(batch: pa.RecordBatch, of_tracks: dict[str, pa.Array], labels: pa.A
 
 def _collective_columns(args: pa.ListArray) -> dict[str, pa.Array]:
     keys = {"collective": derived.COLLECTIVE, "last_rank": derived.LAST_RANK, "wait_ns": derived.WAIT}
-    columns = dict.fromkeys(keys, pa.nulls(len(args), pa.int64()))
-    for name, key in keys.items() if len(arguments.lookup(args, derived.COLLECTIVE)[0]) else ():
-        rows, entries = arguments.lookup(args, key)
-        values, is_stated = np.zeros(len(args), np.int64), np.zeros(len(args), bool)
-        values[rows], is_stated[rows] = arrays.to_numpy(entries.field("number")), True
-        columns[name] = only(values, is_stated)
-    return columns
+    if not len(arguments.lookup(args, derived.COLLECTIVE)[0]):
+        return dict.fromkeys(keys, pa.nulls(len(args), pa.int64()))
+    return {name: only(*arguments.numbers(args, key)) for name, key in keys.items()}
 
 
 def _track_columns(tracks: Sequence[MergedTrack]) -> dict[str, pa.Array]:

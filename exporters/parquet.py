@@ -10,12 +10,12 @@ import pyarrow.compute as pc
 from attrs import evolve
 
 from tracemerge.timeline import Timeline, arrays
+from tracemerge.timeline.arrays import valid_text
 from tracemerge.timeline.flat_table import KINDS, SCHEMA, START_KEY, TRACKS_KEY, StoredTrack
 from tracemerge.timeline.model import events
 from tracemerge.timeline.signature import stated_by
 
 from . import flat
-from .exporter import counting_carried
 from .process_ids import process_ids
 
 # With the same dictionary in every file, and uncompressed, the first column is also our signature.
@@ -43,7 +43,9 @@ class ParquetExporter:
             column_encoding={"ts": "DELTA_BINARY_PACKED"},
         ) as writer:
             writer.add_key_value_metadata(_metadata(timeline))
-            for batch in flat.flat_batches(evolve(timeline, batches=counting_carried(timeline, left_out))):
+            for batch in flat.flat_batches(
+                evolve(timeline, batches=flat.counting_carried(timeline, left_out))
+            ):
                 codes = arrays.to_numpy(pc.index_in(batch["kind"], kinds))
                 writer.write_batch(events.replace(batch, _STORED, kind=arrays.coded(codes, kinds)))
         return dict(+left_out)
@@ -68,16 +70,12 @@ def _stored_tracks(timeline: Timeline) -> Iterator[StoredTrack]:
                 index,
                 track.kind,
                 track.parent,
-                name=_valid(track.name),
-                root=_valid(paths[path.root].name),
-                path=_valid(path.name),
+                name=valid_text(track.name),
+                root=valid_text(paths[path.root].name),
+                path=valid_text(path.name),
                 number=numbers.get(index, 0),
                 order=track.order if has_order else 0,
-                unit=_valid(track.unit),
-                description=_valid(track.description),
+                unit=valid_text(track.unit),
+                description=valid_text(track.description),
                 origin=track.origin.to_json() if track.origin else "",
             )
-
-
-def _valid(text: str) -> str:
-    return arrays.utf8(text).decode()

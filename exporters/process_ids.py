@@ -1,20 +1,14 @@
 """Gives each process and thread a number that a viewer will neither reject nor mistake for another's."""
 
 from collections import defaultdict
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from itertools import chain, count
 
-from tracemerge.timeline.merged import MergedTrack, Timeline, TrackKind
+from tracemerge.timeline.merged import Timeline, TrackKind
 
 # Above any Linux pid, and round, so that 4100 can still be read in 10004100.
 _STRIDE = 10_000_000
 _LIMIT = 2**31
-
-
-def is_thread(track: MergedTrack, tracks: Sequence[MergedTrack]) -> bool:
-    """Viewers know threads only within a process."""
-    in_process = track.parent is not None and tracks[track.parent].kind is TrackKind.PROCESS
-    return track.kind is TrackKind.THREAD and in_process
 
 
 def process_ids(timeline: Timeline, hosts_apart: bool = False) -> dict[int, int]:
@@ -31,7 +25,8 @@ def process_ids(timeline: Timeline, hosts_apart: bool = False) -> dict[int, int]
     ids = {index: pid for wanted in by_host.values() for index, pid in distinct_ids(wanted).items()}
     threads: dict[int, dict[int, int | None]] = defaultdict(dict)
     for index, track in enumerate(tracks):
-        if track.parent is not None and is_thread(track, tracks):
+        # Viewers know threads only within a process.
+        if track.kind is TrackKind.THREAD and track.parent is not None and track.parent in ids:
             is_main = track.number is not None and track.number == tracks[track.parent].number
             threads[track.parent][index] = ids[track.parent] if is_main else track.number
     for wanted in threads.values():

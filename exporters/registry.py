@@ -1,19 +1,35 @@
-"""The known exporters: plugins from the entry-point group `tracemerge.exporters`, then our own."""
+"""What an exporter is, and the known ones: the entry-point group `tracemerge.exporters`, then our own."""
 
+from collections.abc import Mapping, Sequence
 from functools import cache
 from os import PathLike
 from pathlib import Path
+from typing import BinaryIO, Protocol, runtime_checkable
 
+from tracemerge.timeline import Timeline
 from tracemerge.timeline.errors import UsageError
 from tracemerge.timeline.plugins import Registry
-
-from .exporter import Exporter
 
 _BUILT_IN = (
     "tracemerge.exporters.perfetto:PerfettoExporter",
     "tracemerge.exporters.chrome:ChromeExporter",
     "tracemerge.exporters.parquet:ParquetExporter",
 )
+
+
+@runtime_checkable
+class Exporter(Protocol):
+    """Knows one output format. The first line of its docstring describes it to users."""
+
+    @property
+    def name(self) -> str: ...
+
+    @property
+    def suffixes(self) -> Sequence[str]:
+        """The endings of the file names that choose it, in lower case and with their dot."""
+
+    def write(self, timeline: Timeline, file: BinaryIO, suffix: str) -> Mapping[str, int]:
+        """Write it all and leave the file open. Returns what the format could not carry, by reason."""
 
 
 @cache

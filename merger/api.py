@@ -159,7 +159,8 @@ def answering(
 
 def batches(inputs: Inputs, **settings: Unpack[Settings]) -> Batches:
     """The aligned events in time order, as Arrow batches with the columns of the Parquet output."""
-    from tracemerge.exporters.flat import SCHEMA, flat_batches
+    from tracemerge.exporters.flat import flat_batches
+    from tracemerge.timeline.flat_table import SCHEMA
 
     def items() -> BatchesAndReports:
         with Workspace(inputs, settings, {}) as work:

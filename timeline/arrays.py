@@ -182,6 +182,10 @@ def utf8(text: str) -> bytes:
     return text.encode(errors="backslashreplace")
 
 
+def valid_text(text: str) -> str:
+    return utf8(text).decode()
+
+
 def strings(values: Sequence[str]) -> pa.StringArray:
     return binaries([utf8(value) for value in values]).view(pa.string())
 

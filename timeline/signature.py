@@ -34,7 +34,7 @@ def stated_by(timeline: Timeline, zero: int = 0, *, has_roles: bool = True) -> d
     if part := timeline.part:
         start = None if part.start is None else part.start - zero
         stated[origins.PART_KEY] = replace(part, start=start).to_json()
-    return {key: arrays.utf8(value).decode() for key, value in stated.items()}
+    return {key: arrays.valid_text(value) for key, value in stated.items()}
 
 
 def is_our_output(head: bytes) -> bool:

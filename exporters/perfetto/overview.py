@@ -49,9 +49,8 @@ class WaitArrows:
 
         Events that `is_carrying` marks came from a Perfetto input, and have their colour already.
         """
-        rows, entries = arguments.lookup(batch["args"], COLLECTIVE)
-        is_member, collective = np.zeros(len(batch), bool), np.zeros(len(batch), np.int64)
-        is_member[rows], collective[rows] = ~is_carrying[rows], arrays.to_numpy(entries.field("number"))
+        collective, is_member = arguments.numbers(batch["args"], COLLECTIVE)
+        is_member &= ~is_carrying
         if not is_member.any():
             return []
         collective, blame = collective[is_member], self._blame

@@ -1,8 +1,7 @@
 """What the layer's events mean together: devices, queues, and the way from a submit to its dispatches."""
 
 import re
-from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 import numpy as np
 from attrs import evolve
@@ -32,8 +31,7 @@ from ..perfetto.clocks import Clocks
 from ..perfetto.events import Events
 from ..perfetto.trace import Trace
 from . import matching
-from .queues import Devices, Queue, find_queues, title_of
-from .records import Name, Records, Table, with_same
+from .queues import RECORD, Devices, Name, Queue, Table, find_queues, title_of, with_same
 
 _CATEGORY = "vksp"
 # The arguments to keep as `handle` and `number`.
@@ -57,7 +55,8 @@ _SLACK_NS = 10**6
 class Layer:
     def __init__(self, trace: Trace, out: Recorder) -> None:
         self._trace, self._out = trace, out
-        self._records = Records()
+        self._records: dict[str, list[Table]] = {name: [np.empty(0, RECORD)] for name in (*Name, *_GATHERED)}
+        self._events_seen = 0
         self._queue_spots: set[int] = set()
         self._queue_handles: dict[int, int] = {}
         """By the worker's sequence."""
@@ -83,16 +82,30 @@ class Layer:
         roles = np.array(events.name.map(_role).values, np.uint8).take(events.name.indices)
         roles[dispatches] = SliceRole.COMPUTE
         self._out.role(ids[starts], roles[starts])
-        self._records.add(Name.DISPATCH, events, ids, dispatches, number="dispatchId")
-        self._records.add(Name.QUEUE_NAME, events, ids, queue_names)
+        self._gather(Name.DISPATCH, events, ids, dispatches, number="dispatchId")
+        self._gather(Name.QUEUE_NAME, events, ids, queue_names)
         for name, keys in _GATHERED.items():
-            self._records.add(name, events, ids, np.flatnonzero(starts & events.name.among([name])), *keys)
-        self._records.events_seen += len(ids)
+            if len(rows := np.flatnonzero(starts & events.name.among([name]))):
+                self._gather(name, events, ids, rows, *keys)
+        self._events_seen += len(ids)
         prints = np.flatnonzero(starts & events.name.among([Name.PRINT]))
         printed = arguments.to_rows(events.args.take(arrays.to_arrow(prints)))
         for event, args in zip(ids[prints].tolist(), printed, strict=True):
             if match := re.search(r"'(?:vk)?(\w{1,100})' is missing", str(args.get("message"))):
                 self._missing[event] = f"vk{match[1]}"
+
+    def _gather(
+        self, name: str, events: Events, ids: Ints, rows: Ints, handle: str = "", number: str = ""
+    ) -> None:
+        table, args = np.zeros(len(rows), RECORD), events.args.take(arrays.to_arrow(rows))
+        table["id"], table["position"] = ids[rows], self._events_seen + rows
+        table["sequence"], table["spot"], table["time"] = (
+            events.sequence[rows],
+            events.spot[rows],
+            events.time[rows],
+        )
+        table["handle"], table["number"] = (arguments.numbers(args, key)[0] for key in (handle, number))
+        self._records[name].append(table)
 
     def _queue_names(self, events: Events, starts: Mask) -> Ints:
         rows = []
@@ -120,7 +133,10 @@ class Layer:
 
     def finish(self) -> None:
         tracks = self._trace.tracks
-        tables = self._records.close(np.array([tracks.pid_of(spot) or 0 for spot in tracks.spots], np.int64))
+        pids = np.array([tracks.pid_of(spot) or 0 for spot in tracks.spots], np.int64)
+        tables = {name: np.concatenate(parts) for name, parts in self._records.items()}
+        for table in tables.values():
+            table["pid"] = pids[table["spot"]]
         devices = Devices(tables[Name.CREATED])
         queues = find_queues(tables, devices, self._queue_handles)
         for queue in queues.values():
@@ -144,7 +160,7 @@ class Layer:
                 f"{queue.title}: {unmatched:,} dispatches have no arrow from their submit: {reason}"
             )
 
-    def _mark_untracked(self, tables: defaultdict[str, Table], devices: Devices) -> None:
+    def _mark_untracked(self, tables: Mapping[str, Table], devices: Devices) -> None:
         for mark in tables[Name.UNTRACKED]:
             begin, handle = int(mark["time"]), int(mark["handle"])
             created = devices.find(int(mark["pid"]), handle, begin)
@@ -162,7 +178,7 @@ class Layer:
             self._out.loss(clock, track, f"{_NOT_TRACKED}: {reason}", begin, end, None, args=args)
             self._out.warn(f"{title_of(device)}: {_NOT_TRACKED}, so its GPU work is not shown: {reason}")
 
-    def _state_calls(self, tables: defaultdict[str, Table], queues: list[Queue]) -> None:
+    def _state_calls(self, tables: Mapping[str, Table], queues: list[Queue]) -> None:
         clock = self._trace.session.clocks.main
         for name in matching.MATCHED:
             if len(own := tables[name]):

@@ -7,18 +7,52 @@ in the file, names its submit. Their times do not: several submits may be in fli
 
 from collections import Counter
 from collections.abc import Mapping
-from typing import NamedTuple
+from enum import StrEnum
+from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
-from attrs import frozen
+from numpy.typing import NDArray
 
-from tracemerge.timeline import Device, Track
+from tracemerge.timeline import Device
 from tracemerge.timeline.arrays import INT64_MAX, INT64_MIN, Ints, Mask
 from tracemerge.timeline.coded import distinct
 
 from ..gpu.queues import queue_track
 from .matching import DEVICE_KIND
-from .records import Name, Table, with_same
+
+# One of the events that tie a trace together. `handle` and `number` are two of its arguments.
+RECORD = np.dtype(
+    [(name, np.int64) for name in ("id", "position", "sequence", "spot", "pid", "time", "handle", "number")]
+)
+Table: TypeAlias = NDArray[Any]
+"""The records of one `Name`, in file order. Their `position` counts the events of the whole file."""
+
+
+class Name(StrEnum):
+    SUBMIT = "vkQueueSubmit"
+    RECORDING = "vkCmdDispatch"
+    CREATED = "vkCreateDevice-enabled"
+    UNTRACKED = "vkCreateDevice-submissions-not-tracked"
+    PRINT = "PRINT"
+
+    # What a queue's worker does, in turn.
+    IDLE = "vksp_wait"
+    WAIT = "vkWaitSemaphores"
+    REPORT = "GenerateTraces"
+
+    # These stand for events whose names vary.
+    DISPATCH = "(dispatch)"
+    QUEUE_NAME = "(queue name)"
+
+
+def with_same(table: Table, record: Table, column: str) -> Table:
+    """The records that have the same value in a column as this one."""
+    chosen: Table = table[table[column] == record[column]]
+    return chosen
+
+
+def _by_time(table: Table) -> Table:
+    return table[np.argsort(table["time"], kind="stable")]
 
 
 class Created(NamedTuple):
@@ -36,7 +70,8 @@ class Devices:
 
     def __init__(self, creations: Table) -> None:
         self._by_process: dict[int, list[Created]] = {}
-        for creation in creations[np.argsort(creations["time"], kind="stable")]:
+        self.queue_counts = Counter[Device]()
+        for creation in _by_time(creations):
             self._add(int(creation["pid"]), int(creation["handle"]), int(creation["time"]))
 
     def find(self, pid: int, handle: int | None, time: int) -> Created:
@@ -60,28 +95,41 @@ def title_of(device: Device) -> str:
     return f"{device.kind}{number} of {device.scope}"
 
 
-@frozen(eq=False)
 class Queue:
-    track: Track
-    title: str
-    dispatches: Table
-    waits: Table
-    reports: Table
-    """The slices in which the worker wrote dispatches."""
-    submits: Table
-    """In time order."""
-    last_heard: int
-    """When the worker last did anything."""
-    saw_creation: bool
+    def __init__(
+        self, first: Table, tables: Mapping[str, Table], devices: Devices, named: int | None
+    ) -> None:
+        """`first` is the first record on its track, and `named` the handle in that track's name."""
+        of_worker = (Name.IDLE, Name.QUEUE_NAME, Name.WAIT, Name.REPORT)
+        idle, names, self.waits, self.reports = (
+            with_same(tables[own], first, "sequence") for own in of_worker
+        )
+        self.dispatches = with_same(tables[Name.DISPATCH], first, "spot")
+        times = np.concatenate([idle, names, self.waits, self.reports])["time"]
+        self._last_heard = int(times.max(initial=0))
+
+        pid = int(first["pid"])
+        handle, device_handle = (
+            (int(idle["handle"][0]), int(idle["number"][0])) if len(idle) else (named, None)
+        )
+        device, _, self.created = devices.find(pid, device_handle, int(times.min(initial=INT64_MAX)))
+        number = devices.queue_counts[device]
+        devices.queue_counts[device] += 1
+        description = "" if handle is None else f"VkQueue {handle % 2**64:#x}"
+        self.track = queue_track(device, number, description=description)
+        self.title, self.address = f"{title_of(device)}, queue {number}", (pid, handle)
+
+        submits = with_same(tables[Name.SUBMIT], first, "pid")
+        self.submits = _by_time(submits[(submits["handle"] == handle) & (submits["time"] >= self.created)])
 
     def miscount(self) -> str | None:
         """Why the k-th submit in the trace may not be the queue's k-th."""
         waited_for = int(self.waits["number"].max(initial=0))
         # A recording that stops mid-run may end with submits that the worker never heard of.
-        heard_of = np.count_nonzero(self.submits["time"] <= self.last_heard)
+        heard_of = np.count_nonzero(self.submits["time"] <= self._last_heard)
         if heard_of != waited_for:
             return f"the trace holds {heard_of:,} submits where the layer counted {waited_for:,}"
-        if not self.saw_creation and self.waits["number"].min(initial=INT64_MAX) > 1:
+        if self.created == INT64_MIN and self.waits["number"].min(initial=INT64_MAX) > 1:
             return "the trace begins after the queue's first submit"
         return None
 
@@ -100,65 +148,18 @@ class Queue:
         return np.concatenate([[0], records[name]])[following], following > 0
 
 
-class _Worker(NamedTuple):
-    first: Table
-    """Its first record on the queue's track."""
-    queue_handle: int | None
-    created: Created
-    last_heard: int
-
-
 def find_queues(
     tables: Mapping[str, Table], devices: Devices, handles: Mapping[int, int]
 ) -> dict[int, Queue]:
     """By the spot of each one's track. `handles` are those in the tracks' names, by sequence."""
     on_tracks = np.concatenate([tables[Name.QUEUE_NAME], tables[Name.DISPATCH]])
-    firsts = on_tracks[distinct(on_tracks["spot"])[0]]
-    workers = [
-        _worker(first, tables, devices, handles)
-        for first in firsts[np.argsort(firsts["time"], kind="stable")]
-    ]
-    queues, counts = {}, Counter[Device]()
-    for worker in workers:
-        first, handle, device = worker.first, worker.queue_handle, worker.created.device
-        number = counts[device]
-        counts[device] += 1
-        description = "" if handle is None else f"VkQueue {handle % 2**64:#x}"
-        queues[int(first["spot"])] = Queue(
-            queue_track(device, number, description=description),
-            f"{title_of(device)}, queue {number}",
-            dispatches=with_same(tables[Name.DISPATCH], first, "spot"),
-            waits=with_same(tables[Name.WAIT], first, "sequence"),
-            reports=with_same(tables[Name.REPORT], first, "sequence"),
-            submits=_submits(with_same(tables[Name.SUBMIT], first, "pid"), worker, workers),
-            last_heard=worker.last_heard,
-            saw_creation=worker.created.time > INT64_MIN,
-        )
+    queues = {
+        int(first["spot"]): Queue(first, tables, devices, handles.get(int(first["sequence"])))
+        for first in _by_time(on_tracks[distinct(on_tracks["spot"])[0]])
+    }
+    for queue in queues.values():
+        # Once a later device has a queue at the same address, the submits are that queue's.
+        creations = (other.created for other in queues.values() if other.address == queue.address)
+        until = min((time for time in creations if time > queue.created), default=INT64_MAX)
+        queue.submits = queue.submits[queue.submits["time"] < until]
     return queues
-
-
-def _worker(
-    first: Table, tables: Mapping[str, Table], devices: Devices, handles: Mapping[int, int]
-) -> _Worker:
-    own = [
-        with_same(tables[name], first, "sequence")
-        for name in (Name.IDLE, Name.QUEUE_NAME, Name.WAIT, Name.REPORT)
-    ]
-    idle, times = own[0], np.concatenate(own)["time"]
-    queue = int(idle["handle"][0]) if len(idle) else handles.get(int(first["sequence"]))
-    device = int(idle["number"][0]) if len(idle) else None
-    created = devices.find(int(first["pid"]), device, int(times.min(initial=INT64_MAX)))
-    return _Worker(first, queue, created, int(times.max(initial=0)))
-
-
-def _submits(of_process: Table, worker: _Worker, workers: list[_Worker]) -> Table:
-    """Those on the queue's handle, from its device's creation until a later device has a queue there."""
-    address, since = (worker.first["pid"], worker.queue_handle), worker.created.time
-    creations = [
-        other.created.time for other in workers if (other.first["pid"], other.queue_handle) == address
-    ]
-    until = min((time for time in creations if time > since), default=INT64_MAX)
-    own = of_process[of_process["handle"] == worker.queue_handle]
-    own = own[(own["time"] >= since) & (own["time"] < until)]
-    in_order: Table = own[np.argsort(own["time"], kind="stable")]
-    return in_order

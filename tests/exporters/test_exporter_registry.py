@@ -6,8 +6,7 @@ import pytest
 
 from support.data import FIXTURES
 from support.timelines import Row, export, timeline_of
-from tracemerge.exporters.exporter import Exporter
-from tracemerge.exporters.registry import exporter_for, exporters
+from tracemerge.exporters.registry import Exporter, exporter_for, exporters
 from tracemerge.timeline.errors import UsageError
 from tracemerge.timeline.signature import is_our_output
 

@@ -268,6 +268,14 @@ def lookup(column: pa.ListArray, key: str) -> tuple[Ints, pa.StructArray]:
     return rows, items.dictionary.take(to_arrow(codes[positions]))
 
 
+def numbers(column: pa.ListArray, key: str) -> tuple[Ints, Mask]:
+    """The `number` of each event's argument `key`, or 0; and which events have that argument."""
+    rows, found = lookup(column, key)
+    values, present = np.zeros(len(column), np.int64), np.zeros(len(column), bool)
+    values[rows], present[rows] = to_numpy(found.field("number")), True
+    return values, present
+
+
 def extend(column: pa.ListArray, rows: Ints, more: pa.ListArray) -> pa.ListArray:
     """The column with `more[i]` added after the arguments of event `rows[i]`."""
     (offsets, items), (more_offsets, more_items) = arrays.list_parts(column), arrays.list_parts(more)
