@@ -1,7 +1,7 @@
 """Writes the timeline as one Perfetto trace. Start reading at `trace.write`.
 
 `header` and `descriptors` give the packets that precede the events. `sequence` turns each batch of events
-into packets, with `ends` for the place of each slice's end and `track_events` for each event's fields.
+into packets, with `ends` for the place of each slice's end and `track_events` for each event's bytes.
 """
 
 from collections.abc import Mapping

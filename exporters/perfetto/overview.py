@@ -81,17 +81,15 @@ def overview_packets(
         uuid = column(slices, "track").astype(np.int64) + 1
         events = begins(_as_events(slices, arrows.leaving(rows)), uuid, [], interning)
         own = envelope(machine, schema.OVERVIEW_SEQUENCES.start)
-        yield arrays.binaries(
-            [wire.message_field(TRACE_PACKET, packet(sequence_flags=schema.STATE_CLEARED) + own)]
-        )
+        cleared = packet(sequence_flags=schema.STATE_CLEARED) + own
+        yield arrays.binaries([wire.message_field(TRACE_PACKET, cleared)])
         yield from interning.take_new(own)
         # Each end comes before the next begin, which may have the same time.
         in_turn = np.arange(2 * len(rows)).reshape(2, -1).T.ravel()
         times = np.concatenate([column(slices, "begin"), column(slices, "end")])[in_turn]
         clock_id = np.full(len(times), CLOCK_IDS[primary_clock(timeline)])
-        yield events.with_ends(uuid, in_turn).packets(
-            own, clock_id, encoding.numbers(Packet.TIMESTAMP, times)
-        )
+        timestamps = encoding.numbers(Packet.TIMESTAMP, times)
+        yield events.with_ends(uuid, in_turn).packets(own, clock_id, timestamps)
 
 
 def _as_events(slices: pa.RecordBatch, arrows: pa.ListArray) -> pa.RecordBatch:

@@ -221,6 +221,7 @@ class Passthrough:
 
 
 def _prepare_event(event: Any, state: State) -> str:
+    """Takes out what was read already, and puts texts in place of their ids."""
     if state.thread is None and not event.legacy_event.HasField("pid_override"):
         return "legacy event without a thread"
     for field, _ in event.ListFields():

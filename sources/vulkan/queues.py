@@ -100,18 +100,15 @@ class Queue:
         self, first: Table, tables: Mapping[str, Table], devices: Devices, named: int | None
     ) -> None:
         """`first` is the first record on its track, and `named` the handle in that track's name."""
-        of_worker = (Name.IDLE, Name.QUEUE_NAME, Name.WAIT, Name.REPORT)
-        idle, names, self.waits, self.reports = (
-            with_same(tables[own], first, "sequence") for own in of_worker
-        )
+        kinds = Name.IDLE, Name.QUEUE_NAME, Name.WAIT, Name.REPORT
+        idle, names, self.waits, self.reports = (with_same(tables[kind], first, "sequence") for kind in kinds)
         self.dispatches = with_same(tables[Name.DISPATCH], first, "spot")
         times = np.concatenate([idle, names, self.waits, self.reports])["time"]
         self._last_heard = int(times.max(initial=0))
 
         pid = int(first["pid"])
-        handle, device_handle = (
-            (int(idle["handle"][0]), int(idle["number"][0])) if len(idle) else (named, None)
-        )
+        handle = int(idle["handle"][0]) if len(idle) else named
+        device_handle = int(idle["number"][0]) if len(idle) else None
         device, _, self.created = devices.find(pid, device_handle, int(times.min(initial=INT64_MAX)))
         number = devices.queue_counts[device]
         devices.queue_counts[device] += 1

@@ -17,10 +17,8 @@ pb: Any = perfetto_trace_pb2
 
 def _field_numbers(message: Any) -> Any:
     """An `IntEnum` of a message's fields, with their names in capitals."""
-    fields = message.DESCRIPTOR.fields
-    return IntEnum(
-        "Field", {each.name.removeprefix("trusted_packet_").upper(): each.number for each in fields}
-    )
+    numbers = {each.name.upper(): each.number for each in message.DESCRIPTOR.fields}
+    return IntEnum("Field", {name.removeprefix("TRUSTED_PACKET_"): n for name, n in numbers.items()})
 
 
 Packet = _field_numbers(pb.TracePacket)
