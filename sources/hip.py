@@ -6,7 +6,6 @@ Nearly every release has changed the part after the line number. The patterns he
 """
 
 import re
-from typing import NamedTuple
 
 import numpy as np
 import pyarrow as pa
@@ -23,7 +22,7 @@ from .common.lines.batch import UNKNOWN, LineRecorder, Lines, Timing
 from .common.lines.calls import Failures, KernelNames, pair_calls
 from .common.lines.log import Dialect, Log, Writer
 from .common.lines.stamps import SYNC_ADVICE
-from .common.lines.values import ArgumentLists
+from .common.lines.values import argument_lists
 from .gpu.calls import call_roles
 
 # Level, source file and line; then a time, if the file's name is missing or cut. A paste may have lost
@@ -132,8 +131,7 @@ class _Threads:
         return not self._threads[number][1]
 
     def tracks(self, numbers: Ints, *, messages: bool = False) -> Coded[AnyTrack]:
-        used, codes = np.unique(numbers, return_inverse=True)
-        return Coded([self._track(number, messages) for number in used.tolist()], codes)
+        return Coded.from_integers(numbers).map(lambda number: self._track(number, messages))
 
     def _track(self, number: int, messages: bool) -> Track:
         home, tid = self._threads[number]
@@ -215,7 +213,7 @@ class _Calls:
             "incomplete": only(Coded(_INCOMPLETE, entered.astype(np.int32)), ~entered | ~returned),
             **self._kernel_names.arguments(_written_kernels(_at(lines.text, kernel))),
         }
-        parsed = ArgumentLists(_plain(_at(rest, np.where(entered, rows, -1))), name, _signature).column
+        parsed = argument_lists(_plain(_at(rest, np.where(entered, rows, -1))), name, _signature)
         tracks = self._threads.tracks(calls.column("thread"))
         category = Coded(("hip", "hip.failed"), failed.astype(np.int32))
         self._recorder.draw(
@@ -278,13 +276,6 @@ DIALECT = Dialect(
 )
 
 
-class HipTimes(NamedTuple):
-    """The HIP lines that have a time."""
-
-    number: Ints
-    time: Ints
-
-
 class RuntimeLog:
     """Takes the header off each HIP line, and draws it as a call, a kernel's name or a message."""
 
@@ -301,19 +292,17 @@ class RuntimeLog:
         self.has_calls = False
         self._calls = _Calls(self.recorder, self._threads, self._kernel_names)
 
-    def read(self, writer: Writer, lines: Lines) -> tuple[Lines, HipTimes]:
-        """Draws HIP's lines, and returns the others."""
+    def read(self, writer: Writer, lines: Lines) -> tuple[Lines, Lines]:
+        """Draws HIP's lines. Returns the others, and those of HIP's that have a time."""
         ours, start, header = _headers(lines)
-        times = HipTimes(lines.number[:0], lines.time[:0])
         if not ours.any():
-            return lines, times
+            return lines, Lines.none()
         others = (lines[~ours] + lines.glued_before(start)).in_order()
-        lines = lines[ours]
+        lines, with_times = lines[ours], Lines.none()
         if self.first_time is not None:
             time, timed = _times(header)
-            times = HipTimes(lines.number[timed], time[timed])
             lines = self._log.with_own_times(lines, self.recorder.clock, time, timed, self._last_time)
-            self._last_time = int(lines.time[-1])
+            self._last_time, with_times = int(lines.time[-1]), lines[timed]
         thread = self._threads.number(writer, Coded.from_arrow(header.text("ids")))
         lines = lines.with_text(header.after("end")).having(thread=thread)
         is_call, is_kernel = text.matches(lines.shapes, _CALL), text.matches(lines.shapes, _KERNEL)
@@ -322,7 +311,7 @@ class RuntimeLog:
         self._kernels(lines[is_kernel])
         rest = ~is_call & ~is_kernel
         self._messages(lines[rest], header.integers("level")[rest], text.pick(header.text("place"), rest))
-        return others, times
+        return others, with_times
 
     def finish(self) -> None:
         self._calls.finish()
@@ -384,7 +373,7 @@ class Neighbours:
         self._latest = UNKNOWN
         self.waiting = Lines.none()
 
-    def around(self, others: Lines, hip: HipTimes) -> Lines:
+    def around(self, others: Lines, hip: Lines) -> Lines:
         # Threads print out of order, and a line comes after every time that was printed before it.
         times = np.maximum.accumulate(np.append(self._latest, hip.time))
         self._latest = int(times[-1])

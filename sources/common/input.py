@@ -1,6 +1,5 @@
 """A file as a reader sees it: unpacked, and with the options that the user gave for it."""
 
-import codecs
 import io
 import json
 import re
@@ -81,29 +80,23 @@ class Input:
         return stream
 
     def open_text(self) -> io.BufferedReader:
-        """Like `open`, as UTF-8 with no byte-order mark. Invalid UTF-8 is left as it is.
-
-        A reader that offers the option `encoding` needs to do nothing more for it.
-        """
+        """Like `open`, as UTF-8 with no byte-order mark. It follows the option `encoding`."""
         return self._as_text(self.open())
 
     def _as_text(self, stream: io.BufferedReader) -> io.BufferedReader:
-        # Despite its module, this tells UTF-8, -16 and -32 apart for any text that starts in ASCII, with a
-        # byte-order mark or without. UTF-8 is passed on as it is, since decoding it here would slow JSON.
+        # Despite its module, this tells UTF-8, -16 and -32 apart for any text that starts in ASCII.
         encoding: str = json.detect_encoding(_LEADING_NULS.sub(b"", self.head))
-        if encoding == "utf-8" and "encoding" in self.options:
-            encoding = self._given_encoding()
-        elif encoding == "utf-8-sig":
-            stream.read(len(codecs.BOM_UTF8))
-        return stream if encoding.startswith("utf-8") else unpacking.as_utf8(stream, encoding)
-
-    def _given_encoding(self) -> str:
-        name = str(self.options["encoding"])
+        if encoding == "utf-8":
+            encoding = self.options.get("encoding", encoding)
+        if encoding == "utf-8":  # decoding it would only slow JSON, so any invalid bytes stay
+            return stream
         try:
-            b" ".decode(name, "backslashreplace")  # some codecs, like base64, are not for text
+            return unpacking.as_utf8(stream, encoding)
         except (LookupError, ValueError):
-            raise self.error(f'unknown encoding {name!r}; write one like "cp1252" or "shift_jis"') from None
-        return codecs.lookup(name).name
+            stream.close()
+            raise self.error(
+                f'unknown encoding {encoding!r}; write one like "cp1252" or "shift_jis"'
+            ) from None
 
     def unpacked_path(self) -> Path:
         """A plain file with the unpacked bytes, for libraries that must seek."""

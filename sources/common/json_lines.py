@@ -1,8 +1,7 @@
 """JSON Lines as rows. Each object has keys of its own, so only a column that is asked for is ever made."""
 
 import re
-from collections.abc import Container, Iterator, Mapping
-from typing import Any
+from collections.abc import Container, Iterator
 
 import msgspec
 import numpy as np
@@ -11,53 +10,38 @@ import pyarrow.compute as pc
 from attrs import frozen
 
 from tracemerge.timeline import arrays
-from tracemerge.timeline.model.arguments import only
 
 from . import limits, raw_json
 from .holes import Listener
 from .input import Input
-from .lines.text import expanded
+from .lines.text import expanded, pick
 from .rows import Rows
 from .text_blocks import whole_lines
 
 # Python writes these numbers and a template leaves that comma, though JSON has neither.
 _STRING_OR_INVALID = re.compile(rb'"(?:[^"\\]|\\.)*+"?|(NaN|-?Infinity)|(,)(?=\s*[}\]])')
+# Nor has it an escape like `\xfc`, which stands for a byte that was not UTF-8.
+_ESCAPE = re.compile(rb"\\(x)|\\.")
 _COMMENT = (b"#", b"//", b"```")
 _START = re.compile(rb"(?:\s*+(?:#|//|```).*+)*+\s*+(?:\[\s*+)?\{")
 
 
-class _Columns(Mapping[str, pa.Array]):
-    def __init__(self, members: raw_json.Members) -> None:
-        self._members = members
-        self._codes = {key: code for code, key in enumerate(members.keys)}
-
-    def __getitem__(self, key: str) -> pa.Array:
-        members = self._members
-        positions = np.flatnonzero(members.key_codes == self._codes[key])
-        of_row = np.full(len(members.offsets) - 1, len(positions))
-        of_row[np.searchsorted(members.offsets, positions, side="right") - 1] = np.arange(len(positions))
-        cells = pa.concat_arrays([members.raws.take(arrays.to_arrow(positions)), arrays.empty_binaries(1)])
-        return cells.take(arrays.to_arrow(of_row))
-
-    def __contains__(self, key: object) -> bool:
-        return key in self._codes
-
-    def __iter__(self) -> Iterator[str]:
-        return iter(self._codes)
-
-    def __len__(self) -> int:
-        return len(self._codes)
-
-
 @frozen(eq=False)
 class JsonRows(Rows):
-    """Cells that are raw JSON, and empty where an object lacks the key."""
+    """Cells that are raw JSON, and empty where an object lacks the key.
+
+    `columns` holds only the code that each key has in `members`.
+    """
 
     members: raw_json.Members
 
     def _column(self, name: str) -> pa.Array:
-        spelling = self.spelling(name)
-        return arrays.empty_binaries(self.count) if spelling is None else self.columns[spelling]
+        if (spelling := self.spelling(name)) is None:
+            return arrays.empty_binaries(self.count)
+        offsets, _, key_codes, raws = self.members
+        positions = np.flatnonzero(key_codes == self.columns[spelling])
+        rows = np.searchsorted(offsets, positions, side="right") - 1
+        return arrays.substituted(arrays.empty_binaries(self.count), rows, pick(raws, positions))
 
     def type_of(self, name: str) -> pa.DataType:
         return pa.binary()
@@ -69,18 +53,12 @@ class JsonRows(Rows):
         unquoted = pc.replace_substring_regex(self._column(name).view(pa.string()), r'^" *| *"$|^null$', "")
         return pc.replace_substring(unquoted, "\\/", "/")  # as pandas and PHP write a date's slashes
 
-    def argument(self, name: str) -> Any:
-        cells = raw_json.distinct(self._column(name))
-        return only(cells, cells.where(lambda value: value is not None))
-
     def arguments(self, without: Container[str | None]) -> pa.ListArray:
         offsets, keys, key_codes, raws = self.members
         is_null = arrays.to_mask(pc.is_in(raws, arrays.binaries([b"null"])))
         kept = np.array([key not in without for key in keys], bool)[key_codes] & ~is_null
-        offsets = arrays.offsets_of(kept)[offsets]
-        return raw_json.Members(
-            offsets, keys, key_codes[kept], raws.filter(arrays.to_arrow(kept))
-        ).arguments()
+        entries = raw_json.entries(keys, key_codes[kept], pick(raws, kept))
+        return arrays.lists(arrays.offsets_of(kept)[offsets], entries)
 
 
 def detect(file: Input) -> bool:
@@ -95,7 +73,7 @@ def rows_of(file: Input, out: Listener) -> Iterator[Rows]:
             "is one JSON array, and a table needs an object on each line; `jq -c '.[]'` converts it"
         )
     first, lines = 1, 0
-    for block in whole_lines(file, out, backslash="\\\\"):
+    for block in whole_lines(file, out):
         # Only its last line can be longer than a block is meant to be.
         limits.check_json_values(block[block.rfind(b"\n", 0, -1) + 1 :])
         objects = raw_json.attempt(raw_json.MEMBERS.decode_lines, block)
@@ -103,7 +81,7 @@ def rows_of(file: Input, out: Listener) -> Iterator[Rows]:
             objects = list(_line_by_line(block, lines + 1, out))
         (gathered := raw_json.MemberColumns()).add(objects)
         members = gathered.finish()
-        yield JsonRows(_Columns(members), len(objects), first, members)
+        yield JsonRows({key: code for code, key in enumerate(members.keys)}, len(objects), first, members)
         first, lines = first + len(objects), lines + block.count(b"\n")
 
 
@@ -112,6 +90,7 @@ def _line_by_line(block: bytes, first_line: int, out: Listener) -> Iterator[dict
         members = raw_json.attempt(raw_json.MEMBERS.decode, line)
         if members is None:
             mended = _STRING_OR_INVALID.sub(_valid, line.rstrip(b",\x1a"))
+            mended = _ESCAPE.sub(lambda escape: rb"\\x" if escape[1] else escape[0], mended)
             members = raw_json.attempt(raw_json.MEMBERS.decode, mended)
         if members is not None:
             yield members

@@ -16,9 +16,7 @@ _ESCAPE = re.compile(
 _TRAILING_COMMA = re.compile(r",\s*(?=[}\]])")
 _C_CONSTANT = re.compile(r"(?<=[:,\[])\s*(-?(?:nan|inf))(?=\s*[,}\]])")
 # A value is taken to end at the first quote that the next key or a closing brace follows.
-_STRING_VALUE = re.compile(
-    r'("\s*:\s*")(.{0,65536}?)("\s*(?:,\s*"[^"]{0,256}"\s*:|}\s*(?:[,}]|$)))', re.DOTALL
-)
+_STRING_VALUE = re.compile(r'(?s)("\s*:\s*")(.{0,65536}?)"(?=\s*(?:,\s*"[^"]{0,256}"\s*:|}\s*(?:[,}]|$)))')
 _BARE_QUOTE = re.compile(r'\\.|(")')
 _MAX_BYTES_TO_MEND = 2**18
 
@@ -34,18 +32,10 @@ def _drop_stray_syntax(text: str) -> str:
 
 
 def _escape_quotes(text: str) -> str:
-    parts, position = [], 0
-    for _ in range(256):
-        match = _STRING_VALUE.search(text, position)
-        if not match:
-            break
-        parts += [
-            text[position : match.end(1)],
-            _BARE_QUOTE.sub(lambda m: '\\"' if m[1] else m[0], match[2]),
-            '"',
-        ]
-        position = match.end(2) + 1
-    return "".join(parts) + text[position:]
+    def escaped(member: re.Match[str]) -> str:
+        return member[1] + _BARE_QUOTE.sub(lambda match: '\\"' if match[1] else match[0], member[2]) + '"'
+
+    return _STRING_VALUE.sub(escaped, text, count=256)
 
 
 def mend(record: bytes) -> dict[str, Any] | None:

@@ -7,7 +7,6 @@ text is then handed to a decoder, to a `JsonArray`, or to nobody.
 import re
 from collections import deque
 from collections.abc import Callable, Generator, Iterator
-from contextlib import contextmanager
 from typing import BinaryIO, TypeVar
 
 import numpy as np
@@ -44,15 +43,10 @@ class JsonWalk:
         """How far the text has been read."""
 
     def members(self) -> Iterator[str]:
-        for _ in self._inside(b"{"):
-            key = self._take(_KEY)[1].decode(errors="replace")
-            with self._before_value():
-                yield key
+        return self._keys_inside(b"{")
 
-    def elements(self) -> Iterator[None]:
-        for _ in self._inside(b"["):
-            with self._before_value():
-                yield
+    def elements(self) -> Iterator[str]:
+        return self._keys_inside(b"[")
 
     def is_at_end(self) -> bool:
         return self._next() in (b"", b"\x1a")
@@ -108,22 +102,19 @@ class JsonWalk:
                 return
             size = min(4 * size, _PIECE)
 
-    def _inside(self, opening: bytes) -> Iterator[None]:
+    def _keys_inside(self, opening: bytes) -> Iterator[str]:
+        """The key of each value, which in an array is empty."""
         if self._next() != opening:
             raise self._broken()
         self._advance(1)
         while self._next() != _CLOSING[opening]:
-            yield
+            key = self._take(_KEY)[1].decode(errors="replace") if opening == b"{" else ""
+            self._next()
+            start = self.offset
+            yield key
+            if self.offset == start:  # the caller has left the value
+                deque(self.pieces(), maxlen=0)
         self._advance(1)
-
-    @contextmanager
-    def _before_value(self) -> Generator[None, None, None]:
-        """Passes over the value, if the caller has left it."""
-        self._next()
-        start = self.offset
-        yield
-        if self.offset == start:
-            deque(self.pieces(), maxlen=0)
 
     def _next(self) -> bytes:
         """The next byte that is no space or comma."""

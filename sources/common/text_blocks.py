@@ -8,14 +8,13 @@ from .holes import HOLE, Listener
 from .input import Input
 
 BLOCK_BYTES = 2 * 2**20
-_STRAY_BYTE = re.compile("[\udc80-\udcff]")
 _PADDING = re.compile(rb'(?<=[^\0\n])\0{1,255}+(?=[,;\t| "\r\n])')
 _FIRST_CELL = re.compile(rb"[^,;\t|\r\n]{0,64}")
 _DIGITS_ALIKE = bytes.maketrans(b"123456789", b"000000000")
 
 
-def whole_lines(file: Input, out: Listener, backslash: str = "\\") -> Iterator[bytes]:
-    """Valid UTF-8. Any other byte is spelled out after `backslash`, so that names stay distinct."""
+def whole_lines(file: Input, out: Listener) -> Iterator[bytes]:
+    """Valid UTF-8. Any other byte is spelled out in four characters, so that names stay distinct."""
     lines = strays = first_stray = 0
     for block in rows_around_holes(file, out):
         if len(block) > limits.MAX_RECORD_BYTES and not block.endswith(b"\n"):
@@ -25,12 +24,12 @@ def whole_lines(file: Input, out: Listener, backslash: str = "\\") -> Iterator[b
         if file.damage and not block.endswith(b"\n"):
             out.skip("row cut short", 1, "the last line")
             block = block[: block.rfind(b"\n") + 1]
-        if not block.isascii() and (
-            stray := _STRAY_BYTE.search(text := block.decode(errors="surrogateescape"))
-        ):
-            first_stray = first_stray or lines + text.count("\n", 0, stray.start()) + 1
-            text, count = _STRAY_BYTE.subn(lambda byte: f"{backslash}x{ord(byte[0]) & 0xFF:x}", text)
-            block, strays = text.encode(), strays + count
+        try:
+            block.decode()
+        except UnicodeDecodeError as error:
+            first_stray = first_stray or lines + block.count(b"\n", 0, error.start) + 1
+            block = block.decode(errors="backslashreplace").encode()
+            strays += (len(block) - len(error.object)) // 3
         lines += block.count(b"\n")
         yield block
     if strays:

@@ -99,6 +99,9 @@ def _is_sound(path: Path, opener: Opener) -> bool:
 
 
 def as_utf8(stream: BinaryIO, encoding: str) -> io.BufferedReader:
+    """Raises `LookupError` or `ValueError` at once if this is no encoding of text."""
+    b" ".decode(encoding, "backslashreplace")
+
     def pieces() -> Generator[bytes, None, None]:
         with io.TextIOWrapper(stream, encoding, "backslashreplace", newline="") as text:
             yield from map(str.encode, iter(lambda: text.read(_PIECE), ""))

@@ -9,13 +9,13 @@ import pyarrow.compute as pc
 
 from tracemerge.timeline import Coded, Kind, arrays
 from tracemerge.timeline.arrays import Ints, Mask
-from tracemerge.timeline.model.arguments import non_empty, only
+from tracemerge.timeline.model.arguments import entry_values, non_empty, only
 
 from ..common.lines import text
 from ..common.lines.batch import LineRecorder, Lines, Timing
 from ..common.lines.calls import pair_calls
 from ..common.lines.text import Shapes
-from ..common.lines.values import TypedTexts
+from ..common.lines.values import typed_entries
 from ..gpu.calls import call_roles
 from ..gpu.cuda_results import driver_status
 from . import grammar
@@ -94,7 +94,8 @@ class Calls:
         written, error = result.before("rest"), Coded.from_arrow(result.text("error"))
         error = _with_driver_errors(error, name, written) if self._is_ltrace else error
         coded = pc.dictionary_encode(written)
-        values, codes = TypedTexts(coded.dictionary, str), arrays.to_numpy(coded.indices)
+        keys = text.expanded(Coded(["returned"], np.zeros(len(coded.dictionary), np.int32)))
+        values, codes = typed_entries(keys, coded.dictionary, str), arrays.to_numpy(coded.indices)
         shown = _without_command_lines(arguments, name)
         shown = _without_buffers(shown, name) if self._hides_buffers else shown
         args: dict[str, Any] = {
@@ -110,13 +111,17 @@ class Calls:
         }
         category = Coded((self._tool, f"{self._tool}.failed"), error.where(_is_failure).astype(np.int8))
         tracks = self._tasks.tracks(calls.column("thread"))
-        returned = values.as_argument("returned", np.where(parts.returned[final], codes, -1))
+        has_result = parts.returned[final]
+        returned = arrays.lists(arrays.offsets_of(has_result), arrays.coded(codes[has_result], values))
         self._recorder.draw(
             calls, tracks, name, category, args, parsed=returned, kind=kind, end=end, role=call_roles(name)
         )
         rows = np.flatnonzero(name.where(describes_task))
         tids, names = calls.column("thread")[rows].tolist(), name.take(rows).to_list()
-        listings, results = text.pick(arguments, rows).to_pylist(), values.values(codes[rows])
+        listings, results = (
+            text.pick(arguments, rows).to_pylist(),
+            entry_values(text.pick(values, codes[rows])),
+        )
         for call in zip(tids, names, listings, results, strict=True):
             self._tasks.learn(*call)
 

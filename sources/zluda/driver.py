@@ -16,11 +16,9 @@ DEFAULT_STREAM, LEGACY_STREAM, PER_THREAD_STREAM = 0, 1, 2
 _MAX_HANDLES = 2**20
 
 # The driver is given no other arguments, so that calls which differ only in those look the same.
-ARGUMENTS = frozenset(
-    (
-        *("f", "hfunc", "pFunc", "kernel", "pKernel", "name", "hmod", "pMod", "library"),
-        *("dev", "device", "ctx", "pctx", "hStream", "phStream", "hEvent", "config"),
-    )
+ARGUMENTS = (
+    *("f", "hfunc", "pFunc", "kernel", "pKernel", "name", "hmod", "pMod", "library"),
+    *("dev", "device", "ctx", "pctx", "hStream", "phStream", "hEvent", "config"),
 )
 
 

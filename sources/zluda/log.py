@@ -9,7 +9,7 @@
 
 import numpy as np
 import pyarrow as pa
-from attrs import evolve, frozen
+from attrs import frozen
 
 from tracemerge.timeline import Coded, Kind, SliceRole, arrays
 from tracemerge.timeline.arrays import Ints, Mask
@@ -20,7 +20,6 @@ from ..common.lines import text, values
 from ..common.lines.batch import UNKNOWN, LineRecorder, Lines
 from ..common.lines.calls import MAX_HELD_LINES, Failures, KernelNames, broken_calls, held_from
 from ..common.lines.log import Dialect, Writer
-from ..common.lines.values import ArgumentLists
 from ..gpu import cuda_results
 from ..gpu.calls import call_roles
 from ..gpu.cuda_results import DRIVER_ERRORS, Outcome
@@ -179,17 +178,17 @@ class Calls:
             records, foreign = _parse(lines, tags_notes=self._tags_notes)
             others = (others + foreign).in_order()
             if len(records.lines):
-                self._draw(self._timed(records))
+                self._draw(records)
         if last:
             self._devices.finish()
         return others
 
     def _draw(self, records: _Records) -> None:
-        lines, is_note = records.lines, ~records.name.where(bool)
+        lines, is_note = self._timed(records.lines), ~records.name.where(bool)
         cases = Coded.from_columns(records.name, records.result)
         outcome = cases.map(lambda case: cuda_results.outcome(*case))
         status = cases.map(lambda case: cuda_results.driver_status(*case) or case[1])
-        arguments = ArgumentLists(records.arguments, records.name, signature)
+        arguments = values.argument_lists(records.arguments, records.name, signature)
         work = self._devices.follow(lines, records.name, arguments, outcome.among({Outcome.SUCCESS}))
         titles, message = text.titles(text.blanked(lines.text, ~is_note))
         trouble = is_note.copy()
@@ -208,24 +207,24 @@ class Calls:
             text.joined(text.expanded(records.name), titles),
             Coded([*categories, "zluda.note.trouble"], np.where(trouble, len(categories), cases.indices)),
             args,
-            parsed=arguments.column,
+            parsed=arguments,
             kind=np.full(len(lines), Kind.SLICE if self._recorder.clock.order_only else Kind.INSTANT),
             end=lines.time[records.last],
             role=np.where(is_note, SliceRole.LOG, call_roles(records.name)),
         )
         self._failures.mark(lines, outcome.among({Outcome.FAILURE}), records.name, status, self._writer.home)
 
-    def _timed(self, records: _Records) -> _Records:
+    def _timed(self, lines: Lines) -> Lines:
         if self._hip_start is None:
-            return records
-        lines = at_the_line_before(records.lines, self._hip_start)
+            return lines
+        lines = at_the_line_before(lines, self._hip_start)
         earliest, latest = lines.column("not_before_ns"), lines.column("not_after_ns")
         is_open = (earliest == UNKNOWN).any() or (latest == UNKNOWN).any()
         self._recorder.out.estimated(
             self._recorder.clock, None if is_open else int((latest - earliest).max())
         )
         self._recorder.out.note("ZLUDA logs no times: each call is drawn at the HIP line before it")
-        return evolve(records, lines=lines)
+        return lines
 
 
 def _category(name: str, result: str) -> str:

@@ -5,9 +5,8 @@ it holds something nested, and each distinct item is typed once.
 """
 
 import re
-from collections.abc import Callable, Collection, Sequence
-from functools import cached_property, lru_cache
-from itertools import pairwise
+from collections.abc import Callable, Sequence
+from functools import lru_cache
 from typing import Any
 
 import numpy as np
@@ -36,61 +35,28 @@ _SCALAR = re.compile(
 _DIMENSIONS = re.compile(r"[0-9]{1,20}(?:,[0-9]{1,20})+")
 
 
-class TypedTexts:
-    """A column of values. Numbers are ever new, so Arrow converts those, and `parse` the rest."""
-
-    def __init__(self, texts: pa.StringArray, parse: Callable[[str], Any]) -> None:
-        pointer = text.matches(texts, r"^0x[0-9a-f]{1,16}$")
-        integer = text.matches(texts, r"^(?:0|-?[1-9]\d{0,17})$")
-        self._kinds = np.where(pointer, Type.POINTER, Type.INT)
-        numbers = np.zeros(len(texts), np.int64)
-        numbers[pointer] = arrays.to_numpy(text.pick(texts, pointer).cast(pa.uint64())).view(np.int64)
-        numbers[integer] = arrays.to_numpy(text.pick(texts, integer).cast(pa.int64()))
-        self._others = np.flatnonzero(~pointer & ~integer)
-        self._parsed = [
-            _cached_value(parse, other) if len(other) <= _MAX_CACHED_LENGTH else _value(parse, other)
-            for other in text.pick(texts, self._others).to_pylist()
-        ]
-        kinds, bits, payloads = list(zip(*(typed for _, typed in self._parsed), strict=True)) or ((), (), ())
-        self._kinds[self._others], numbers[self._others], self._numbers = kinds, bits, numbers
-        self._payloads = arrays.substituted(
-            arrays.empty_binaries(len(texts)), self._others, arrays.binaries(payloads)
-        )
-
-    def entries(self, keys: pa.StringArray, rows: Ints) -> pa.StructArray:
-        """A table of arguments: each key with the value in its row."""
-        return arguments.entries(
-            keys, self._kinds[rows], self._numbers[rows], text.pick(self._payloads, rows)
-        )
-
-    def as_argument(self, key: str, rows: Ints) -> pa.ListArray:
-        """One argument for each event, with the value in its row; none for row -1."""
-        every = np.arange(len(self._kinds))
-        table = self.entries(text.pick(arrays.strings([key]), np.zeros_like(every)), every)
-        return arrays.lists(arrays.offsets_of(rows >= 0), arrays.coded(rows[rows >= 0], table))
-
-    def integers(self, rows: Ints) -> Ints:
-        """The 64 bits of each row's integer or pointer, or else 0."""
-        is_integer = np.isin(self._kinds[rows], (Type.INT, Type.UNSIGNED, Type.POINTER))
-        return np.where(is_integer, self._numbers[rows], 0)
-
-    def values(self, rows: Ints) -> list[Any]:
-        numbers = self._numbers[rows]
-        values: list[Any] = numbers.tolist()
-        for at in np.flatnonzero((numbers < 0) & (self._kinds[rows] == Type.POINTER)).tolist():
-            values[at] += 2**64
-        others, is_other = arrays.find(self._others, rows)
-        for at, other in zip(np.flatnonzero(is_other).tolist(), others[is_other].tolist(), strict=True):
-            values[at] = self._parsed[other][0]
-        return values
+def typed_entries(keys: pa.StringArray, texts: pa.StringArray, parse: Callable[[str], Any]) -> pa.StructArray:
+    """A table of arguments. Numbers are ever new, so Arrow converts those, and `parse` the other texts."""
+    pointer = text.matches(texts, r"^0x[0-9a-f]{1,16}$")
+    integer = text.matches(texts, r"^(?:0|-?[1-9]\d{0,17})$")
+    kinds, numbers = np.where(pointer, Type.POINTER, Type.INT), np.zeros(len(texts), np.int64)
+    numbers[pointer] = arrays.to_numpy(text.pick(texts, pointer).cast(pa.uint64())).view(np.int64)
+    numbers[integer] = arrays.to_numpy(text.pick(texts, integer).cast(pa.int64()))
+    others = np.flatnonzero(~pointer & ~integer)
+    typed = [
+        (_cached_typed if len(other) <= _MAX_CACHED_LENGTH else _typed)(parse, other)
+        for other in text.pick(texts, others).to_pylist()
+    ]
+    kinds[others], numbers[others], payloads = list(zip(*typed, strict=True)) or ((), (), ())
+    payloads = arrays.substituted(arrays.empty_binaries(len(texts)), others, arrays.binaries(payloads))
+    return arguments.entries(keys, kinds, numbers, payloads)
 
 
-def _value(parse: Callable[[str], Any], written: str) -> tuple[Any, Typed]:
-    value = parse(written)
-    return value, arguments.typed(value)
+def _typed(parse: Callable[[str], Any], written: str) -> Typed:
+    return arguments.typed(parse(written))
 
 
-_cached_value = lru_cache(maxsize=2**13)(_value)
+_cached_typed = lru_cache(maxsize=2**13)(_typed)
 
 
 def split(written: str) -> list[str] | None:
@@ -152,65 +118,49 @@ _CUT = "\x1f"
 _MAX_ITEMS = 256
 
 
-class ArgumentLists:
-    """One list for each call. An item with no label is named by `signature`, or else `arg0`, `arg1`..."""
+def argument_lists(
+    texts: pa.StringArray, names: Coded[str], signature: Callable[[str], Sequence[str]]
+) -> pa.ListArray:
+    """The arguments of each call. An item with no label is named by `signature`, or else `arg0`, `arg1`..."""
+    offsets, items = _items(texts)
+    coded = pc.dictionary_encode(items)
+    codes, counts = arrays.to_numpy(coded.indices), np.diff(offsets)
+    item = text.Captures(coded.dictionary, r"^ *(?P<label>\w+):(?P<gap> |$)")
+    # An item with no label is another argument in each function and position.
+    positions = np.arange(len(items)) - np.repeat(offsets[:-1], counts)
+    slots = np.repeat(names.indices.astype(np.int64), counts) * (_MAX_ITEMS + 1) + positions
+    entries = pc.dictionary_encode(arrays.to_arrow(np.where(item.found[codes], 0, slots) << 32 | codes))
+    slots, codes = np.divmod(arrays.to_numpy(entries.dictionary), 2**32)
+    unlabelled = np.flatnonzero(~item.found[codes])
+    places = Coded.from_integers(slots[unlabelled]).map(lambda slot: divmod(slot, _MAX_ITEMS + 1))
+    keys = text.expanded(places.map(lambda place: _key(signature(names.values[place[0]]), place[1])))
+    keys = arrays.substituted(text.pick(item.text("label"), codes), unlabelled, keys)
+    table = typed_entries(keys, text.pick(item.after("gap"), codes), value)
+    return arrays.lists(offsets, arrays.coded(arrays.to_numpy(entries.indices), table))
 
-    def __init__(
-        self, texts: pa.StringArray, names: Coded[str], signature: Callable[[str], Sequence[str]]
-    ) -> None:
-        self._offsets, items = _items(texts)
-        coded = pc.dictionary_encode(items)
-        codes = arrays.to_numpy(coded.indices)
-        item = text.Captures(coded.dictionary, r"^ *(?P<label>\w+):(?P<gap> |$)")
-        self._values = TypedTexts(item.after("gap"), value)
-        counts = np.diff(self._offsets)
-        # An item with no label is another argument in each function and position.
-        positions = np.arange(len(items)) - np.repeat(self._offsets[:-1], counts)
-        slots = np.repeat(names.indices.astype(np.int64), counts) * (_MAX_ITEMS + 1) + positions
-        entries = pc.dictionary_encode(arrays.to_arrow(np.where(item.found[codes], 0, slots) << 32 | codes))
-        self._indices = arrays.to_numpy(entries.indices)
-        slots, self._items = np.divmod(arrays.to_numpy(entries.dictionary), 2**32)
-        unlabelled = np.flatnonzero(~item.found[self._items])
-        places = Coded.from_integers(slots[unlabelled]).map(lambda slot: divmod(slot, _MAX_ITEMS + 1))
-        keys = text.expanded(places.map(lambda place: _key(signature(names.values[place[0]]), place[1])))
-        self._keys = arrays.substituted(text.pick(item.text("label"), self._items), unlabelled, keys)
 
-    @cached_property
-    def column(self) -> pa.ListArray:
-        table = self._values.entries(self._keys, self._items)
-        return arrays.lists(self._offsets, arrays.coded(self._indices, table))
+def numbers(calls: pa.ListArray, *keys: str) -> Ints:
+    """Each call's integer or pointer under the first of the keys that has one other than 0, or else 0."""
+    found = np.zeros(len(calls), np.int64)
+    for key in reversed(keys):
+        rows, entries = arguments.lookup(calls, key)
+        kind, number = (arrays.to_numpy(entries.field(name)) for name in ("type", "number"))
+        is_usable = np.isin(kind, (Type.INT, Type.UNSIGNED, Type.POINTER)) & (number != 0)
+        found[rows[is_usable]] = number[is_usable]
+    return found
 
-    def numbers(self, key: str) -> Ints:
-        """Each row's integer or pointer of this name, or else 0."""
-        rows, entries = self._named({key})
-        numbers = np.zeros(len(self._offsets) - 1, np.int64)
-        numbers[rows] = self._values.integers(self._items[entries])
-        return numbers
 
-    def mappings(self, rows: Ints, keys: Collection[str]) -> Coded[dict[str, Any]]:
-        """Those arguments of the rows that have one of these names. Rows that agree in them share a dict."""
-        owners, entries = self._named(keys)
-        offsets = arrays.offsets_of(np.bincount(owners, minlength=len(self._offsets) - 1))
-        lists = arrays.binary_from(offsets * entries.itemsize, entries.view(np.uint8))
-        coded = pc.dictionary_encode(text.pick(lists, rows))
-        offsets, data = arrays.binary_parts(coded.dictionary)
-        used, positions = np.unique(data.view(entries.dtype), return_inverse=True)
-        known = list(
-            zip(text.pick(self._keys, used).to_pylist(), self._values.values(self._items[used]), strict=True)
-        )
-        pairs = list(map(known.__getitem__, positions.tolist()))
-        bounds = pairwise((offsets // entries.itemsize).tolist())
-        mappings = [dict(pairs[start:stop]) for start, stop in bounds]
-        return Coded(mappings, arrays.to_numpy(coded.indices))
-
-    def _named(self, keys: Collection[str]) -> tuple[Ints, Ints]:
-        """The row and the entry of every argument that has one of the names."""
-        positions = np.flatnonzero(self._distinct_keys.among(keys)[self._indices])
-        return np.searchsorted(self._offsets, positions, "right") - 1, self._indices[positions]
-
-    @cached_property
-    def _distinct_keys(self) -> Coded[str]:
-        return Coded.from_arrow(self._keys)
+def mappings(calls: pa.ListArray, keys: Sequence[str]) -> Coded[dict[str, Any]]:
+    """Each call's arguments that have one of these keys. Calls that agree in them share a dict."""
+    offsets, items = arrays.list_parts(calls)
+    codes = arrays.to_numpy(items.indices)
+    is_wanted = arrays.to_mask(pc.is_in(items.dictionary.field("key"), arrays.strings(keys)))[codes]
+    offsets, codes = arrays.offsets_of(is_wanted)[offsets], codes[is_wanted]
+    # Arrow finds equal texts but not equal lists, so each call's codes are seen as a text.
+    same = pc.dictionary_encode(arrays.binary_from(offsets * codes.itemsize, codes.view(np.uint8)))
+    offsets, data = arrays.binary_parts(same.dictionary)
+    distinct = arrays.lists(offsets // codes.itemsize, arrays.coded(data.view(codes.dtype), items.dictionary))
+    return Coded(arguments.to_rows(distinct), arrays.to_numpy(same.indices))
 
 
 def _key(parameters: Sequence[str], position: int) -> str:
