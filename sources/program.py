@@ -61,7 +61,7 @@ class ProgramReader:
         return [sorted(files, key=lambda file: _part_of(file) != PROGRAM) for files in folders.values()]
 
     def read(self, file: Input, out: Recorder) -> None:
-        from .text_log.stream import Stream, StreamOptions
+        from .text_log.stream import Stream
 
         out.identify(rank=file.options.get("rank"))
         for each in (file, *file.companions):
@@ -69,7 +69,7 @@ class ProgramReader:
             if part == PROGRAM:
                 _read_start_and_end(log)
             else:
-                Stream(log, part, StreamOptions(is_recorded=True)).read()
+                Stream(log, part, is_recorded=True).read()
 
 
 def _part_of(file: Input) -> str:

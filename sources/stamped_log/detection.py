@@ -16,7 +16,6 @@ from ..common.lines.sniffing import MOST
 from ..common.lines.stamps import Prefix
 from . import grammar, progress_bars
 from .headers import Grade, Headers, TimeFormat
-from .origins import Tags
 
 TIME_CLUE = rb"\d:\d\d|\d\d[-._]\d\d[-._]\d\d|\d{6}|(?:\A|[\r\n]|[\]|] )\[? *\d+\.\d{3}"
 
@@ -71,7 +70,7 @@ def grades_of(lines: pa.StringArray) -> Ints:
     grades = np.zeros(len(lines), np.int64)
     if len(lines):
         parts, _ = progress_bars.split_lines(Lines.numbered(lines, 0))
-        np.maximum.at(grades, parts.number, Headers.of(Tags.of(parts.text).rest).grade)
+        np.maximum.at(grades, parts.number, Headers.of(parts.text).grade)
     return grades
 
 

@@ -50,6 +50,21 @@ class Grade(IntEnum):
     """A level or a place in the source stands beside it."""
 
 
+class Tagged(NamedTuple):
+    """What launchers put before a line. What they left out is empty."""
+
+    container: str
+    pod: str
+    host: str
+    task: str
+    mpi: str
+    role: str
+    program: str
+    pid: str
+    address: str
+    rank: str
+
+
 class Fields(NamedTuple):
     """What a header says besides the time."""
 
@@ -61,62 +76,65 @@ class Fields(NamedTuple):
     """Whatever else it has."""
 
 
-class Headers:
-    """The headers of lines whose launchers' tags are gone. Where a line has none, its stamp is empty."""
+class Headers(NamedTuple):
+    """What leads each of some lines. The positions are in `rest`, and are 0 where a line has no header."""
 
-    def __init__(
-        self, lines: pa.StringArray, grade: Ints, spans: Ints, stamps: pa.StringArray | None = None
-    ) -> None:
-        """`spans` has three rows: where each stamp starts, where it stops, and where the message starts.
-
-        `stamps` stand in for those that are written in a form which the grammar does not know.
-        """
-        self._lines, self.grade = lines, grade
-        self._start, self._stop, self._end = np.where(grade > Grade.NONE, spans, 0)
-        self.found: Mask = grade > Grade.NONE
-        self.stamps = text.between(lines, self._start, self._stop) if stamps is None else stamps
+    writers: Coded[Tagged]
+    """Equal writers have equal codes, however their tags are spaced."""
+    rest: pa.StringArray
+    """The lines without their launchers' tags."""
+    grade: Ints
+    stamps: pa.StringArray
+    start: Ints
+    stop: Ints
+    end: Ints
+    """Where the message starts. A time within a sentence stays there, as the words around it may need it."""
 
     @classmethod
-    def of(cls, lines: pa.StringArray | Shapes) -> "Headers":
-        shapes = lines if isinstance(lines, Shapes) else Shapes(lines)
-        stand_ins, codes = shapes.stand_ins(grammar.STAMP)
-        texts = stand_ins.view(pa.string())
-        grade, spans = np.zeros(len(texts), np.int64), np.zeros((3, len(texts)), np.int32)
-        # A line's second time may be its own, if the first is in a file's name or is time elapsed.
-        for stamp, is_second in (
-            (grammar.CALENDAR_STAMP, False),
-            (grammar.CALENDAR_STAMP, True),
-            (grammar.UNIX_STAMP, False),
-        ):
-            rows = np.flatnonzero((grade < Grade.PLAIN) & ((spans[1] > 0) | (not is_second)))
-            skip = spans[1, rows] * is_second
-            has_one = text.matches(text.between(text.pick(texts, rows), skip), rf"(?:^|\D)(?:{stamp})\b")
-            if len(rows := rows[has_one]):
-                found, its_spans = _first_header(text.pick(texts, rows), stamp, skip[has_one])
-                is_better = (found > grade[rows]) | (spans[1, rows] == 0)
-                grade[rows[is_better]], spans[:, rows[is_better]] = found[is_better], its_spans[:, is_better]
-        return cls(shapes.texts, grade[codes], spans[:, codes])
+    def of(cls, lines: pa.StringArray | Shapes, form: "TimeFormat | None" = None) -> "Headers":
+        tags = text.Captures(lines, f"^(?P<all>{grammar.TAGS})")
+        written, rest = Coded.from_arrow(tags.text("all")), tags.after("all")
+        parts = text.Captures(arrays.strings(written.values), f"^{grammar.TAGS}")
+        columns = (parts.text(name).to_pylist() for name in Tagged._fields)
+        writers = Coded.from_list([Tagged(*row) for row in zip(*columns, strict=True)])
+        grade, stamps, spans = form.find(rest) if form else _find_by_shape(rest)
+        return cls(writers.take(written.indices), rest, grade, stamps, *spans)
 
     def first(self, count: int) -> "Headers":
-        spans = np.array([self._start, self._stop, self._end])
-        return Headers(self._lines[:count], self.grade[:count], spans[:, :count], self.stamps[:count])
-
-    @property
-    def reach(self) -> Ints:
-        """Where each header ends."""
-        return np.asarray(np.maximum(self._stop, self._end))
+        return Headers(self.writers.take(slice(count)), *(column[:count] for column in self[1:]))
 
     def messages(self) -> pa.StringArray:
-        """A time within a sentence stays there, as the words around it may need it."""
-        return text.between(self._lines, self._end)
+        return text.between(self.rest, self.end)
 
     def fields(self, rows: Mask, is_used: Mask) -> Coded[Fields]:
         """For some rows. They are empty where the header is not used, or is part of a sentence."""
-        start, stop, end = np.where(is_used & (self._end > 0), (self._start, self._stop, self._end), 0)
-        lead, trail = text.between(self._lines, 0, start), text.between(self._lines, stop, end)
-        letter = text.Captures(text.between(self._lines, start, np.minimum(start + 4, stop)), _GLOG)
+        start, stop, end = np.where(is_used & (self.end > 0), (self.start, self.stop, self.end), 0)
+        lead, trail = text.between(self.rest, 0, start), text.between(self.rest, stop, end)
+        letter = text.Captures(text.between(self.rest, start, np.minimum(start + 4, stop)), _GLOG)
         parts = (Coded.from_arrow(text.pick(part, rows)) for part in (lead, letter.text("letter"), trail))
         return Coded.from_columns(*parts).map(lambda written: _fields(*written))
+
+
+def _find_by_shape(lines: pa.StringArray) -> tuple[Ints, pa.StringArray, Ints]:
+    """Each line's grade and stamp, and three rows of positions: `start`, `stop` and `end`."""
+    stand_ins, codes = Shapes(lines).stand_ins(grammar.STAMP)
+    texts = stand_ins.view(pa.string())
+    grade, spans = np.zeros(len(texts), np.int64), np.zeros((3, len(texts)), np.int32)
+    # A line's second time may be its own, if the first is in a file's name or is time elapsed.
+    for stamp, is_second in (
+        (grammar.CALENDAR_STAMP, False),
+        (grammar.CALENDAR_STAMP, True),
+        (grammar.UNIX_STAMP, False),
+    ):
+        rows = np.flatnonzero((grade < Grade.PLAIN) & ((spans[1] > 0) | (not is_second)))
+        skip = spans[1, rows] * is_second
+        has_one = text.matches(text.between(text.pick(texts, rows), skip), rf"(?:^|\D)(?:{stamp})\b")
+        if len(rows := rows[has_one]):
+            found, its_spans = _first_header(text.pick(texts, rows), stamp, skip[has_one])
+            is_better = (found > grade[rows]) | (spans[1, rows] == 0)
+            grade[rows[is_better]], spans[:, rows[is_better]] = found[is_better], its_spans[:, is_better]
+    spans = np.where(grade > Grade.NONE, spans, 0)[:, codes]
+    return grade[codes], text.between(lines, spans[0], spans[1]), spans
 
 
 def _first_header(lines: pa.StringArray, stamp_pattern: str, skip: Ints) -> tuple[Ints, Ints]:
@@ -219,16 +237,9 @@ class TimeFormat:
         )
         self.pattern = rf"(?:^|\D)(?P<stamp>{stamp})(?:\D|$)"
 
-    def headers(self, lines: pa.StringArray) -> Headers:
-        """A time within a line stays there, as the words around it may need it."""
+    def find(self, lines: pa.StringArray) -> tuple[Ints, pa.StringArray, Ints]:
+        """Like `_find_by_shape`. The stamps are rewritten in a form that the grammar knows."""
         found = text.Captures(lines, self.pattern)
-        start, stop = found.span("stamp")
-        grade = np.where(found.found, Grade.MARKED, Grade.NONE)
-        spans = np.array([start, stop, np.where(start == 0, stop, 0)])
-        return Headers(lines, grade, spans, self._usual_stamps(found))
-
-    def _usual_stamps(self, found: text.Captures) -> pa.StringArray:
-        """Each line's time in a form that the grammar knows, or nothing."""
         written, fraction = found.text("stamp"), found.text("fraction")
         start, stop = found.span("stamp")
         cut, resume = found.span("fraction", stop)
@@ -236,7 +247,12 @@ class TimeFormat:
         parsed = Coded.from_arrow(seconds).map(self._parse)
         whole, zone = text.expanded(parsed.map(itemgetter(0))), text.expanded(parsed.map(itemgetter(1)))
         point = text.expanded(Coded(["", "."], found.has("fraction").astype(np.int32)))
-        return text.joined(whole, point, fraction, zone)
+        spans = np.array([start, stop, np.where(start == 0, stop, 0)])
+        return (
+            np.where(found.found, Grade.MARKED, Grade.NONE),
+            text.joined(whole, point, fraction, zone),
+            spans,
+        )
 
     def _parse(self, written: str) -> tuple[str, str]:
         if "s" in self._codes:

@@ -17,8 +17,8 @@ from ..common.lines.batch import LineRecorder, Lines, Timing
 from ..common.lines.log import SEVERAL_HOSTS
 from . import grammar
 from .calendar import Written
-from .headers import Grade, Headers, TimeFormat
-from .origins import Tagged, Tags, origins_of
+from .headers import Grade, Headers, Tagged, TimeFormat
+from .origins import origins_of
 from .times import Timed, Times
 
 _MOST_LINES = 200
@@ -42,7 +42,7 @@ class Messages:
         """
         self._file, self._out, self._track_name = file, out, track_name
         self._untimed, self._on_timed = untimed, on_timed
-        self._find = TimeFormat(file).headers if "time_format" in file.options else Headers.of
+        self._form = TimeFormat(file) if "time_format" in file.options else None
         self._held, self._first_stamp = Lines.none(), 0
         self._times: Times | None = None
         self._latest: tuple[int, int] | None = None
@@ -52,7 +52,7 @@ class Messages:
     def add(self, lines: Lines) -> None:
         """Takes lines that are not empty. The last message waits, as the next lines may continue it."""
         if not self._first_stamp and len(lines):
-            is_stamped = self._parts_of(lines)[1].grade >= Grade.PLAIN
+            is_stamped = Headers.of(lines.shapes, self._form).grade >= Grade.PLAIN
             self._first_stamp = int(lines.number[is_stamped.argmax()]) if is_stamped.any() else 0
         lines, self._held = self._held + lines, Lines.none()
         has_enough_stamps = (
@@ -61,16 +61,16 @@ class Messages:
         if not self._times and not has_enough_stamps and lines.text.nbytes < _GATHERED_BYTES:
             self._held = lines
         elif len(lines):
-            tags, headers = self._parts_of(lines)
+            headers = Headers.of(lines.shapes, self._form)
             grades = headers.grade[-_MOST_LINES:]
             last = int(arrays.latest(grades >= max(grades.max(), Grade.PLAIN))[-1])
             lines, self._held = lines.split(len(lines) - len(grades) + (last if last >= 0 else len(grades)))
             if len(lines):
-                self._read(lines, tags.first(len(lines)), headers.first(len(lines)))
+                self._read(lines, headers.first(len(lines)))
 
     def finish(self) -> None:
         if len(self._held):
-            self._read(self._held, *self._parts_of(self._held))
+            self._read(self._held, Headers.of(self._held.shapes, self._form))
         if not self._times:
             if form := self._file.options.get("time_format"):
                 raise self._file.error(f"no line has a time like `time_format`, which is {form!r}")
@@ -85,11 +85,7 @@ class Messages:
             self._out.note(SEVERAL_HOSTS)
             self._out.estimated(self._times.clocks[self._latest[1]], None)
 
-    def _parts_of(self, lines: Lines) -> tuple[Tags, Headers]:
-        tags = Tags.of(lines.shapes)
-        return tags, self._find(tags.rest)
-
-    def _read(self, lines: Lines, tags: Tags, headers: Headers) -> None:
+    def _read(self, lines: Lines, headers: Headers) -> None:
         timed = self._own_times(lines, headers)
         if not self._times or not (self._latest or len(timed.rows)):
             self._untimed(lines)
@@ -104,11 +100,11 @@ class Messages:
         for own in groups(timed.clock) if len(timed.rows) else ():
             self._on_timed(lines[timed.rows[own]], self._times.clocks[timed.clock[own[0]]], timed.unit[own])
         # Ray gives the address only for processes on other machines.
-        self._hosts |= {each.host or each.address for each in tags.writers.values if each.host or each.pid}
-        self._draw(lines, tags, headers, is_timed, is_at_start)
+        self._hosts |= {tag.host or tag.address for tag in headers.writers.values if tag.host or tag.pid}
+        self._draw(lines, headers, is_timed, is_at_start)
 
     def _own_times(self, lines: Lines, headers: Headers) -> Timed:
-        rows = np.flatnonzero(headers.found)
+        rows = np.flatnonzero(headers.grade > Grade.NONE)
         if not len(rows):
             return Timed(rows, rows, rows, rows)
         written, grades = Written.of(text.pick(headers.stamps, rows)), headers.grade[rows]
@@ -125,25 +121,21 @@ class Messages:
         self._misfits, self._first_misfit = self._misfits + count, self._first_misfit or place or ""
         return timed._replace(rows=rows[timed.rows])
 
-    def _draw(self, lines: Lines, tags: Tags, headers: Headers, is_timed: Mask, is_at_start: bool) -> None:
+    def _draw(self, lines: Lines, headers: Headers, is_timed: Mask, is_at_start: bool) -> None:
         assert self._times
-        texts = pc.if_else(arrays.to_arrow(is_timed), headers.messages(), tags.rest)
+        texts = pc.if_else(arrays.to_arrow(is_timed), headers.messages(), headers.rest)
         is_traceback = text.matches(lines.shapes, "Traceback")
         is_traceback[is_traceback] = text.matches(text.pick(texts, is_traceback), grammar.TRACEBACK)
         # A marked line whose time is of no use is still a message, and keeps that time as text.
-        begins = _beginnings(is_timed | is_traceback | (headers.grade == Grade.MARKED), tags.writers)
+        begins = _beginnings(is_timed | is_traceback | (headers.grade == Grade.MARKED), headers.writers)
         banner = _banner_length(begins, is_timed, is_traceback) if is_at_start else 0
         begins[:banner] = False
 
-        fields = headers.fields(begins, is_timed)
-        origins = origins_of(tags.writers.take(begins), fields, self._track_name)
+        origins = origins_of(headers, begins, is_timed, self._track_name)
         names, whole = text.titles(text.pick(texts, begins))
         if (is_empty := text.lengths(names) == 0).any():
-            others = pc.if_else(
-                arrays.to_arrow(fields.where(lambda each: each.source)),
-                text.expanded(fields.map(lambda each: each.source)),
-                text.titles(text.pick(tags.rest, begins))[0],
-            )
+            whole_lines = text.titles(text.pick(headers.rest, begins))[0]
+            others = pc.coalesce(non_empty(text.expanded(origins.sources)), whole_lines)
             names = pc.if_else(arrays.to_arrow(is_empty), others, names)
         categories = Coded(
             [*origins.categories.values, "log.error"],

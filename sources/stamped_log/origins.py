@@ -3,19 +3,17 @@
 from typing import Any, NamedTuple
 
 import numpy as np
-import pyarrow as pa
 from attrs import evolve
 
 from tracemerge.timeline import Coded, Group, Process, Thread, Track, arrays
+from tracemerge.timeline.arrays import Mask
 from tracemerge.timeline.model.arguments import non_empty, only
 from tracemerge.timeline.model.tracks import AnyTrack
 
 from ..common.lines import text
 from ..common.lines.batch import UNKNOWN, LineRecorder, Lines
 from ..common.lines.log import Writer
-from ..common.lines.text import Shapes
-from . import grammar
-from .headers import Fields, Grade, Headers
+from .headers import Grade, Headers, Tagged
 
 _CATEGORIES = {
     "WARNING": "log.warning",
@@ -25,60 +23,31 @@ _CATEGORIES = {
 _LARGEST_TID = 2**22
 
 
-class Tagged(NamedTuple):
-    """What launchers put before a line. What they left out is empty."""
-
-    container: str
-    pod: str
-    host: str
-    task: str
-    mpi: str
-    role: str
-    program: str
-    pid: str
-    address: str
-    rank: str
-
-
-class Tags(NamedTuple):
-    rest: pa.StringArray
-    writers: Coded[Tagged]
-    """Equal writers have equal codes, however their tags are spaced."""
-
-    @classmethod
-    def of(cls, lines: pa.StringArray | Shapes) -> "Tags":
-        tags = text.Captures(lines, f"^(?P<all>{grammar.TAGS})")
-        written = Coded.from_arrow(tags.text("all"))
-        parts = text.Captures(arrays.strings(written.values), f"^{grammar.TAGS}")
-        columns = (parts.text(name).to_pylist() for name in Tagged._fields)
-        each = Coded.from_list([Tagged(*row) for row in zip(*columns, strict=True)])
-        return cls(tags.after("all"), Coded(each.values, each.indices[written.indices]))
-
-    def first(self, count: int) -> "Tags":
-        return Tags(self.rest[:count], Coded(self.writers.values, self.writers.indices[:count]))
-
-
 class Origins(NamedTuple):
     """How lines are to be drawn, but for their names and times."""
 
     tracks: Coded[AnyTrack]
     categories: Coded[str]
+    sources: Coded[str]
     args: dict[str, Any]
 
 
-def origins_of(writers: Coded[Tagged], fields: Coded[Fields], track_name: str) -> Origins:
+def origins_of(headers: Headers, rows: Mask, is_used: Mask, track_name: str) -> Origins:
+    """For some rows. Where a header is not used, only the tags before it count."""
+    writers, fields = headers.writers.take(rows), headers.fields(rows, is_used)
     ranks = np.array([int(each.rank or each.mpi or UNKNOWN) for each in writers.values])[writers.indices]
     threads = np.array([each.thread for each in fields.values], np.int64)[fields.indices]
+    sources = fields.map(lambda each: each.source)
     args = {
         "level": non_empty(fields.map(lambda each: each.level)),
         "rank": only(ranks, ranks != UNKNOWN),
         "thread": only(threads, threads != UNKNOWN),
-        "source": non_empty(fields.map(lambda each: each.source)),
+        "source": non_empty(sources),
         "logger": non_empty(fields.map(lambda each: each.logger)),
     }
     workers = Coded.from_list([each.worker for each in fields.values]).take(fields.indices)
     tracks = Coded.from_columns(writers, workers, threads).map(lambda parts: _track(track_name, *parts))
-    return Origins(tracks, fields.map(lambda each: _CATEGORIES.get(each.level, "log")), args)
+    return Origins(tracks, fields.map(lambda each: _CATEGORIES.get(each.level, "log")), sources, args)
 
 
 def _track(name: str, writer: Tagged, worker: str, thread: int) -> AnyTrack:
@@ -105,9 +74,8 @@ def draw_instants(
     if not len(lines):
         return
     names, whole = text.titles(lines.text)
-    tags, everything = Tags.of(lines.shapes), np.ones(len(lines), bool)
-    headers = Headers.of(tags.rest)
-    origins = origins_of(tags.writers, headers.fields(everything, headers.grade == Grade.MARKED), track_name)
+    headers = Headers.of(lines.shapes)
+    origins = origins_of(headers, np.ones(len(lines), bool), headers.grade == Grade.MARKED, track_name)
     tracks = origins.tracks
     if is_one_track:
         tracks = Coded([Track(Group(), track_name)], np.zeros(len(lines), np.int32))

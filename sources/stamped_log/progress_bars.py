@@ -10,7 +10,6 @@ from ..common.lines import text
 from ..common.lines.batch import Lines
 from . import grammar
 from .headers import Grade, Headers
-from .origins import Tags
 
 # The end of tqdm's bar: `[00:01<00:09,  1.00it/s, loss=3]`.
 _BAR_END = r"\[[\d:]+(?:<[\d:?]+)?, [^\[\]]*(?:/s|s/\w+)[^\[\]]*\]"
@@ -66,9 +65,7 @@ def _after_the_last_bar(lines: Lines) -> Ints:
     found = text.Captures(lines.shapes, f"^.*{_AFTER_A_BAR}")
     start, is_spaced = found.span("next")[0].copy(), found.has("space")
     if is_spaced.any():
-        start[is_spaced] *= Headers.of(
-            Tags.of(text.pick(text.between(lines.text, start), is_spaced)).rest
-        ).found
+        start[is_spaced] *= Headers.of(text.pick(text.between(lines.text, start), is_spaced)).grade > 0
     return start
 
 
@@ -76,8 +73,8 @@ def _glued_header(lines: Lines) -> Ints:
     """Where a header begins within each line, or 0. A part of the line's own header does not count."""
     start = text.Captures(lines.shapes, grammar.GLUED_HEADER).span("header")[0].copy()
     if len(rows := np.flatnonzero(start)):
-        rest = Tags.of(text.pick(lines.text, rows)).rest
-        reach = text.lengths(lines.text)[rows] - text.lengths(rest) + Headers.of(rest).reach
+        own = Headers.of(text.pick(lines.text, rows))
+        reach = text.lengths(lines.text)[rows] - text.lengths(own.rest) + np.maximum(own.stop, own.end)
         start[rows[start[rows] < reach]] = 0
     return start
 
@@ -92,5 +89,5 @@ def _cut_at(lines: Lines, start: Ints) -> Lines:
 def _are_redrawn(lines: Lines) -> Mask:
     is_bar = text.matches(lines.shapes, _BAR)
     if is_bar.any():
-        is_bar[is_bar] = Headers.of(Tags.of(text.pick(lines.text, is_bar)).rest).grade < Grade.PLAIN
+        is_bar[is_bar] = Headers.of(text.pick(lines.text, is_bar)).grade < Grade.PLAIN
     return np.append(is_bar[:-1] & is_bar[1:] & (np.diff(lines.number) == 0), False)[: len(lines)]

@@ -1,11 +1,14 @@
 """Which card each row is of, and the cards as devices."""
 
 import re
+from collections.abc import Iterable, Iterator
+from itertools import chain, groupby
 from typing import NamedTuple
 
 import numpy as np
+import pyarrow as pa
 
-from tracemerge.timeline import Coded, Device
+from tracemerge.timeline import Coded, Device, Recorder, arrays
 from tracemerge.timeline.arrays import Floats, Ints, Mask
 
 from ..common.input import Input
@@ -38,10 +41,6 @@ class Card(NamedTuple):
         return int(self.number) if self.number else None
 
 
-def names_its_cards(rows: Rows) -> bool:
-    return any(name in rows.cells for name in _IDENTIFYING)
-
-
 def has_garbled_number(rows: Rows) -> Mask:
     """The rows of a log that numbers its cards, whose own card cannot be told."""
     if not any(name in rows.cells for name in _COLUMNS["number"]):
@@ -49,13 +48,9 @@ def has_garbled_number(rows: Rows) -> Mask:
     return ~_column(rows, _COLUMNS["number"]).where(_whole_number)
 
 
-def cards_of(rows: Rows, places: Ints | None = None) -> Coded[Card]:
-    """Where the log names no cards, the rows' `places` in their rounds stand in for the numbers."""
-    parts = {part: _column(rows, names) for part, names in _COLUMNS.items()}
-    parts["number"] = (
-        parts["number"].map(_whole_number) if places is None else Coded.from_integers(places).map(str)
-    )
-    return Coded.from_columns(*parts.values()).map(Card._make)
+def cards_of(rows: Rows) -> Coded[Card]:
+    number, *others = (_column(rows, names) for names in _COLUMNS.values())
+    return Coded.from_columns(number.map(_whole_number), *others).map(Card._make)
 
 
 def _column(rows: Rows, names: tuple[str, ...]) -> Coded[str]:
@@ -85,21 +80,17 @@ class Devices:
         if not all(re.fullmatch(r"[0-9]{1,6}|gpu-[0-9a-f-]+", entry) for entry in self._visible):
             raise file.error(f'`visible_devices` must list numbers or UUIDs, like "2,3", not {given!r}')
         self._uuids: dict[str, str] = {}
-        self._unseen = list(self._visible)
+        self.unseen = list(self._visible)
+        """The entries of `visible_devices` that were no card's."""
         # amd-smi counts cards by their address, and HIP by the order in which the driver found them.
         self._has_default_order = tool.is_nvidias or len({card.number for card in first_cards}) == 1
-
-    @property
-    def unseen(self) -> list[str]:
-        """The entries of `visible_devices` that were no card's."""
-        return self._unseen
 
     def device(self, card: Card) -> Device:
         if card.number and card.uuid and self._uuids.setdefault(card.number, card.uuid) != card.uuid:
             card = card._replace(number="", bus_id="")  # another machine's log was appended
         for index, entry in enumerate(self._visible):
             if self._is_meant(entry, card):
-                self._unseen = [other for other in self._unseen if other != entry]
+                self.unseen = [other for other in self.unseen if other != entry]
                 return Device("GPU", index, card.model, join=True, uuid=card.uuid, bus_id=card.bus_id)
         has_order = self._has_default_order and card.ordinal is not None
         label = (card.bus_id or card.uuid or card.serial) if card.ordinal is None else ""
@@ -134,6 +125,33 @@ _REGULAR_SHARE = 0.8
 _FIXED_FOR_A_CARD = ("name", "gpu_name", "memory.total", "power.default_limit", "vbios_version")
 _LEAST_ROUNDS = 3
 _FAR_MORE_ALIKE = 4
+_MOST_HELD_ROWS = 1024
+_NAMELESS, _ADD_INDEX = "its rows do not say which GPU they are of", "add `index` and `uuid` to the query"
+
+
+def with_cards(blocks: Iterable[Rows], file: Input, out: Recorder) -> Iterator[Rows]:
+    """Rows that name no card get their place in their round as their `index`."""
+    known: dict[tuple[str, ...], Rounds | None] = {}
+    for header, section in groupby(blocks, lambda rows: rows.header):
+        if not set(header.names).isdisjoint(_IDENTIFYING):
+            yield from section
+            continue
+        first = next(section)
+        if rounds := known.setdefault(header.names, Rounds.of(first.time)):
+            out.warn(
+                f"{_NAMELESS}. They come in rounds of {rounds.cards}, and are numbered by their place in the"
+                f" round; {_ADD_INDEX}"
+            )
+            yield from (rows for rows in rounds.numbered(first, section, out) if len(rows.line))
+            continue
+        for rows in chain([first], section):
+            if _may_be_several_cards(rows):
+                raise file.error(
+                    f"{_NAMELESS}, and cannot be told apart as one GPU's or as rounds of several;"
+                    f" record it with `{Tool.QUERY.value}`"
+                )
+            out.warn(f"{_NAMELESS}, and are drawn as one; {_ADD_INDEX}")
+            yield rows
 
 
 class Rounds(NamedTuple):
@@ -155,30 +173,38 @@ class Rounds(NamedTuple):
         is_regular = np.mean(sizes % cards == 0) >= _REGULAR_SHARE
         return cls(cards, int(long // 2)) if 1 < cards <= _MOST_CARDS and is_regular else None
 
-    def last_round(self, times: Ints) -> int:
-        """The row at which it begins."""
-        return int(self._starts(times)[-1])
+    def numbered(self, rows: Rows, later: Iterable[Rows], out: Recorder) -> Iterator[Rows]:
+        """The last round of each block waits for the next, unless it has no end in sight."""
+        for block in later:
+            count = len(rows.time)
+            is_early = np.arange(count) < max(self._starts(rows.time)[-1], count - _MOST_HELD_ROWS)
+            yield self._with_index(rows.take(is_early), out, ends_the_log=False)
+            rows = rows.take(~is_early).followed_by(block)
+        yield self._with_index(rows, out, ends_the_log=True)
 
-    def places(self, times: Ints, *, ends_the_log: bool) -> Ints:
-        """Each row's place in its round, or -1 in a round that lacks some, since nothing says which."""
-        starts = self._starts(times)
-        sizes = np.diff(starts, append=len(times))
+    def _with_index(self, rows: Rows, out: Recorder, *, ends_the_log: bool) -> Rows:
+        """A round that lacks some rows is skipped, since nothing says which."""
+        starts = self._starts(rows.time)
+        sizes = np.diff(starts, append=len(rows.time))
         is_whole = sizes % self.cards == 0
         is_whole[-1] |= ends_the_log
-        places = (np.arange(len(times)) - np.repeat(starts, sizes)) % self.cards
-        return np.where(np.repeat(is_whole, sizes), places, -1)
+        is_placed = np.repeat(is_whole, sizes)
+        out.skip("row of an incomplete round", *rows.count_and_place(~is_placed))
+        places = (np.arange(len(rows.time)) - np.repeat(starts, sizes)) % self.cards
+        index = arrays.to_arrow(places).cast(pa.string())
+        return rows._replace(cells={**rows.cells, "index": index}).take(is_placed)
 
     def _starts(self, times: Ints) -> Ints:
         return np.flatnonzero(np.append(True, np.abs(np.diff(times)) > self.pause))
 
 
-def may_be_several_cards(rows: Rows, times: Ints) -> bool:
+def _may_be_several_cards(rows: Rows) -> bool:
     """For rows in which no pause shows rounds, so that only their readings can tell."""
     columns = {name: Coded.from_arrow(cells) for name, cells in rows.cells.items() if name != "timestamp"}
     varying = {name: cells for name, cells in columns.items() if len(cells.values) > 1}
     if not varying.keys().isdisjoint(_FIXED_FOR_A_CARD):
         return True
-    if varying and len(times) <= _MOST_CARDS and np.diff(times).max() <= _SLOWEST_CARD:
+    if varying and len(rows.time) <= _MOST_CARDS and np.diff(rows.time).max() <= _SLOWEST_CARD:
         return True  # they may be a single round
     numbers = (cells.map(lambda c: number_of(c.lower(), rows.header.delimiter)) for cells in varying.values())
     return any(_come_round(np.array(column.values)[column.indices]) for column in numbers)

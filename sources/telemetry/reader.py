@@ -26,10 +26,6 @@ class TelemetryReader:
         return sniffing.may_hold(file, clue) and not sniffing.is_prose(file) and headers.begins_a_log(file)
 
     def read(self, file: Input, out: Recorder) -> None:
-        from .drawing import Drawing
-        from .rows import read_rows
+        from .drawing import draw
 
-        drawing = Drawing(file, out)
-        for rows in read_rows(file, out):
-            drawing.add(rows)
-        drawing.finish()
+        draw(file, out)

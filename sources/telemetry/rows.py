@@ -35,10 +35,16 @@ class Rows(NamedTuple):
     header: Header
     cells: dict[str, pa.StringArray]
     line: Ints
+    time: Ints
+    """The line's number, until its stamp has been read."""
 
     def take(self, chosen: Mask) -> "Rows":
         cells = {name: text.pick(column, chosen) for name, column in self.cells.items()}
-        return Rows(self.header, cells, self.line[chosen])
+        return Rows(self.header, cells, self.line[chosen], self.time[chosen])
+
+    def followed_by(self, later: "Rows") -> "Rows":
+        cells = {name: pa.concat_arrays([column, later.cells[name]]) for name, column in self.cells.items()}
+        return Rows(self.header, cells, np.append(self.line, later.line), np.append(self.time, later.time))
 
     def count_and_place(self, chosen: Mask) -> tuple[int, str | None]:
         return count_and_place(self.line, chosen)
@@ -125,7 +131,7 @@ def _split(lines: Lines, header: Header) -> Rows:
     columns = split_cells(arrays.binary_parts(ended)[1].tobytes(), _delimiter(header), len(header.names))
     cells = dict(zip(header.names, map(pc.ascii_trim_whitespace, columns), strict=True))
     cells.pop("", None)
-    return Rows(header, cells, lines.number)
+    return Rows(header, cells, lines.number, lines.time)
 
 
 # What each column measures, and its cells as numbers

@@ -28,14 +28,14 @@ class StampedLogReader:
             return sniffing.may_be_log(file) and detection.is_log(file)
         if not sniffing.may_hold(file, detection.TIME_CLUE):
             return False
-        from .opening import has_late_calls, is_call_log
+        from .stream import has_late_calls, is_call_log
 
         if sniffing.is_named_like_a_log(file):  # `is_log` may search it to its end, so that comes last
             return not is_call_log(file) and (detection.is_log(file) or has_late_calls(file))
         return detection.is_log(file) and not is_call_log(file)
 
     def read(self, file: Input, out: Recorder) -> None:
-        from .opening import open_log
+        from .stream import open_log
 
         open_log(file, out).read()
 
@@ -49,12 +49,12 @@ class _CallLogReader:
     def detect(self, file: Input) -> bool:
         if not sniffing.may_hold(file, self._clue):
             return False
-        from .opening import has_calls_of
+        from .stream import has_calls_of
 
         return has_calls_of(file, self.name)
 
     def read(self, file: Input, out: Recorder) -> None:
-        from .opening import read_call_log
+        from .stream import read_call_log
 
         read_call_log(file, out)
 
@@ -84,7 +84,7 @@ class OrcReader(_CallLogReader):
         return partners(detected)
 
     def read(self, file: Input, out: Recorder) -> None:
-        from .opening import read_call_log, read_orc_pair
+        from .stream import read_call_log, read_orc_pair
 
         if file.companions:
             read_orc_pair((file, *file.companions), out)

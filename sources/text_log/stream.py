@@ -6,44 +6,44 @@ A grammar starts to take part at its first line, however late that comes.
 """
 
 from collections import defaultdict
-from typing import NamedTuple
+from collections.abc import Iterator, Sequence
+from functools import lru_cache
 
 import numpy as np
 
-from tracemerge.timeline import Clock
+from tracemerge.timeline import Clock, Recorder
 from tracemerge.timeline.arrays import Ints
 from tracemerge.timeline.coded import groups
 
 from .. import hip
-from ..common.lines import text
+from ..common.input import Input
+from ..common.lines import sniffing, stamps, text
 from ..common.lines.batch import UNKNOWN, Lines, Timing
 from ..common.lines.calls import Failures, KernelNames
-from ..common.lines.log import Log
+from ..common.lines.log import NOTHING, Dialect, Log
+from ..common.lines.stamps import Prefix
 from ..hip import Neighbours, RuntimeLog
 from ..orc import messages as orc
 from ..orc.drawing import Drawing
 from ..stamped_log import detection, progress_bars
 from ..stamped_log.headers import Grade, Headers
 from ..stamped_log.messages import Messages
-from ..stamped_log.origins import Tags, draw_instants, spread_out
+from ..stamped_log.origins import draw_instants, spread_out
 from ..stamped_log.times import LineOrder
 from ..zluda import log as zluda
 from ..zluda.log import Calls
 
-
-class StreamOptions(NamedTuple):
-    """What must be decided before the first line."""
-
-    is_recorded: bool = False
-    """`tracemerge record` stamped it, and it is drawn as one track."""
-    hip_times_zluda: bool = False
-    zluda_tags_notes: bool = True
-    """If not, an indented line with no tag is ZLUDA's. Otherwise it may as well be the program's."""
+ANY_MARK = f"{hip.MARK}|{zluda.MARK}|{orc.MARK}"
 
 
 class Stream:
-    def __init__(self, log: Log, track_name: str, options: StreamOptions) -> None:
-        self.log, self._out, self._track_name, self._options = log, log.out, track_name, options
+    def __init__(self, log: Log, track_name: str, *, is_recorded: bool = False) -> None:
+        """A log that `tracemerge record` stamped is drawn as one track."""
+        self.log, self._out, self._track_name, self._is_recorded = log, log.out, track_name, is_recorded
+        found = [] if is_recorded else dialects_of(log.file)
+        # Below level 3 HIP prints only errors, which are too rare to tell the time of ZLUDA's calls by.
+        self._hip_times_zluda = hip.DIALECT in found and sniffing.holds(log.file, hip.TIMED_CALL)
+        self._zluda_tags_notes = zluda.DIALECT not in found or sniffing.holds(log.file, zluda.TAGGED_NOTES)
         self.orc_messages = orc.Messages(log.out)
         self._orc: Drawing | None = None
         self._hip: RuntimeLog | None = None
@@ -125,7 +125,7 @@ class Stream:
         if not self._hip or writer == UNKNOWN:
             return lines
         others, times = self._hip.read(self.log.writers[writer], lines)
-        return others if self._options.is_recorded else self._neighbours[writer].around(others, times)
+        return others if self._is_recorded else self._neighbours[writer].around(others, times)
 
     def _without_zluda(self, writer: int, lines: Lines, *, last: bool = False) -> Lines:
         if writer not in self._zluda and lines.have(zluda.MARK):
@@ -133,7 +133,7 @@ class Stream:
         return self._zluda[writer].read(lines, last=last) if writer in self._zluda else lines
 
     def _zluda_calls(self, writer: int) -> Calls:
-        timer = self._hip if self._options.hip_times_zluda else None
+        timer = self._hip if self._hip_times_zluda else None
         recorder = timer.recorder if timer else self.log.recorder
         self._cuda_failures = self._cuda_failures or Failures(recorder, "CUDA")
         return Calls(
@@ -142,7 +142,7 @@ class Stream:
             self.log.writers[writer],
             self._cuda_failures,
             self._kernel_names,
-            tags_notes=self._options.zluda_tags_notes,
+            tags_notes=self._zluda_tags_notes,
             hip_start=timer.first_time if timer else None,
         )
 
@@ -164,17 +164,13 @@ class Stream:
 
     def _draw_untimed(self, lines: Lines) -> None:
         """Draws lines at the collector's time, or at that of the HIP line before, or by their order."""
-        recorder, is_recorded = self.log.recorder, self._options.is_recorded
-        has_untimed_calls = self._orc or (self._zluda and not self._options.hip_times_zluda)
-        if (
-            recorder.clock.order_only
-            and self._hip
-            and self._hip.first_time is not None
-            and not has_untimed_calls
-        ):
+        recorder = self.log.recorder
+        has_untimed_calls = self._orc or (self._zluda and not self._hip_times_zluda)
+        may_use_hip = recorder.clock.order_only and not has_untimed_calls
+        if may_use_hip and self._hip and self._hip.first_time is not None:
             lines, recorder = hip.at_the_line_before(lines, self._hip.first_time), self._hip.recorder
-        lines = spread_out(lines) if is_recorded else lines
-        draw_instants(lines, recorder, self.log.writers, self._track_name, is_one_track=is_recorded)
+        lines = spread_out(lines) if self._is_recorded else lines
+        draw_instants(lines, recorder, self.log.writers, self._track_name, is_one_track=self._is_recorded)
 
     def _tie_to_hip(self, lines: Lines, clock: Clock, unit: Ints) -> None:
         if self._hip and self._hip.first_time is not None:
@@ -186,6 +182,106 @@ def _without_bare_prefixes(lines: Lines) -> Lines:
     """What stood before a call on its line is no output if it is only tags or a logger's header."""
     is_bare = lines.column("glued") > 0
     if is_bare.any():
-        rest = Headers.of(Tags.of(text.pick(lines.text, is_bare)).rest).messages()
+        rest = Headers.of(text.pick(lines.text, is_bare)).messages()
         is_bare[is_bare] = text.matches(rest, r"^(?:\S+ *[:|]|\[[^\]]*\]:?)?\s*$")
     return lines[~is_bare]
+
+
+# Opening a file
+
+
+def open_log(file: Input, out: Recorder, track_name: str = "Log") -> Stream:
+    """The first lines show the log's grammars and its prefix."""
+    dialect = _any_of(dialects_of(file), is_mostly_calls=is_call_log(file))
+    return Stream(Log(file, out, dialect, _prefix(file, dialect)), track_name)
+
+
+def read_call_log(file: Input, out: Recorder) -> None:
+    stream = open_log(file, out)
+    if dialects_of(file) or sniffing.has_anywhere(file, ANY_MARK):
+        stream.read()
+        return
+    out.warn('it has no line of HIP, ZLUDA or ORC; for other text, set format = "log"')
+    for lines in stream.log:
+        stream.log.foreign(lines)
+
+
+def read_orc_pair(files: Sequence[Input], out: Recorder) -> None:
+    """A controller's log and an executor's, in an order in which messages are sent before they arrive."""
+    streams = [
+        open_log(file, out, f"Log of {side}")
+        for file, side in zip(files, ("controller", "executor"), strict=False)
+    ]
+    clocks = [stream.log.clock for stream in streams]
+    drawing = Drawing(out, [stream.log.recorder for stream in streams])
+
+    def lines_of(index: int) -> Iterator[Lines]:
+        for lines in streams[index].log:
+            messages, others = streams[index].orc_messages.among(lines)
+            lines = (others + messages).in_order()
+            yield lines.having(
+                file=np.full(len(lines), index), clock=np.full(len(lines), clocks.index(clocks[index]))
+            )
+
+    renumber = all(clock.order_only for clock in clocks)
+    for lines in orc.in_causal_order([lines_of(0), lines_of(1)], renumber=renumber):
+        is_message = lines.column("what") != UNKNOWN
+        drawing.take(lines[is_message])
+        for index, stream in enumerate(streams):
+            stream.take_all_but_orc(lines[~is_message & (lines.column("file") == index)])
+    drawing.finish()
+    for stream in streams:
+        stream.finish()
+
+
+def _any_of(dialects: list[Dialect], *, is_mostly_calls: bool) -> Dialect:
+    """A last line with no line end is cut if it begins like a call, or in a call log if it is one word."""
+    mark, start, whole, remnant = (
+        "|".join(getattr(each, key) for each in dialects) or NOTHING
+        for key in ("mark", "start", "whole", "remnant")
+    )
+    return Dialect(mark, start, whole, remnant, other=r"\S\s+\S" if is_mostly_calls else "")
+
+
+def _prefix(file: Input, dialect: Dialect) -> Prefix:
+    if file.options.get("prefix") == "none" or "time_format" in file.options:
+        return Prefix()
+    if dialect.mark != NOTHING:
+        # A date before a call is a collector's, unless a logger relays a few calls among its messages.
+        prefix = stamps.choose_prefix(sniffing.lines_like(file, dialect.mark), dialect.start)
+        lines = sniffing.lines_like(file, "")
+        if any(prefix) and (is_call_log(file) or prefix.count(lines) >= sniffing.MOST * len(lines)):
+            return prefix
+    return detection.collectors_prefix(file)
+
+
+# Which call logs the start of a file holds
+
+
+@lru_cache(maxsize=1)
+def dialects_of(file: Input) -> list[Dialect]:
+    lines = sniffing.first_lines(file)
+    return [
+        each for each in (hip.DIALECT, zluda.DIALECT, orc.DIALECT) if text.matches(lines, each.mark).any()
+    ]
+
+
+def has_calls_of(file: Input, format: str) -> bool:
+    """Whether its first lines have such a call. A README may quote some, so it must have little else."""
+    mark = {"hip": hip.MARK, "zluda": zluda.MARK, "orc": orc.MESSAGE}[format]
+    is_call = text.matches(sniffing.first_lines(file), mark)
+    return bool(is_call.any() and (not sniffing.is_prose(file) or is_call.mean() >= sniffing.MOST))
+
+
+def is_call_log(file: Input) -> bool:
+    """Whether calls outnumber the other lines with times. ORC's need not, as its files are paired."""
+    if sniffing.is_prose(file) or not dialects_of(file):
+        return False
+    if orc.DIALECT in dialects_of(file) and sniffing.holds(file, orc.MESSAGE):
+        return True
+    return not detection.has_more_messages_than(file, ANY_MARK)
+
+
+def has_late_calls(file: Input) -> bool:
+    """Whether a file has calls only after its first lines."""
+    return not dialects_of(file) and sniffing.has_anywhere(file, ANY_MARK)

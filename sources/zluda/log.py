@@ -28,6 +28,8 @@ from .devices import Devices
 from .driver import dark_table, library, signature
 
 TAG = r"\[ZLUDA_(?:DUMP|TRACE)\] "
+TAGGED_NOTES = r"\[ZLUDA_TRACE\] |\[ZLUDA_DUMP\]     "
+"""Found in a log of a version that tags its notes too."""
 DARK_NAME = r"\{[\w:-]+\}(?:::\w+)?"
 KNOWN_NAME = rf"(?:cu[A-Z]|cu(?:blas|dnn|fft|sparse|solver|rand)|nvml|NvAPI_|nvapi_)\w*|{DARK_NAME}"
 RESULT = r"\) +-> (?P<result>[\w-]+|\(\w*\)|\(INTERNAL ERROR\))$"

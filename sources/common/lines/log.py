@@ -58,13 +58,11 @@ class Writer(NamedTuple):
     def track(self, tid: int, name: str) -> AnyTrack:
         """The thread if a line's prefix names one, else a track of this name."""
         home = self.home
-        return (
-            Track(home, name) if tid == UNKNOWN else Thread(home if isinstance(home, Process) else None, tid)
-        )
+        process = home if isinstance(home, Process) else None
+        return Track(home, name) if tid == UNKNOWN else Thread(process, tid)
 
     def tracks(self, lines: Lines, name: str) -> Coded[AnyTrack]:
-        tids, codes = np.unique(lines.column("tid"), return_inverse=True)
-        return Coded([self.track(tid, name) for tid in tids.tolist()], codes)
+        return Coded.from_integers(lines.column("tid")).map(lambda tid: self.track(tid, name))
 
 
 class Log:
