@@ -1,25 +1,31 @@
-"""Lines that the program stamped itself. Lines with no time continue the message before them."""
+"""Draws a job's output as events, on the tracks of those who wrote it.
+
+A line that the program stamped itself begins a message, and lines with no time continue it. In a log with no
+such stamps, each line is an instant.
+"""
 
 from collections.abc import Callable
+from typing import Any, NamedTuple
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
+from attrs import evolve
 
-from tracemerge.timeline import Clock, Coded, Recorder, arrays
+from tracemerge.timeline import Clock, Coded, Group, Process, Recorder, Thread, Track, arrays
 from tracemerge.timeline.arrays import Ints, Mask
 from tracemerge.timeline.coded import groups
-from tracemerge.timeline.model.arguments import non_empty
+from tracemerge.timeline.model.arguments import non_empty, only
+from tracemerge.timeline.model.tracks import AnyTrack
 
 from ..common.input import Input
 from ..common.lines import text
-from ..common.lines.batch import LineRecorder, Lines, Timing
-from ..common.lines.log import SEVERAL_HOSTS
+from ..common.lines.batch import UNKNOWN, LineRecorder, Lines, Timing
+from ..common.lines.log import SEVERAL_HOSTS, Writer
 from . import grammar
 from .calendar import Written
 from .headers import Grade, Headers, Tagged, TimeFormat
-from .origins import origins_of
-from .times import Timed, Times
+from .times import NO_TIMES, Timed, Times
 
 _MOST_LINES = 200
 """In one event. Output that goes on for longer is not one message."""
@@ -106,13 +112,13 @@ class Messages:
     def _own_times(self, lines: Lines, headers: Headers) -> Timed:
         rows = np.flatnonzero(headers.grade > Grade.NONE)
         if not len(rows):
-            return Timed(rows, rows, rows, rows)
+            return NO_TIMES
         written, grades = Written.of(text.pick(headers.stamps, rows)), headers.grade[rows]
         if not self._times:
             possible = grades[written.is_possible]
             # A few lines with doubtful times make no log.
             if not (possible >= Grade.PLAIN).any() and 2 * len(possible) < len(lines):
-                return Timed(rows[:0], rows[:0], rows[:0], rows[:0])
+                return NO_TIMES
             self._times = Times(self._file, self._out, written.take(written.is_possible), possible)
         timed = self._times.of(written, grades)
         is_misfit = headers.grade >= Grade.PLAIN
@@ -131,7 +137,7 @@ class Messages:
         banner = _banner_length(begins, is_timed, is_traceback) if is_at_start else 0
         begins[:banner] = False
 
-        origins = origins_of(headers, begins, is_timed, self._track_name)
+        origins = _origins_of(headers, begins, is_timed, self._track_name)
         names, whole = text.titles(text.pick(texts, begins))
         if (is_empty := text.lengths(names) == 0).any():
             whole_lines = text.titles(text.pick(headers.rest, begins))[0]
@@ -186,3 +192,83 @@ def _continuations(texts: pa.StringArray, begins: Mask) -> pa.StringArray:
     further = np.diff(np.flatnonzero(begins), append=len(begins)) - 1
     lists = arrays.lists(arrays.offsets_of(further), text.pick(texts, ~begins))
     return non_empty(pc.binary_join(lists, arrays.strings(["\n"])[0]))
+
+
+# Who wrote a line and how grave it is
+
+
+_CATEGORIES = {
+    "WARNING": "log.warning",
+    **dict.fromkeys(("ERROR", "SEVERE", "CRITICAL", "FATAL", "PANIC"), "log.error"),
+}
+# Larger numbers are addresses, which Python's loggers print in place of the kernel's id.
+_LARGEST_TID = 2**22
+
+
+class _Origins(NamedTuple):
+    """How lines are to be drawn, but for their names and times."""
+
+    tracks: Coded[AnyTrack]
+    categories: Coded[str]
+    sources: Coded[str]
+    args: dict[str, Any]
+
+
+def _origins_of(headers: Headers, rows: Mask, is_used: Mask, track_name: str) -> _Origins:
+    """For some rows. Where a header is not used, only the tags before it count."""
+    writers, fields = headers.writers.take(rows), headers.fields(rows, is_used)
+    ranks = np.array([int(each.rank or each.mpi or UNKNOWN) for each in writers.values])[writers.indices]
+    threads = np.array([each.thread for each in fields.values], np.int64)[fields.indices]
+    sources = fields.map(lambda each: each.source)
+    args = {
+        "level": non_empty(fields.map(lambda each: each.level)),
+        "rank": only(ranks, ranks != UNKNOWN),
+        "thread": only(threads, threads != UNKNOWN),
+        "source": non_empty(sources),
+        "logger": non_empty(fields.map(lambda each: each.logger)),
+    }
+    workers = Coded.from_list([each.worker for each in fields.values]).take(fields.indices)
+    tracks = Coded.from_columns(writers, workers, threads).map(lambda parts: _track(track_name, *parts))
+    return _Origins(tracks, fields.map(lambda each: _CATEGORIES.get(each.level, "log")), sources, args)
+
+
+def _track(name: str, writer: Tagged, worker: str, thread: int) -> AnyTrack:
+    """Ids join the host's processes and threads, unless the log may gather several machines' lines."""
+    rank = writer.rank or writer.mpi
+    task = [f"rank {rank}"] if rank else [writer.task and f"task {writer.task}", writer.role]
+    label = " ".join(filter(None, (writer.container, writer.pod, writer.host, *task)))
+    if writer.pid and (writer.address or label):
+        label = " ".join(filter(None, (label, writer.address, writer.program, writer.pid)))
+    process = Process(int(writer.pid), writer.program) if writer.pid and not label else None
+    if not label and 0 < thread <= _LARGEST_TID:
+        return Thread(process, thread)
+    name = worker or (name if thread == UNKNOWN else f"Thread {thread}")
+    return Track(process or (Track(Group(), label) if label else Group()), name)
+
+
+# Lines that have no time of their own, or that a collector stamped
+
+
+def draw_instants(
+    lines: Lines, recorder: LineRecorder, writers: list[Writer], track_name: str, *, is_one_track: bool
+) -> None:
+    """One instant for each line. A header still gives rank, thread and level, but its time stays as text."""
+    if not len(lines):
+        return
+    names, whole = text.titles(lines.text)
+    headers = Headers.of(lines.shapes)
+    origins = _origins_of(headers, np.ones(len(lines), bool), headers.grade == Grade.MARKED, track_name)
+    tracks = origins.tracks
+    if is_one_track:
+        tracks = Coded([Track(Group(), track_name)], np.zeros(len(lines), np.int32))
+    elif (is_named := lines.column("writer") > 0).any():
+        named = Coded.from_columns(np.maximum(lines.column("writer"), 0), lines.column("tid"))
+        named_tracks = [writers[writer].track(tid, track_name) for writer, tid in named.values]
+        indices = np.where(is_named, named.indices, len(named_tracks) + tracks.indices)
+        tracks = Coded([*named_tracks, *tracks.values], indices).used()
+    recorder.draw(lines, tracks, names, origins.categories, {**origins.args, "message": whole})
+
+
+def spread_out(lines: Lines) -> Lines:
+    """A viewer stacks instants of one time, so lines that share one are put a nanosecond apart."""
+    return evolve(lines, time=lines.time + arrays.rows_since(arrays.run_starts(lines.time)))

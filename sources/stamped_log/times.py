@@ -35,6 +35,9 @@ class Timed(NamedTuple):
     """An index into `Times.clocks`."""
 
 
+NO_TIMES = Timed(*np.zeros((4, 0), np.int64))
+
+
 class Times:
     def __init__(self, file: Input, out: Recorder, first: Written, grades: Ints) -> None:
         """Takes the stamps that the log begins with, all of them possible."""
@@ -47,13 +50,13 @@ class Times:
         resolution = min(int(first.unit.min()), SECOND)
         self.clocks = [evolve(clock, resolution=resolution) for clock in (local, stamps.WALL_CLOCK)]
         self._order = LineOrder(out, *self.clocks)
-        self._latest = Timed(*np.zeros((4, 0), np.int64))
+        self._latest = NO_TIMES
 
     def of(self, written: Written, grades: Ints) -> Timed:
         """Takes the next of the log's stamps."""
         rows = np.flatnonzero(written.is_possible)
         if not len(rows):
-            return Timed(rows, rows, rows, rows)
+            return NO_TIMES
         written, grades = written.take(written.is_possible), self._graded(grades[rows])
         seconds, is_zoned, is_own = self._calendar.complete(written, grades)
         if is_own.any():
@@ -272,14 +275,13 @@ class LineOrder:
 
     def add(self, time: Ints, unit: Ints, before: Ints, after: Ints) -> None:
         """Takes times that are up to a `unit` early, and those of the other clock's lines around them."""
+        least, most = before - time - unit, after - time
         if len(rows := np.flatnonzero(before != UNKNOWN)):
-            row = rows[(before - time - unit)[rows].argmax()]
-            self._least.append(
-                _Offset(int(before[row] - time[row] - unit[row]), int(time[row]), int(unit[row]))
-            )
+            row = rows[least[rows].argmax()]
+            self._least.append(_Offset(int(least[row]), int(time[row]), int(unit[row])))
         if len(rows := np.flatnonzero(after != UNKNOWN)):
-            row = rows[(after - time)[rows].argmin()]
-            self._most.append(_Offset(int(after[row] - time[row]), int(time[row]), 0))
+            row = rows[most[rows].argmin()]
+            self._most.append(_Offset(int(most[row]), int(time[row]), 0))
 
     def state(self) -> None:
         """Needs bounds on both sides. One side alone could put every source of the host minutes off."""

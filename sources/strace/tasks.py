@@ -47,9 +47,9 @@ class Tasks:
 
     def tracks(self, tids: Ints) -> Coded[AnyTrack]:
         """Stand-in tracks, which `settle` moves into their processes."""
-        self._seen.update(dict.fromkeys(Coded.from_integers(tids).values))
-        used, codes = np.unique(tids, return_inverse=True)
-        return Coded(used.tolist(), codes).map(_stand_in)
+        threads = Coded.from_integers(tids)
+        self._seen.update(dict.fromkeys(threads.values))
+        return threads.map(_stand_in)
 
     def learn(self, tid: int, name: str, arguments: str, result: object) -> None:
         """Takes a call that `describes_task`."""

@@ -14,7 +14,7 @@ from ..common.lines.log import Dialect, Log
 from ..common.lines.stamps import Form, Stamps
 from ..common.lines.text import Shapes
 from ..stamped_log import progress_bars
-from ..stamped_log.origins import draw_instants
+from ..stamped_log.messages import draw_instants
 from . import grammar
 from .calls import Calls
 from .tasks import Owners, Tasks

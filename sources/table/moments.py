@@ -55,10 +55,8 @@ class Days:
     def read(self, written: str) -> date | None:
         if found := _YEAR_LAST.fullmatch(written):
             one, sign, other, year = found.groups()
-            is_day_first = (
-                self._order or (DAY_FIRST if sign == "." else self._find_order(written))
-            ) == DAY_FIRST
-            day, month = (one, other) if is_day_first else (other, one)
+            order = self._order or (DAY_FIRST if sign == "." else self._find_order(written))
+            day, month = (one, other) if order == DAY_FIRST else (other, one)
             return _parsed(f"{day} {month} {year}", ["%d %m %Y" if len(year) == 4 else "%d %m %y"])
         words = " ".join(re.findall(r"[A-Za-z]+|\d+", _WEEKDAY.sub("", written)))
         return _parsed(words, _SPELLINGS) or self._in_given_year(written, words)
@@ -156,15 +154,11 @@ def _from_parts(parts: pa.StructArray, days: Days) -> Moments:
 
 def _offset(written: str) -> int | None:
     zone = dates.fixed_zone(written.upper()) or dates.fixed_zone(written.lstrip("UTCGM"))
-    return _nanoseconds(zone.utcoffset(None)) if zone else None
+    return int((zone.utcoffset(None) or timedelta()).total_seconds()) * SECOND if zone else None
 
 
 def since_1970(day: date) -> int:
     return (day - _EPOCH.date()).days * DAY
-
-
-def _nanoseconds(offset: timedelta | None) -> int | None:
-    return None if offset is None else int(offset.total_seconds()) * SECOND
 
 
 def _part(parts: pa.StructArray, name: str) -> pa.StringArray:

@@ -117,14 +117,19 @@ class Series:
             period = int(np.quantile(np.diff(times), 0.5, method="lower"))
             self._pause = max(_SHORTEST_PAUSE, _PERIODS_IN_A_PAUSE * period)
         self._cover(times)
+        drawn = {}
         for quantity, values in readings.items():
             if (known := ~np.isnan(values)).any():
                 counter, read_at = self._counter(quantity), times[known]
                 before = np.append(self._latest.get(counter, read_at[0]), read_at[:-1])
                 for last in before[self._pauses(before, read_at)].tolist():
                     self._draw_down(counter, last)
-                self._latest[counter] = int(read_at[-1])
-                self._out.columns(self._clock, counter, "", read_at, value=values[known])
+                self._latest[counter], drawn[counter] = int(read_at[-1]), values
+        if drawn:
+            table = np.array(list(drawn.values()))
+            counters, rows = np.nonzero(~np.isnan(table))
+            tracks = Coded(list(drawn), counters)
+            self._out.columns(self._clock, tracks, "", times[rows], value=table[counters, rows])
 
     def finish(self) -> None:
         for counter, last in self._latest.items():

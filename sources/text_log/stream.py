@@ -27,8 +27,7 @@ from ..orc import messages as orc
 from ..orc.drawing import Drawing
 from ..stamped_log import detection, progress_bars
 from ..stamped_log.headers import Grade, Headers
-from ..stamped_log.messages import Messages
-from ..stamped_log.origins import draw_instants, spread_out
+from ..stamped_log.messages import Messages, draw_instants, spread_out
 from ..stamped_log.times import LineOrder
 from ..zluda import log as zluda
 from ..zluda.log import Calls

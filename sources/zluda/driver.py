@@ -54,7 +54,8 @@ def _number(args: Arguments, key: str) -> int | None:
 
 
 def _handle(args: Arguments, key: str) -> int:
-    return _number(args, key) or 0
+    value = args.get(key)
+    return value if isinstance(value, int) else 0
 
 
 class Driver:
