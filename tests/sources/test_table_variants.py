@@ -282,3 +282,8 @@ def test_ids_that_were_saved_as_floats(table):
 def test_a_json_array_is_named(table):
     with pytest.raises(InputError, match="is one JSON array"):
         table('[\n  {"t": 1}\n]')
+
+
+def test_a_stray_byte_after_a_byte_order_mark_keeps_its_row(table):
+    result = table(b'\xef\xbb\xbf{"t":1,"n":"T\xfcr"}\n{"t":2,"n":"C:\\\\x \xf6"}\n', name="{n}")
+    assert names(result) == ["T\\xfcr", "C:\\x \\xf6"]
