@@ -157,8 +157,7 @@ class _Tables:
                 )
             _thread_trace(files, own, kept, selected.related.sources[own.source].recording.stated_roles)
         for links in (each for each in selected.related.links if sources[0] <= each.effect <= sources[-1]):
-            for cause, effect, kind, is_real in selected.related.edges(links):
-                rows = is_real & selected.keeps(cause) & selected.keeps(effect)
+            for cause, effect, kind, rows in selected.edges(links):
                 ids = (selected.related.slice_ids(end)[rows] for end in (cause, effect))
                 files.write("edge", cause=next(ids), effect=next(ids), kind=_words(EdgeKind, kind[rows]))
         return used

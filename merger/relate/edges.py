@@ -68,25 +68,26 @@ def find_links(
     return [*links, *restored], contradicted
 
 
-def edges_of(links: Links, sources: Sequence[PlacedSource], tracks: Tracks) -> Iterator[Edges]:
-    """An edge's kind follows from its two ends, and from whether it is drawn."""
-    for causes, effects in links.file.column_blocks(LINKS_AT_ONCE):
-        if links.cause == links.effect:  # both ends mostly lie in one batch, which is then read once
-            both = sources[links.cause].take(np.concatenate([causes, effects]))
-            cause, effect = both.part(slice(len(causes))), both.part(slice(len(causes), None))
-        else:
-            cause, effect = sources[links.cause].take(causes), sources[links.effect].take(effects)
-        from_device, to_device = tracks.on_device[cause.track], tracks.on_device[effect.track]
-        if links.is_drawn:
-            is_message = (cause.role == SliceRole.MESSAGE) & (effect.role == SliceRole.MESSAGE)
-            kind = np.where(is_message, EdgeKind.MESSAGE, EdgeKind.FLOW)
-        else:
-            kind = np.where(to_device, EdgeKind.STREAM_WAIT, EdgeKind.HOST_WAIT)
-        kind[~from_device & to_device] = EdgeKind.LAUNCH
-        is_real = (causes != effects) | (links.cause != links.effect)
-        for end in (cause, effect):
-            is_real &= end.exists & (end.kind != Kind.COUNTER)
-        yield Edges(cause, effect, kind, is_real)
+def edges_of(
+    links: Links, causes: Ints, effects: Ints, sources: Sequence[PlacedSource], tracks: Tracks
+) -> Edges:
+    """For some of the links. An edge's kind follows from its two ends, and from whether it is drawn."""
+    if links.cause == links.effect:  # both ends mostly lie in one batch, which is then read once
+        both = sources[links.cause].take(np.concatenate([causes, effects]))
+        cause, effect = both.part(slice(len(causes))), both.part(slice(len(causes), None))
+    else:
+        cause, effect = sources[links.cause].take(causes), sources[links.effect].take(effects)
+    from_device, to_device = tracks.on_device[cause.track], tracks.on_device[effect.track]
+    if links.is_drawn:
+        is_message = (cause.role == SliceRole.MESSAGE) & (effect.role == SliceRole.MESSAGE)
+        kind = np.where(is_message, EdgeKind.MESSAGE, EdgeKind.FLOW)
+    else:
+        kind = np.where(to_device, EdgeKind.STREAM_WAIT, EdgeKind.HOST_WAIT)
+    kind[~from_device & to_device] = EdgeKind.LAUNCH
+    is_real = (causes != effects) | (links.cause != links.effect)
+    for end in (cause, effect):
+        is_real &= end.exists & (end.kind != Kind.COUNTER)
+    return Edges(cause, effect, kind, is_real)
 
 
 class Launch(NamedTuple):
@@ -127,7 +128,8 @@ class Launches:
         work = BatchFile.unique(scratch)
         for links in all_links:
             roots, times = columns[links.effect]
-            for cause, effect, kind, is_real in edges_of(links, sources, tracks):
+            for causes, effects in links.file.column_blocks(LINKS_AT_ONCE):
+                cause, effect, kind, is_real = edges_of(links, causes, effects, sources, tracks)
                 if len(rows := np.flatnonzero(is_real & (kind == EdgeKind.LAUNCH))):
                     stop = np.maximum(effect.end, effect.begin + 1)
                     found = (

@@ -1,7 +1,7 @@
 """The relate stage. What only some commands need is derived when it is first asked for."""
 
 from collections import Counter, defaultdict
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from functools import cached_property
 from pathlib import Path
 from typing import NamedTuple
@@ -19,7 +19,7 @@ from ..read.dividing import Links
 from ..read.earlier_outputs import Saved
 from ..read.stage import Read
 from .collectives import Members, find_members
-from .edges import Edges, Launches, edges_of, find_links
+from .edges import Launches, find_links
 from .intervals import Intervals
 from .placing import Events, PlacedSource
 from .roles import default_roles, devices_with_stated_work, without_duplicates
@@ -55,9 +55,6 @@ class Related:
     """The sources from earlier outputs that do not say which slices are work."""
     step_names: Sequence[str]
     scratch: Path
-
-    def edges(self, links: Links) -> Iterator[Edges]:
-        return edges_of(links, self.sources, self.tracks)
 
     @cached_property
     def first_ids(self) -> Ints:

@@ -110,8 +110,7 @@ def _find(shared: Shared[Selected], task: Sequence[Links]) -> _Found:
     selected = shared.get()
     found = _Found(BatchFile.unique(selected.related.scratch))
     for links in task:
-        for cause, effect, kind, is_real in selected.related.edges(links):
-            is_kept = is_real & selected.keeps(cause) & selected.keeps(effect)
+        for cause, effect, kind, is_kept in selected.edges(links):
             is_drawn = is_kept & (effect.begin >= cause.begin) & links.is_drawn
             found.drawn[links.effect] += int(np.count_nonzero(is_drawn))
             found.backward[links.effect] += int(np.count_nonzero(is_kept & ~is_drawn & links.is_drawn))

@@ -12,7 +12,10 @@ from tracemerge.timeline.arrays import Ints, Mask
 from tracemerge.timeline.coded import groups
 from tracemerge.timeline.store.batch_file import unique_path
 from tracemerge.timeline.store.event_column import EventColumn
+from tracemerge.timeline.store.recording import LINKS_AT_ONCE
 
+from ..read.dividing import Links
+from ..relate.edges import Edges, edges_of
 from ..relate.intervals import Intervals
 from ..relate.placing import Events, Outline, PlacedSource
 from ..relate.stage import Related
@@ -70,6 +73,15 @@ class Selected:
             events = self.related.sources[source].batch(outline.position)
             if (kept := self.keeps(events)).any():
                 yield outline, events, kept
+
+    def edges(self, links: Links) -> Iterator[Edges]:
+        """Those whose two ends are kept."""
+        for causes, effects in links.file.column_blocks(LINKS_AT_ONCE):
+            if self.verdicts:
+                verdicts = self.verdicts[links.cause].take(causes), self.verdicts[links.effect].take(effects)
+                is_kept = np.minimum(*verdicts) == Verdict.KEPT
+                causes, effects = causes[is_kept], effects[is_kept]
+            yield edges_of(links, causes, effects, self.related.sources, self.related.tracks)
 
     def tasks(self, key_of_track: Ints) -> list[list[int]]:
         """Packs the sources into tasks. Sources that have events on tracks with one key share a task.
