@@ -6,7 +6,7 @@ host, so its work has the step of its launch, whenever it ran.
 
 import re
 from collections import defaultdict
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -15,6 +15,7 @@ from tracemerge.timeline import Coded, Kind, arrays
 from tracemerge.timeline.arrays import Ints, Mask
 from tracemerge.timeline.coded import groups
 from tracemerge.timeline.model.roles import WORK
+from tracemerge.timeline.model.step_names import NUMBER, SERVING, TRAINING
 from tracemerge.timeline.store.batch_file import joined
 from tracemerge.timeline.wording import is_like
 
@@ -23,13 +24,7 @@ from .placing import Events, PlacedSource
 from .tracks import Tracks
 
 NO_STEP = -1
-_NUMBER = r"[ _#:]+([0-9]{1,9})"
-_TRAINING = re.compile(
-    rf"(ProfilerStep|(?:train(?:ing)?[ _])?(?:step|iter|iteration))(?:{_NUMBER})?", re.IGNORECASE
-)
-# vLLM and SGLang name a step after what is in its batch, like `step[DECODE bs=8]`.
-_SERVING = re.compile(r"(execute_)\S+|(step\[).*\]")
-_NUMBERED = re.compile(rf"(.*?){_NUMBER}")
+_NUMBERED = re.compile(rf"(.*?){NUMBER}")
 
 
 class StepTable(NamedTuple):
@@ -53,11 +48,13 @@ NO_STEPS = StepTable._make([*np.empty((6, 0), np.int64), np.empty(0, object)])
 def find_steps(sources: Sequence[PlacedSource], tracks: Tracks, patterns: Sequence[str]) -> StepTable:
     """The user's patterns count first, then what readers stated, and else ranges named like steps."""
     if patterns:
-        named = _ranges(sources, tracks, lambda _, name: "named" if is_like([name], patterns) else "")
+        batches = (events for source in sources for events in source.batches())
+        named = _ranges(batches, tracks, lambda _, name: "named" if is_like([name], patterns) else "")
         return _numbered_if_rising(_without_repeats(named.get("named", NO_STEPS)))
     if stated := [_stated(source, tracks) for source in sources if source.recording.steps]:
         return _without_repeats(StepTable._make(joined(stated)), may_nest=True)
-    families = _ranges(sources, tracks, _family)
+    batches = (s.batch(position) for s in sources for position in s.recording.with_step_names)
+    families = _ranges(batches, tracks, lambda source, name: _family(sources[source], name))
     if not families:
         return NO_STEPS
     # The length tells a training step from the optimiser's step within it.
@@ -67,15 +64,15 @@ def find_steps(sources: Sequence[PlacedSource], tracks: Tracks, patterns: Sequen
 
 
 def without_number(name: str) -> str:
-    return step[1] if (step := _TRAINING.fullmatch(name)) else name
+    return step[1] if (step := TRAINING.fullmatch(name)) else name
 
 
 def _family(source: PlacedSource, name: str) -> str:
     """What the names of one kind of step have in common. It ends in `#` if they hold numbers."""
-    if step := _TRAINING.fullmatch(name):
+    if step := TRAINING.fullmatch(name):
         return step[1] + "#" * bool(step[2])
     # Without kernels beside it, `execute_query` is likelier to be a database's.
-    step = None if source.recording.stated_roles.isdisjoint(WORK) else _SERVING.fullmatch(name)
+    step = None if source.recording.stated_roles.isdisjoint(WORK) else SERVING.fullmatch(name)
     return step[1] or step[2] if step else ""
 
 
@@ -99,18 +96,17 @@ def _stated(source: PlacedSource, tracks: Tracks) -> StepTable:
 
 
 def _ranges(
-    sources: Sequence[PlacedSource], tracks: Tracks, family_of: Callable[[PlacedSource, str], str]
+    batches: Iterable[Events], tracks: Tracks, family_of: Callable[[int, str], str]
 ) -> dict[str, StepTable]:
     """The host's slices whose name has a family. A device's copy of a range covers only its own work."""
     parts = defaultdict(list)
-    for source in sources:
-        for events in source.batches():
-            rows = np.flatnonzero((events.kind == Kind.SLICE) & ~tracks.on_device[events.track])
-            # A log has as many names as lines, and no slices.
-            names = events.texts("name").take(rows).used() if len(rows) else Coded([], rows)
-            families = Coded([family_of(source, name) for name in names.values], names.indices)
-            for family in filter(None, dict.fromkeys(families.values)):
-                parts[family].append(_table(events, rows[families.among([family])], tracks))
+    for events in batches:
+        rows = np.flatnonzero((events.kind == Kind.SLICE) & ~tracks.on_device[events.track])
+        # A log has as many names as lines, and no slices.
+        names = events.texts("name").take(rows).used() if len(rows) else Coded([], rows)
+        families = Coded([family_of(events.source, name) for name in names.values], names.indices)
+        for family in filter(None, dict.fromkeys(families.values)):
+            parts[family].append(_table(events, rows[families.among([family])], tracks))
     return {family: StepTable._make(joined(own)) for family, own in parts.items()}
 
 

@@ -23,7 +23,6 @@ from tracemerge.timeline.wording import describe_move, format_duration
 
 from ..relate.collectives import MEMBER_FACTS, NOBODY
 from ..relate.placing import Events, PlacedSource
-from ..relate.steps import NO_STEPS
 from ..select.stage import Selected
 
 _MOST_SOURCES_NAMED = 6
@@ -47,10 +46,7 @@ class Derived:
         )
         operations = Coded.from_list(members.operation.tolist())
         self.operations, self._operation = tuple(operations.values), operations.indices
-        # Steps that are found by their names will be found again, unless some of them are left out.
-        is_needed = selected.verdicts or related.step_names or any(s.recording.steps for s in related.sources)
-        steps = related.steps if is_needed else NO_STEPS
-        self._steps = steps.take(np.lexsort((steps.event, steps.source)))
+        self._steps = related.steps.take(np.lexsort((related.steps.event, related.steps.source)))
         self._overruns = {source.index: source.overruns for source in related.sources}
 
     def facts(self, events: Events) -> list[Columns]:

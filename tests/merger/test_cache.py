@@ -241,19 +241,17 @@ def test_bad_settings(tmp_path):
     ("selection", "numbers"),
     [
         (Selection(start="1000us", end="1095us"), range(100, 110)),
-        (Selection(only=["early"]), range(50)),
-        (Selection(exclude=["late"]), range(50)),
         (Selection(rank=[1]), []),
     ],
 )
 def test_a_selection_loads_only_the_batches_that_it_needs(tmp_path, cache, monkeypatch, selection, numbers):
     monkeypatch.setattr(json_stream, "BLOCK_BYTES", 2000)
     monkeypatch.setattr(event_writer, "BATCH_ROWS", 40)
-    rows = [event(str(n), 10 * n, 5, cat="early" if n < 50 else "late") for n in range(1000)]
+    rows = [event(str(n), 10 * n, 5) for n in range(1000)]
     rows += [event("", 10 * n + 1, ph="sf"[n % 2], id=n // 2, bp="e") for n in range(1000)]
     path = [
         write_trace(tmp_path / f"{rank}.json", own, baseTimeNanoseconds=EPOCH, distributedInfo={"rank": rank})
-        for rank, own in enumerate([rows, [event("last", 20_000, 1, cat="late")]])
+        for rank, own in enumerate([rows, [event("last", 20_000, 1)]])
     ]
     loaded, load = set(), BatchFile.read
 

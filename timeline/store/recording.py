@@ -17,6 +17,7 @@ from ..model.clocks import Clock
 from ..model.events import Kind
 from ..model.evidence import Keyed, Stated
 from ..model.facts import Fact, unpacked
+from ..model.step_names import has_step_name
 from ..model.tracks import AnyTrack, Device
 from .batch_file import BatchFile
 from .event_column import EventColumn
@@ -171,6 +172,8 @@ class Recording:
     """A counter value that is no reading counts as `VOID`."""
     extents: Sequence[Mapping[int, Extent]]
     """For each batch, by clock."""
+    with_step_names: Sequence[int]
+    """The batches in which a slice may be named like a step."""
     stated_roles: Set[int]
     """Every `SliceRole` that the reader gave to some event."""
     occupancy: Mapping[int, Occupancy] = Factory(dict)
@@ -308,6 +311,7 @@ class Census:
 
     def __init__(self) -> None:
         self.extents: list[dict[int, Extent]] = []
+        self._with_step_names: list[int] = []
         self._kinds: Counter[Kind] = Counter()
         self._shown: set[tuple[int, int]] = set()
         self._totals = defaultdict[int, tuple[int, int, int]](lambda: (0, INT64_MAX, INT64_MIN))
@@ -321,6 +325,8 @@ class Census:
         clock, track, begin, end = (events.column(batch, n)[live] for n in ("clock", "track", "begin", "end"))
         present = np.flatnonzero(np.bincount(clock)).tolist()
         is_open = (kind == Kind.UNFINISHED).any()
+        if (kind == Kind.SLICE).any() and has_step_name(batch["name"].dictionary):
+            self._with_step_names.append(len(self.extents))
         self.extents.append({})
         for index in present:
             rows = clock == index if len(present) > 1 else slice(None)
@@ -341,6 +347,7 @@ class Census:
             "shown": self._shown,
             "kinds": self._kinds,
             "extents": self.extents,
+            "with_step_names": self._with_step_names,
         }
 
 
