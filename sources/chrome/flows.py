@@ -4,7 +4,7 @@ They wait for the end of the file. Only then is it known whether their row is a 
 which launches already have an arrow from their correlation id.
 """
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from typing import NamedTuple
 
 import numpy as np
@@ -15,7 +15,6 @@ from tracemerge.timeline.coded import distinct
 from tracemerge.timeline.store.spill import Spill
 
 from ..common import flows, raw_json
-from ..gpu.launches import LinkedWork
 from .async_events import scoped_id
 from .chunk import Chunk, opaque_id
 from .layout import Layout
@@ -85,7 +84,8 @@ class Flows:
             roles = np.where(enters, np.where(leaves, flows.STEP, flows.FINISH), flows.START)[chosen]
             self._events.add(families, 0, roles, chunk.begin[rows[chosen]], event=ids[chosen])
 
-    def link(self, linked: Iterable[LinkedWork]) -> None:
+    def link(self, linked: Spill) -> None:
+        """`linked` is as `Launches` leaves it."""
         # A small pid and tid can be both a thread and a stream.
         host_first, device_first = self._layout.track_numbers("twd"), self._layout.track_numbers("dtw")
         for points in map(_Points._make, self._others.blocks()):
@@ -97,9 +97,9 @@ class Flows:
                     points.role == flows.START, host_first[points.row], device_first[points.row]
                 )
                 by_id.add(*points._replace(row=tracks))
-            for work in linked:
-                family, zeros = np.zeros(len(work.begin), np.int32), np.zeros(len(work.begin), np.int8)
-                by_id.add(*_Points(family, work.correlation, zeros + _LINKED, work.begin, work.track, zeros))
+            for ids, tracks, begin in linked.blocks():
+                zeros = np.zeros(len(ids), np.int8)
+                by_id.add(*_Points(zeros.astype(np.int32), ids, zeros + _LINKED, begin, tracks, zeros))
             for points in self._not_replaced(by_id):
                 self._hand_over(points)
         self._events.draw_arrows()

@@ -34,7 +34,6 @@ from ..gpu import Correlation, GpuActivity, Recorded, stream_track
 from ..gpu.collectives import Collective
 from ..gpu.queues import device_counter
 from ..gpu.recorded import integer_argument
-from ..gpu.waits import SyncRecords
 from .chunk import Chunk, Id, opaque_id
 from .container import Container
 from .layout import Layout, Spot
@@ -170,7 +169,7 @@ class Kineto:
                 integer_argument(args, key)[0][rows[own]] for key in _SYNC_ARGUMENTS
             )
             streams = Coded.from_columns(device, stream), Coded.from_columns(device, event_stream)
-            gpu.sync_records(SyncRecords(correlation.take(own), *streams, record))
+            gpu.table.add_sync_records(correlation.take(own), *streams, record)
 
     def _count_memory(self, chunk: Chunk, rows: Ints) -> None:
         args = chunk.args_of(rows)

@@ -163,12 +163,10 @@ class Trace:
             others.decide(producer)
         world_size, group_sizes = kineto.job_sizes(container)
         has_gpu = is_kineto or producer is not None
-        linked = self._gpu.finish(world_size=world_size, group_sizes=group_sizes) if has_gpu else None
-        self._flows.link(linked.work() if linked else ())
+        missing_kernels = self._gpu.finish(world_size=world_size, group_sizes=group_sizes) if has_gpu else 0
+        self._flows.link(self._gpu.launches.linked)
         if self._times.first <= self._times.last:
-            header.report_losses(
-                container, out, self._clock, self._times, linked.missing_kernels if linked else 0
-            )
+            header.report_losses(container, out, self._clock, self._times, missing_kernels)
         self._layout.settle()
         if self._is_ours:
             stated = {key: str(value) for key, value in container.key("otherData", dict).items()}

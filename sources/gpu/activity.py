@@ -12,12 +12,12 @@ from tracemerge.timeline.model.communication import GLOO_PREFIX
 from tracemerge.timeline.model.evidence import Operations, RankGroup
 from tracemerge.timeline.model.roles import WORK, has_role
 
+from . import waits
 from .calls import Call, call_kinds, call_roles, without_suffixes
 from .collectives import Collective, Collectives, kind_number
-from .launches import Launches, Linked
-from .overruns import Overruns
+from .correlated import BLOCKING_WORK, KERNEL, NO_WORK, OTHER_WORK, Correlated
+from .launches import Launches, MissingKernels
 from .recorded import ANY_THREAD, Correlation, Recorded
-from .waits import SyncRecords, Waits
 
 # Some profilers list copies among the kernels, and ROCm does many copies with kernels of its own.
 _COPY = re.compile(
@@ -27,6 +27,7 @@ _COPY = re.compile(
 )
 # PyTorch's `emit_nvtx` numbers each range, which hides that they are one operation.
 _NUMBERING = re.compile(r", (?:seq|op_id|sizes) = .*")
+_NO_THREAD = ANY_THREAD - 1
 _STEP_PREFIX = "ProfilerStep#"
 _STEP = re.compile(rf"{_STEP_PREFIX}([0-9]{{1,9}})(?:{_NUMBERING.pattern})?")
 
@@ -39,8 +40,8 @@ class GpuActivity:
 
     def __init__(self, out: Recorder, clock: Clock) -> None:
         self._out, self._clock = out, clock
-        self._launches, self._collectives = Launches(out, clock), Collectives(out, clock)
-        self._waits, self._overruns = Waits(out), Overruns(out, clock)
+        self.table, self.launches = Correlated(out), Launches(out)
+        self._collectives, self._missing = Collectives(out, clock), MissingKernels(self.table)
         self._steps: dict[int, int] = {}
         """Their numbers, by their begins."""
 
@@ -56,19 +57,14 @@ class GpuActivity:
         kinds = call_kinds(calls.name)
         self._out.role(calls.ids, call_roles(calls.name))
         self._out.device_waits(calls.ids[kinds == Call.DEVICE_SYNC])
-        # A call is offered once to the work that names no thread, and once to the work that names its own.
-        unnamed = evolve(correlation, is_known=correlation.is_known & may_launch_unnamed, thread=ANY_THREAD)
-        self._launches.add_calls(calls, unnamed)
-        if np.any(is_named := correlation.thread != ANY_THREAD):
-            self._launches.add_calls(calls, evolve(correlation, is_known=correlation.is_known & is_named))
-        self._launches.missing.note_captures(calls, correlation, kinds)
-        self._waits.add_calls(calls, correlation, kinds)
+        # A call is offered once to the work that names its thread, and once to the work that names none.
+        is_named = correlation.thread != ANY_THREAD
+        own = np.where(is_named | may_launch_unnamed, correlation.thread, _NO_THREAD)
+        self.table.add_calls(calls, evolve(correlation, thread=own), kinds)
+        if np.any(again := correlation.is_known & is_named & may_launch_unnamed):
+            self.table.add_calls(calls, evolve(correlation, is_known=again, thread=ANY_THREAD), kinds)
         if launches := calls.take(kinds == Call.LAUNCH):
             self._state_same("launches", evolve(launches, name=launches.name.map(without_suffixes)))
-
-    def sync_records(self, records: SyncRecords) -> None:
-        """Which stream or event each waiting call meant."""
-        self._waits.add_records(records)
 
     def ranges(self, ranges: Recorded, described: Coded[Collective | None] | None = None) -> None:
         """What a framework marks on the host's threads, among which are its steps and Gloo's operations.
@@ -106,10 +102,9 @@ class GpuActivity:
         if not kernels:
             return
         kernels = evolve(kernels, name=kernels.name.used())
-        self._add_effects(kernels, correlation, _roles_by_name(kernels.name))
+        self._add_effects(kernels, correlation, _roles_by_name(kernels.name), KERNEL)
         self._collectives.add(kernels, described or kernels.name.map(self.collective_of_kernel))
-        self._launches.missing.note_kernels(np.broadcast_to(correlation.is_known, len(kernels)))
-        self._overruns.add(kernels, correlation)
+        self._missing.note_kernels(correlation.is_known)
         self._state_same("kernels", kernels)
 
     def unmatched_kernels(self, kernels: Recorded, correlation: Correlation | None = None) -> None:
@@ -134,17 +129,15 @@ class GpuActivity:
         `blocks_caller` marks the copies to pageable memory, for which even an asynchronous call waits.
         """
         if work:
-            self._add_effects(work, correlation, np.broadcast_to(role, len(work)), blocks_caller)
+            kinds = np.where(blocks_caller, BLOCKING_WORK, OTHER_WORK)
+            self._add_effects(work, correlation, np.broadcast_to(role, len(work)), kinds)
 
     def _add_effects(
-        self, effects: Recorded, correlation: Correlation, roles: Ints, blocks_caller: Mask | bool = False
+        self, effects: Recorded, correlation: Correlation, roles: Ints, kinds: Ints | int = OTHER_WORK
     ) -> None:
-        is_work = has_role(roles, WORK)
         self._out.device_work(effects.ids, roles)
-        self._launches.add_effects(effects, correlation, is_work)
-        self._waits.add_work(
-            effects, evolve(correlation, is_known=correlation.is_known & is_work), blocks_caller
-        )
+        if np.any(correlation.is_known):
+            self.table.add_effects(effects, correlation, np.where(has_role(roles, WORK), kinds, NO_WORK))
 
     def _state_same(self, series: str, events: Recorded) -> None:
         """Another tool on this process may have timed these too."""
@@ -160,14 +153,20 @@ class GpuActivity:
             operations=Operations(RankGroup(), kinds),
         )
 
-    def finish(self, *, world_size: int = 0, group_sizes: Sequence[int] = ()) -> Linked:
-        """If the file has them: the job's number of ranks, and the size of each group of this one."""
-        linked = self._launches.link(self._collectives.events())
-        self._collectives.finish(linked.launch_times, self._steps, group_sizes, world_size)
-        if linked.are_ids_sound:
-            self._waits.finish()
-            self._overruns.finish()
-        return linked
+    def finish(self, *, world_size: int = 0, group_sizes: Sequence[int] = ()) -> int:
+        """Returns how many launches have no kernel.
+
+        If the file has them, give the job's number of ranks, and the size of each group of this rank.
+        """
+        collectives, for_waits = self._collectives.events(), self._out.spill()
+        for rows in self.table.sorted_blocks():
+            self._missing.search(rows)
+            self.launches.link(rows, collectives)
+            for_waits.add(*rows.take(waits.is_needed(rows)))
+        if self.launches.finish():
+            waits.state(for_waits.blocks(), self.table, self._out, self._clock)
+        self._collectives.finish(self.launches.times, self._steps, group_sizes, world_size)
+        return self._missing.report(self._out, self._clock)
 
 
 def _roles_by_name(names: Coded[str]) -> Ints:

@@ -4,21 +4,20 @@ import re
 import zlib
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
-from typing import NamedTuple
+from typing import NamedTuple, TypeAlias
 
 import numpy as np
 
 from tracemerge.timeline import AnyTrack, Clock, Coded, Recorder, Role
 from tracemerge.timeline.arrays import Ints
+from tracemerge.timeline.model import communication
 from tracemerge.timeline.model.communication import GLOO_PREFIX, CommunicationNames, is_part, synchronises
 from tracemerge.timeline.model.evidence import NO_STEP, Direction, Operations, RankGroup
 
 from .recorded import Recorded
 
 # In these libraries, every rank that takes part in an operation runs one slice for it.
-_TWO_SIDED = re.compile(
-    r"(?:void )?(?:[nr]ccl(?:Symk?)?(?:Dev|Generic)?Kernel|rccl_main_kernel|mscclKernel)|gloo:"
-)
+_TWO_SIDED = re.compile(rf"(?:void )?(?:{communication.NCCL_KERNEL}|rccl_main_kernel)|{GLOO_PREFIX}")
 # In these operations some ranks only give or only take, so their ends say nothing about each other.
 _ROOTED = re.compile("broadcast|reduce|gather|scatter")
 _DIRECTIONS = {"send": Direction.SENDS, "recv": Direction.RECEIVES}
@@ -62,10 +61,7 @@ class Collective(NamedTuple):
         return _DIRECTIONS.get(_plain(self.operation), Direction.BOTH)
 
 
-class _Series(NamedTuple):
-    role: Role
-    name: str
-    group: RankGroup
+_Series: TypeAlias = tuple[Role, str, RankGroup]
 
 
 class _Member(NamedTuple):
@@ -141,7 +137,7 @@ def _placed(collective: Collective) -> tuple[_Series, int, int, bool]:
     sequence = collective.sequence if is_shared and collective.sequence is not None else _NO_SEQUENCE
     waits_for_all = synchronises(collective.operation)
     if not waits_for_all and _ROOTED.search(kind):
-        return _Series(Role.EXCHANGE, collective.operation, RankGroup()), sequence, 0, False
+        return (Role.EXCHANGE, collective.operation, RankGroup()), sequence, 0, False
     is_named = collective.group is not None
     group = RankGroup(
         is_certain=is_named and (is_shared or collective.is_pair or collective.peer is not None),
@@ -155,7 +151,7 @@ def _placed(collective: Collective) -> tuple[_Series, int, int, bool]:
     # Only an all-reduce is sure to be of one size on all ranks.
     size = collective.size if "allreduce" in kind else ""
     number = kind_number(kind + size + collective.instruction if is_shared else "message")
-    return _Series(Role.COLLECTIVE, series, group), sequence, number, waits_for_all and collective.is_whole
+    return (Role.COLLECTIVE, series, group), sequence, number, waits_for_all and collective.is_whole
 
 
 def _plain(operation: str) -> str:

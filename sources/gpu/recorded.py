@@ -41,15 +41,14 @@ class Recorded:
 
     def take(self, rows: Ints | Mask) -> "Recorded":
         rows = np.flatnonzero(rows) if rows.dtype == bool else rows
-        track, name, stream = self.track.take(rows), self.name.take(rows), self.stream
-        return Recorded(
+        columns = (
             self.ids[rows],
-            track,
-            name,
+            self.track.take(rows),
+            self.name.take(rows),
             self.begin[rows],
             self.end[rows],
-            None if stream is None else stream.take(rows),
         )
+        return Recorded(*columns, self.stream and self.stream.take(rows))
 
 
 @frozen(eq=False)
@@ -72,13 +71,6 @@ class Correlation:
         rows = np.flatnonzero(rows) if rows.dtype == bool else rows
         fields: tuple[Any, ...] = self.id, self.is_known, self.process, self.thread
         return Correlation(*(field[rows] if np.ndim(field) else field for field in fields))
-
-    def known(self) -> tuple[Ints, Ints, Ints, Ints]:
-        """The rows that have an id, and the id, process and thread of each."""
-        rows = np.flatnonzero(np.broadcast_to(self.is_known, len(self.id)))
-        fields = np.broadcast_arrays(self.id, self.process, self.thread)
-        ids, process, thread = (field[rows].astype(np.int64, copy=False) for field in fields)
-        return rows, ids, process, thread
 
 
 def integer_argument(args: pa.ListArray, key: str) -> tuple[Ints, Mask]:

@@ -17,7 +17,6 @@ from ..common.sqlite import Column, Database, integer, text
 from ..gpu import Correlation, GpuActivity, Recorded, queue_track
 from ..gpu.queues import device_counter
 from ..gpu.recorded import stream_of
-from ..gpu.waits import SyncRecords
 from .owners import Owners, pids_of, tids_of
 
 _CUPTI = "CUPTI_ACTIVITY_KIND_"
@@ -195,7 +194,7 @@ class Activity:
             own = self._streams(rows, "deviceId", "streamId").map(stream_of)
             awaited = self._streams(rows, "recordDevice", "recordStream").map(stream_of)
             correlation = _correlation(rows, "globalPid")
-            self._gpu.sync_records(SyncRecords(correlation, own, awaited, rows.integers("recordId")[0]))
+            self._gpu.table.add_sync_records(correlation, own, awaited, rows.integers("recordId")[0])
 
     def _vulkan(self) -> None:
         database, calls, where = self._database, _VULKAN_CALLS.name, "1"

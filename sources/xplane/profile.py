@@ -29,6 +29,7 @@ from tracemerge.timeline.wording import UNKNOWN, plural
 
 from ..common.input import Input
 from ..gpu import GpuActivity, Recorded, stream_track, xla
+from ..gpu.recorded import integer_argument
 from ..gpu.xla import Content
 from .plane import EventDecoder, Events, Line, Plane
 from .walking import PLANE_START, Field, Walker
@@ -157,17 +158,17 @@ class _Writer:
         tracks = Coded([track], np.zeros(len(kind), np.int32))
         columns = tracks, events.name, events.begin + origin, events.end + origin
         usable = np.flatnonzero(kind != Kind.VOID)
-        stats = usable_stats = xla.EventStats(events.args)
+        stats = usable_stats = events.args
         if len(usable) < len(kind):
-            usable_stats = xla.EventStats(events.args.take(arrays.to_arrow(usable)))
+            usable_stats = events.args.take(arrays.to_arrow(usable))
         category = xla.stream_categories(events.name, stats) if content is Content.STREAM else ""
         ids = self._out.columns(self._clock, *columns, kind=kind, category=category, args=events.args)
         xla.hand_over(self._out, self._gpu, Recorded(ids, *columns).take(usable), usable_stats, content)
         for is_consumer, (type_key, id_key) in enumerate((("_pt", "_p"), ("_ct", "_c"))):
-            numbers, has_id = usable_stats.integers(id_key)
+            numbers, has_id = integer_argument(usable_stats, id_key)
             if has_id.any():
                 types, sides = (
-                    usable_stats.integers(type_key)[0],
+                    integer_argument(usable_stats, type_key)[0],
                     np.full(len(numbers), is_consumer, np.int8),
                 )
                 self._ends.add(*(column[has_id] for column in _Ends(numbers, types, sides, ids[usable])))

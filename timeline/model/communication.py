@@ -12,6 +12,7 @@ from functools import lru_cache
 from attrs import frozen
 
 GLOO_PREFIX = "gloo:"
+NCCL_KERNEL = r"(?:[nr]ccl(?:Symk?)?(?:Dev|Generic)?Kernel|mscclKernel)"
 _PART = " part"
 
 _DEEP_EP = r"^(?:deep_ep|dpsk::ep|nccl_ep)::(?:\w+::)*"
@@ -23,8 +24,8 @@ _KERNELS = (
     # TorchInductor names a compute kernel for the operators around it, collectives among them.
     (r"^triton_\w+_fused_", ""),
     # NCCL, RCCL and MSCCL. One kernel may run any operation, and is then named for none.
-    (r"^(?:[nr]ccl(?:Symk?)?(?:Dev|Generic)?Kernel|mscclKernel)_?([A-Za-z]+)", r"\1"),
-    (r"^(?:[nr]ccl(?:Symk?)?(?:Dev|Generic)?Kernel|mscclKernel|rccl_main_kernel)", "Generic"),
+    (rf"^{NCCL_KERNEL}_?([A-Za-z]+)", r"\1"),
+    (rf"^(?:{NCCL_KERNEL}|rccl_main_kernel)", "Generic"),
     (r"^nccl([A-Za-z]+?)(?:Ring|Tree|CollNet)(?:LL)?Kernel_", r"\1"),  # before 2.8
     # MSCCL++, also as built into RCCL and SGLang.
     (r"^mscclpp::(?:\w+::)*allreduce|^allreduce(?:\d+|AllPairs)$|\ballreduce_LL_[12]node$", "AllReduce"),
