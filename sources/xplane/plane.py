@@ -26,7 +26,7 @@ from tracemerge.timeline.wording import UNKNOWN
 
 from ..common import limits
 from ..common.input import valid_utf8
-from .walking import Field, Run, Walker
+from .walking import Field, Walker
 
 
 # The field numbers of XLA's messages.
@@ -91,11 +91,6 @@ class Stats:
         self.note_damage(np.array([_HOLE in text for text in listed]))
         return arrays.binaries([UNKNOWN.encode() if _HOLE in text else valid_utf8(text) for text in listed])
 
-    def of_messages(self, messages: Fields, number: int) -> pa.ListArray:
-        """The arguments of each message, from its field with this number."""
-        owners, stats = messages.messages(number)
-        return self.grouped(stats.array(), np.bincount(owners, minlength=len(messages.broken)))
-
     def grouped(self, stats: pa.BinaryArray, counts: Ints) -> pa.ListArray:
         # Most stats repeat byte for byte, and each is decoded once.
         distinct = pc.dictionary_encode(stats)
@@ -158,7 +153,7 @@ class Line:
         """None if it has no events. Its name for display comes after them."""
         numbers, names, has_events = {}, {}, False
         for field in walker.with_runs(message, [_LineField.EVENTS]):
-            if isinstance(field, Run):
+            if isinstance(field, Spans):
                 has_events = True
             elif field.wire_type == wire.VARINT:
                 numbers[field.number] = field.value
@@ -169,8 +164,7 @@ class Line:
         return line if has_events else None
 
     def blocks(self, walker: Walker) -> Iterator[Spans]:
-        found = walker.with_runs(self.field, [_LineField.EVENTS])
-        return (run.messages for run in found if isinstance(run, Run))
+        return walker.blocks(self.field, [_LineField.EVENTS])
 
 
 @frozen(eq=False)
@@ -233,11 +227,14 @@ class EventDecoder:
         self._names = pc.if_else(pc.equal(shown, ""), names, shown)
         # The name of a TPU op is its whole HLO instruction. JAX's own JSON keeps that under this key too.
         long_names = arguments.only(names, arrays.to_mask(pc.not_equal(names, self._names)))
-        self._common = arguments.extend(
-            plane.stats.of_messages(metadata, _MetadataField.STATS),
-            np.arange(len(names)),
-            arguments.from_columns({"long_name": long_names}, len(names)),
-        )
+        common, rows = self._args(metadata, _MetadataField.STATS), np.arange(len(names))
+        more = arguments.from_columns({"long_name": long_names}, len(names))
+        self._common = arguments.extend(common, rows, more)
+
+    def _args(self, messages: Fields, number: int) -> pa.ListArray:
+        """The arguments of each message, from its field with this number."""
+        owners, stats = messages.messages(number)
+        return self._stats.grouped(stats.array(), np.bincount(owners, minlength=len(messages.broken)))
 
     def __call__(self, block: Spans) -> Events:
         fields = decoding.scan(block)
@@ -245,7 +242,7 @@ class EventDecoder:
         rows = _rows_of(fields.number(_EventField.METADATA_ID), self._ids)
         used = Coded.from_integers(rows)
         names = Coded(self._names.take(arrays.to_arrow(np.array(used.values))).to_pylist(), used.indices)
-        args = self._stats.of_messages(fields, _EventField.STATS)
+        args = self._args(fields, _EventField.STATS)
         if len(self._common.values):
             args = arguments.extend(args, np.arange(len(rows)), self._common.take(arrays.to_arrow(rows)))
         offset, duration = fields.number(_EventField.OFFSET_PS), fields.number(_EventField.DURATION_PS)
@@ -255,22 +252,16 @@ class EventDecoder:
             "total without a time": is_total,
             "ends before it begins": (duration < 0) & ~is_total,
         }
-        # Rounding the end, and not the duration, keeps each event inside its parent.
-        begin, end = _nanoseconds(offset), _nanoseconds(offset + duration)
+        # These are picoseconds. Rounding the end, and not the duration, keeps each event inside its parent.
+        begin, end = (offset + 500) // 1000, (offset + duration + 500) // 1000
         return Events(names.map(lambda name: name or UNKNOWN), begin, end, duration == 0, args, unusable)
-
-
-def _nanoseconds(picoseconds: Ints) -> Ints:
-    return (picoseconds + 500) // 1000
 
 
 def _messages(walker: Walker, stretches: list[Field]) -> pa.BinaryArray:
     if sum(stretch.value for stretch in stretches) > limits.MAX_HEADER_BYTES:
         raise LimitError(f"the names of a plane take over {limits.MAX_HEADER_BYTES >> 20} MiB")
-    runs = (run for stretch in stretches for run in walker.with_runs(stretch, _TABLES))
-    return pa.concat_arrays(
-        [arrays.empty_binaries(0), *(r.messages.array() for r in runs if isinstance(r, Run))]
-    )
+    blocks = [block.array() for stretch in stretches for block in walker.blocks(stretch, _TABLES)]
+    return pa.concat_arrays([arrays.empty_binaries(0), *blocks])
 
 
 def _map(entries: pa.BinaryArray, blanks: int = 0) -> tuple[Ints, Fields]:

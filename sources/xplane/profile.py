@@ -2,29 +2,13 @@
 
 import re
 from collections import Counter
-from collections.abc import Iterator
-from typing import NamedTuple
 
 import numpy as np
-from attrs import Factory, define
 
-from tracemerge.timeline import (
-    REALTIME,
-    Clock,
-    Coded,
-    Device,
-    Group,
-    Kind,
-    Process,
-    Recorder,
-    Thread,
-    Track,
-    arrays,
-)
-from tracemerge.timeline.arrays import Ints
+from tracemerge.timeline import REALTIME, Clock, Coded, Device, Group, Kind, Process, Recorder, Thread, Track
+from tracemerge.timeline.arrays import Ints, Mask, to_arrow
+from tracemerge.timeline.coded import distinct
 from tracemerge.timeline.model.tracks import AnyTrack
-from tracemerge.timeline.wire import wire
-from tracemerge.timeline.wire.decoding import Spans
 from tracemerge.timeline.wording import UNKNOWN, plural
 
 from ..common.input import Input
@@ -32,7 +16,7 @@ from ..gpu import GpuActivity, Recorded, stream_track, xla
 from ..gpu.recorded import integer_argument
 from ..gpu.xla import Content
 from .plane import EventDecoder, Events, Line, Plane
-from .walking import PLANE_START, Field, Walker
+from .walking import Walker
 
 _FILE_CLOCK = Clock("profile", advice="this profiler wrote no start time; later versions of it do")
 _CLOCK_OF_DAMAGED = Clock("profile", advice="its start time is near its end, and is lost; copy it again")
@@ -45,58 +29,26 @@ _LAST_THREAD_ID = 2**22  # on Linux
 _LEADING_LINES = ("Steps", "XLA Modules", xla.OPS_LINE, "Async XLA Ops")
 
 
-@define
-class _Outline:
-    planes: list[Plane] = Factory(list)
-    """Those with events."""
-    start: int | None = None
-    hosts: list[str] = Factory(list)
-    messages: list[str] = Factory(list)
-
-
 def read(file: Input, out: Recorder, host_by_name: str | None) -> None:
+    planes, hosts, messages = list[Plane](), list[str](), list[str]()
     with file.unpacked_path().open("rb") as stream:
         walker = Walker(stream)
-        outline = _outline(walker)
+        for field in walker.top_fields(_PLANES):
+            if field.holds(_PLANES):
+                planes.append(Plane.read(walker, field))
+            elif field.holds(_HOSTNAMES) and (host := walker.text(field)) and host not in hosts:
+                hosts.append(host)
+            elif field.holds(_ERRORS) or field.holds(_WARNINGS):
+                messages.append(walker.text(field))
         _report_damage(file, walker, out)
-        _record(walker, outline, out)
+        _Writer(walker, planes, out).write()
     # A worker that was profiled from afar is named by its address and port.
-    out.identify(host=re.sub(r":[0-9]+$", "", outline.hosts[0]) if outline.hosts else host_by_name)
-    if len(outline.hosts) > 1:
-        out.warn(f"it names {len(outline.hosts)} hosts, and all of it is taken to be from {outline.hosts[0]}")
-    for message in outline.messages[:_MOST_MESSAGES]:
+    out.identify(host=re.sub(r":[0-9]+$", "", hosts[0]) if hosts else host_by_name)
+    if len(hosts) > 1:
+        out.warn(f"it names {len(hosts)} hosts, and all of it is taken to be from {hosts[0]}")
+    for message in messages[:_MOST_MESSAGES]:
         out.warn(f"the profiler reported: {' '.join(message.split())[:300]}")
-    out.tally("further messages of the profiler", len(outline.messages[_MOST_MESSAGES:]))
-
-
-def _outline(walker: Walker) -> _Outline:
-    outline = _Outline()
-    for field in _top_fields(walker):
-        if field.holds(_PLANES):
-            _add_plane(outline, Plane.read(walker, field))
-        elif field.holds(_HOSTNAMES) and (host := walker.text(field)) and host not in outline.hosts:
-            outline.hosts.append(host)
-        elif field.holds(_ERRORS) or field.holds(_WARNINGS):
-            outline.messages.append(walker.text(field))
-    return outline
-
-
-def _top_fields(walker: Walker) -> Iterator[Field]:
-    """After damage between planes, the next one is known by its name."""
-    start: int | None = 0
-    while start is not None:
-        for field in walker.fields(Field(0, wire.DELIMITED, walker.size - start, walker.size), _PLANES):
-            yield field
-            start = field.end
-        start = walker.find(PLANE_START, start + 1) if start < walker.size else None
-
-
-def _add_plane(outline: _Outline, plane: Plane) -> None:
-    if plane.lines:
-        outline.planes.append(plane)
-    start = plane.facts.get("profile_start_time")
-    if isinstance(start, int) and _EPOCH_TIMES <= start < 2**62:
-        outline.start = int(start)
+    out.tally("further messages of the profiler", len(messages[_MOST_MESSAGES:]))
 
 
 def _report_damage(file: Input, walker: Walker, out: Recorder) -> None:
@@ -107,40 +59,30 @@ def _report_damage(file: Input, walker: Walker, out: Recorder) -> None:
     if walker.is_cut:
         out.cut(f"the file is cut at byte {walker.size:,}")
     else:
-        out.damage(
-            f"the file is damaged at byte {min(walker.breaks):,}; what is whole before and after that is kept"
-        )
-
-
-def _record(walker: Walker, outline: _Outline, out: Recorder) -> None:
-    stamps = [line.timestamp_ns for plane in outline.planes for line in plane.lines]
-    own_clock = _CLOCK_OF_DAMAGED if walker.breaks else _FILE_CLOCK
-    clock = REALTIME if outline.start or max(stamps, default=0) >= _EPOCH_TIMES else own_clock
-    writer = _Writer(out, clock, outline.start or 0)
-    for plane in outline.planes:
-        writer.add_plane(walker, plane)
-    writer.finish()
-
-
-class _Ends(NamedTuple):
-    """Producers and consumers. Those with the same type and id belong together."""
-
-    id: Ints
-    type: Ints
-    is_consumer: Ints
-    event: Ints
+        first = min(walker.breaks)
+        out.damage(f"the file is damaged at byte {first:,}; what is whole before and after that is kept")
 
 
 class _Writer:
-    def __init__(self, out: Recorder, clock: Clock, start: int) -> None:
-        self._out, self._clock, self._start = out, clock, start
-        self._gpu, self._ends = GpuActivity(out, clock), out.spill()
+    def __init__(self, walker: Walker, planes: list[Plane], out: Recorder) -> None:
+        self._walker, self._planes, self._out = walker, [plane for plane in planes if plane.lines], out
+        starts = (plane.facts.get("profile_start_time") for plane in reversed(planes))
+        self._start = next((int(n) for n in starts if isinstance(n, int) and _EPOCH_TIMES <= n < 2**62), 0)
+        has_epoch = any(line.timestamp_ns >= _EPOCH_TIMES for plane in planes for line in plane.lines)
+        own_clock = _CLOCK_OF_DAMAGED if walker.breaks else _FILE_CLOCK
+        self._clock = REALTIME if self._start or has_epoch else own_clock
+        self._gpu, self._producers_and_consumers = GpuActivity(out, self._clock), out.spill()
 
-    def add_plane(self, walker: Walker, plane: Plane) -> None:
-        decode, tracks = EventDecoder(walker, plane), _tracks_of(plane)
-        blocks: Iterator[tuple[Line, Spans]] = (
-            (line, b) for line in plane.lines for b in line.blocks(walker)
-        )
+    def write(self) -> None:
+        for plane in self._planes:
+            self._add_plane(plane)
+        self._gpu.finish()
+        for block in self._producers_and_consumers.grouped(lambda columns: columns[0]):
+            self._link(*block)
+
+    def _add_plane(self, plane: Plane) -> None:
+        decode, tracks = EventDecoder(self._walker, plane), _tracks_of(plane)
+        blocks = ((line, block) for line in plane.lines for block in line.blocks(self._walker))
         unnamed = 0
         for line, events in self._out.map_on_threads(lambda job: (job[0], decode(job[1])), blocks):
             self._add(events, line, *tracks[line.id], f"{plane.name}, line {line.name[:60]!r}")
@@ -158,39 +100,26 @@ class _Writer:
         tracks = Coded([track], np.zeros(len(kind), np.int32))
         columns = tracks, events.name, events.begin + origin, events.end + origin
         usable = np.flatnonzero(kind != Kind.VOID)
-        stats = usable_stats = events.args
-        if len(usable) < len(kind):
-            usable_stats = events.args.take(arrays.to_arrow(usable))
-        category = xla.stream_categories(events.name, stats) if content is Content.STREAM else ""
+        category = xla.stream_categories(events.name, events.args) if content is Content.STREAM else ""
         ids = self._out.columns(self._clock, *columns, kind=kind, category=category, args=events.args)
-        xla.hand_over(self._out, self._gpu, Recorded(ids, *columns).take(usable), usable_stats, content)
-        for is_consumer, (type_key, id_key) in enumerate((("_pt", "_p"), ("_ct", "_c"))):
-            numbers, has_id = integer_argument(usable_stats, id_key)
+        stats = events.args.take(to_arrow(usable)) if len(usable) < len(kind) else events.args
+        xla.hand_over(self._out, self._gpu, Recorded(ids, *columns).take(usable), stats, content)
+        for is_consumer, type_key, id_key in ((False, "_pt", "_p"), (True, "_ct", "_c")):
+            numbers, has_id = integer_argument(stats, id_key)
             if has_id.any():
-                types, sides = (
-                    integer_argument(usable_stats, type_key)[0],
-                    np.full(len(numbers), is_consumer, np.int8),
-                )
-                self._ends.add(*(column[has_id] for column in _Ends(numbers, types, sides, ids[usable])))
+                types = integer_argument(stats, type_key)[0]
+                ends = numbers, types, np.full(len(usable), is_consumer), ids[usable]
+                self._producers_and_consumers.add(*(column[has_id] for column in ends))
 
-    def finish(self) -> None:
-        self._gpu.finish()
-        for block in self._ends.grouped(lambda columns: _Ends(*columns).id):
-            self._link(_Ends(*block))
-
-    def _link(self, ends: _Ends) -> None:
-        """Each consumer gets an arrow if it has just one producer."""
-        order = np.lexsort((ends.is_consumer, ends.type, ends.id))
-        ends = _Ends(*(column[order] for column in ends))
-        is_first, is_consumer = arrays.run_starts(ends.id, ends.type), ends.is_consumer > 0
-        group = np.cumsum(is_first) - 1
-        producers = np.bincount(group[~is_consumer], minlength=group[-1] + 1)[group]
-        linked = is_consumer & (producers == 1)
-        self._out.link(ends.event[is_first][group[linked]], ends.event[linked])
-        for what, chosen in (("no producer", producers == 0), ("several producers", producers > 1)):
-            self._out.tally(
-                f"consumers with {what}, which get no arrow", np.count_nonzero(is_consumer & chosen)
-            )
+    def _link(self, ids: Ints, types: Ints, is_consumer: Mask, events: Ints) -> None:
+        """Each consumer gets an arrow if just one producer has its type and its id."""
+        _, group = distinct(ids, types)
+        producer = np.zeros(len(group), np.int64)
+        producer[group[~is_consumer]] = events[~is_consumer]
+        counts = np.bincount(group, ~is_consumer)[group[is_consumer]]
+        self._out.link(producer[group[is_consumer]][counts == 1], events[is_consumer][counts == 1])
+        self._out.tally("consumers with no producer, which get no arrow", np.count_nonzero(counts == 0))
+        self._out.tally("consumers with several producers, which get no arrow", np.count_nonzero(counts > 1))
 
 
 def _tracks_of(plane: Plane) -> dict[int, tuple[AnyTrack, Content]]:
@@ -232,8 +161,6 @@ def _threads(plane: Plane, lines: list[Line]) -> dict[int, tuple[AnyTrack, Conte
         # Such an id is a hash, which says nothing to a reader and matches no other tool's thread.
         name = name or "Thread"
         seen[name] += 1
-        tracks[line.id] = (
-            Track(parent, name if seen[name] == 1 else f"{name} ({seen[name]})", key=line.id),
-            Content.HOST,
-        )
+        title = name if seen[name] == 1 else f"{name} ({seen[name]})"
+        tracks[line.id] = Track(parent, title, key=line.id), Content.HOST
     return tracks

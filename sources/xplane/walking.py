@@ -36,15 +36,8 @@ class Field(NamedTuple):
         """Of a text or message."""
         return self.end - self.value
 
-    def holds(self, number: int, wire_type: int = wire.DELIMITED) -> bool:
-        return (self.number, self.wire_type) == (number, wire_type)
-
-
-class Run(NamedTuple):
-    """Neighbouring submessages of one field."""
-
-    number: int
-    messages: Spans
+    def holds(self, number: int) -> bool:
+        return (self.number, self.wire_type) == (number, wire.DELIMITED)
 
 
 class Walker:
@@ -62,8 +55,8 @@ class Walker:
             yield field
             position = field.end
 
-    def with_runs(self, message: Field, numbers: Container[int]) -> Iterator[Field | Run]:
-        """Like `fields`, but those with one of these numbers, all below 16, come in blocks."""
+    def with_runs(self, message: Field, numbers: Container[int]) -> Iterator[Field | Spans]:
+        """Like `fields`, but those with one of these numbers, all below 16, come as blocks of messages."""
         position = message.start
         while field := self._field_at(position, message.end):
             if field.number not in numbers or field.wire_type != wire.DELIMITED:
@@ -83,7 +76,10 @@ class Walker:
             # No field begins with a zero, so this is a hole, and it has taken the end of the last message.
             is_torn = self._read(position - 1, position + 1) == b"\0\0"
             if len(run := run[:-1] if is_torn else run):
-                yield Run(field.number, run)
+                yield run
+
+    def blocks(self, message: Field, numbers: Container[int]) -> Iterator[Spans]:
+        return (found for found in self.with_runs(message, numbers) if isinstance(found, Spans))
 
     def text(self, field: Field) -> str:
         """Empty if a hole has taken a part of it."""
@@ -93,9 +89,17 @@ class Walker:
             return ""
         return text.decode(errors="replace")
 
-    def find(self, pattern: re.Pattern[bytes], start: int) -> int | None:
-        with mmap.mmap(self._stream.fileno(), 0, access=mmap.ACCESS_READ) as data:
-            return next((found.start() for found in pattern.finditer(data, start)), None)
+    def top_fields(self, container: int) -> Iterator[Field]:
+        """The fields of the whole file. After damage between planes, the next one is known by its name."""
+        start: int | None = 0
+        while start is not None:
+            for field in self.fields(Field(0, wire.DELIMITED, self.size - start, self.size), container):
+                yield field
+                start = field.end
+            if start >= self.size:
+                return
+            with mmap.mmap(self._stream.fileno(), 0, access=mmap.ACCESS_READ) as data:
+                start = next((found.start() for found in PLANE_START.finditer(data, start + 1)), None)
 
     def _field_at(self, position: int, limit: int, container: int = 0) -> Field | None:
         if position >= limit:
