@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from tracemerge.timeline import Clock, Coded, Counter, Kind, Recorder, SliceRole, Track
-from tracemerge.timeline.arrays import Ints
+from tracemerge.timeline.arrays import Mask
 from tracemerge.timeline.model import arguments
 from tracemerge.timeline.model.tracks import AnyTrack
 from tracemerge.timeline.wording import UNKNOWN
@@ -17,16 +17,13 @@ from ..common.sqlite import Column, Database, integer, text
 from ..gpu import Correlation, GpuActivity, Recorded, queue_track
 from ..gpu.queues import device_counter
 from ..gpu.recorded import stream_of
-from .owners import Owners, pids_of, tids_of
+from .owners import Owners, pid_of, tid_of
 
 _CUPTI = "CUPTI_ACTIVITY_KIND_"
-_DIRECTIONS = dict(
-    enumerate(("HtoD", "DtoH", "HtoA", "AtoH", "AtoA", "AtoD", "DtoA", "DtoD", "HtoH", "PtoP"), 1)
-)
-_DIRECTIONS |= {11: "HtoD (unified)", 12: "DtoH (unified)", 13: "DtoD (unified)"}
-_MEMORY = dict(
-    enumerate(("Pageable", "Pinned", "Device", "Array", "Managed", "Device static", "Managed static"))
-)
+_COPY_KINDS = ("HtoD", "DtoH", "HtoA", "AtoH", "AtoA", "AtoD", "DtoA", "DtoD", "HtoH", "PtoP")
+_DIRECTIONS = dict(enumerate((*_COPY_KINDS, "HtoD (unified)", "DtoH (unified)", "DtoD (unified)"), 1))
+_MEMORY_KINDS = ("Pageable", "Pinned", "Device", "Array", "Managed", "Device static", "Managed static")
+_MEMORY = dict(enumerate(_MEMORY_KINDS))
 _DEVICE_TO_HOST, _PAGEABLE = 2, 0  # keys of those two
 _DRIVER_CALL, _VULKAN_LABEL_CALL = 1, 66  # values of `eventClass`
 # `cudaLaunchKernel_v7000` says which CUDA introduced the call. `cuMemAlloc_v2` is a function's real name.
@@ -39,79 +36,61 @@ class _Table(NamedTuple):
 
     name: str
     category: str
-    named_by: tuple[str, ...] = ("nameId",)
+    numbers: str = ""
+    """Columns of numbers. Like the other lists of columns, it has spaces between their names."""
+    named_by: str = "nameId"
     """Columns of string ids. The first that a row has gives its name."""
     title: str = ""
     """The name of a row that has none."""
-    numbers: tuple[str, ...] = ()
+    strings: str = ""
+    """Further columns of string ids."""
     labels: Mapping[str, Mapping[int, str]] = {}
     """Columns of numbers that stand for words."""
-    strings: tuple[str, ...] = ()
-    """Further columns of string ids."""
 
 
 _KERNELS = _Table(
     _CUPTI + "KERNEL",
     "kernel",
-    ("demangledName", "shortName"),
+    "correlationId gridX gridY gridZ blockX blockY blockZ registersPerThread"
+    " staticSharedMemory dynamicSharedMemory graphId graphNodeId",
+    named_by="demangledName shortName",
     title="Kernel",
-    numbers=(
-        *("correlationId", "gridX", "gridY", "gridZ", "blockX", "blockY", "blockZ", "registersPerThread"),
-        *("staticSharedMemory", "dynamicSharedMemory", "graphId", "graphNodeId"),
-    ),
 )
 _COPIES = _Table(
     _CUPTI + "MEMCPY",
     "gpu_memcpy",
-    (),
-    title="Memcpy",
-    numbers=("correlationId", "bytes", "srcDeviceId", "dstDeviceId", "graphNodeId"),
+    "correlationId bytes srcDeviceId dstDeviceId graphNodeId",
     labels={"copyKind": _DIRECTIONS, "srcKind": _MEMORY, "dstKind": _MEMORY},
 )
-_GRAPHS = _Table(
-    _CUPTI + "GRAPH_TRACE", "cuda_graph", (), "Graph", ("correlationId", "graphId", "graphExecId")
-)
-_MEMSETS = _Table(
-    _CUPTI + "MEMSET", "gpu_memset", (), "Memset", ("correlationId", "bytes", "value", "graphNodeId")
-)
+_GRAPHS = _Table(_CUPTI + "GRAPH_TRACE", "cuda_graph", "correlationId graphId graphExecId", "", "Graph")
+_MEMSETS = _Table(_CUPTI + "MEMSET", "gpu_memset", "correlationId bytes value graphNodeId", "", "Memset")
 ON_STREAMS = (_KERNELS, _COPIES, _MEMSETS, _GRAPHS)
 
-_CUDA_CALLS = _Table(_CUPTI + "RUNTIME", "cuda_runtime", numbers=("correlationId", "returnValue"))
-_VULKAN_CALLS = _Table("VULKAN_API", "vulkan", numbers=("correlationId",))
-_VULKAN_LABELS = _Table("VULKAN_DEBUG_API", "vulkan", numbers=("correlationId",), strings=("textId",))
+_CUDA_CALLS = _Table(_CUPTI + "RUNTIME", "cuda_runtime", "correlationId returnValue")
+_VULKAN_CALLS = _Table("VULKAN_API", "vulkan", "correlationId")
+_VULKAN_LABELS = _Table("VULKAN_DEBUG_API", "vulkan", "correlationId", strings="textId")
 _VULKAN_WORK = _Table(
-    "VULKAN_WORKLOAD",
-    "vulkan_workload",
-    ("textId", "nameId"),
-    "Workload",
-    ("correlationId", "endCorrelationId"),
+    "VULKAN_WORKLOAD", "vulkan_workload", "correlationId endCorrelationId", "textId nameId", "Workload"
 )
 _MPI_TRANSFERS = (
-    _Table(
-        "MPI_COLLECTIVES_EVENTS", "mpi", ("textId",), numbers=("commHandle", "size", "recvSize", "rootRank")
-    ),
-    _Table("MPI_P2P_EVENTS", "mpi", ("textId",), numbers=("commHandle", "size", "remoteRank", "tag")),
+    _Table("MPI_COLLECTIVES_EVENTS", "mpi", "commHandle size recvSize rootRank", named_by="textId"),
+    _Table("MPI_P2P_EVENTS", "mpi", "commHandle size remoteRank tag", named_by="textId"),
 )
-_MPI_REQUESTS = _Table("MPI_START_WAIT_EVENTS", "mpi", ("textId",), numbers=("requestHandle",))
+_MPI_REQUESTS = _Table("MPI_START_WAIT_EVENTS", "mpi", "requestHandle", named_by="textId")
 _OTHER_CALLS = (
     _Table("CUBLAS_EVENTS", "cublas"),
     _Table("CUDNN_EVENTS", "cudnn"),
-    _Table("MPI_OTHER_EVENTS", "mpi", ("textId",)),
-    *(
-        _Table(
-            f"{_CUPTI}OPENACC_{kind}",
-            "openacc",
-            numbers=("lineNo", *numbers),
-            strings=("srcFile", "funcName", *strings),
-        )
-        for kind, numbers, strings in (
-            ("OTHER", (), ()),
-            ("DATA", ("bytes",), ("varName",)),
-            ("LAUNCH", ("numGangs", "numWorkers", "vectorLength"), ("kernelName",)),
-        )
+    _Table("MPI_OTHER_EVENTS", "mpi", named_by="textId"),
+    _Table(_CUPTI + "OPENACC_OTHER", "openacc", "lineNo", strings="srcFile funcName"),
+    _Table(_CUPTI + "OPENACC_DATA", "openacc", "lineNo bytes", strings="srcFile funcName varName"),
+    _Table(
+        _CUPTI + "OPENACC_LAUNCH",
+        "openacc",
+        "lineNo numGangs numWorkers vectorLength",
+        strings="srcFile funcName kernelName",
     ),
     _VULKAN_LABELS,
-    _Table("OSRT_API", "osrt", numbers=("returnValue",)),
+    _Table("OSRT_API", "osrt", "returnValue"),
 )
 _OVERHEADS = (_Table("PROFILER_OVERHEAD", "overhead"), _Table(_CUPTI + "OVERHEAD", "overhead"))
 _METRICS = "GPU_METRICS"
@@ -178,18 +157,15 @@ class Activity:
                 self._gpu.unmatched_kernels(work, correlation)
             else:
                 target, has_target = rows.integers("dstKind")
-                blocks = (
-                    (rows.integers("copyKind")[0] == _DEVICE_TO_HOST) & has_target & (target == _PAGEABLE)
-                )
+                to_host = rows.integers("copyKind")[0] == _DEVICE_TO_HOST
+                blocks = to_host & has_target & (target == _PAGEABLE)
                 self._gpu.work(work, correlation, blocks_caller=blocks[usable])
 
     def _syncs(self) -> None:
         """These records are timed within the calls that they describe, so they need no slices."""
         needed = {name.lower() for name in (*_SYNC_COLUMNS, "eventId")}
         has_events = all(needed <= self._database.columns(table) for table in (_SYNCS, _EVENT_RECORDS))
-        wanted = {
-            name: integer(name) for name in (*_SYNC_COLUMNS, "recordId", "recordDevice", "recordStream")
-        }
+        wanted = _integers(*_SYNC_COLUMNS, "recordId", "recordDevice", "recordStream")
         for rows in self._database.rows(_SYNCS, wanted, source=_SYNCS_WITH_EVENTS if has_events else ""):
             own = self._streams(rows, "deviceId", "streamId").map(stream_of)
             awaited = self._streams(rows, "recordDevice", "recordStream").map(stream_of)
@@ -205,7 +181,9 @@ class Activity:
         self._calls(_VULKAN_CALLS, where)
         for rows in self._rows(_VULKAN_WORK, "gpu", "contextId"):
             places = Coded.from_columns(rows.integers("gpu")[0], rows.integers("contextId")[0])
-            queues = places.map(lambda place: queue_track(self._owners.card(place[0]), place[1], "(Vulkan)"))
+            queues = places.map(
+                lambda place: queue_track(self._owners.devices.card(place[0]), place[1], "(Vulkan)")
+            )
             self._gpu.unmatched_kernels(self._record(_VULKAN_WORK, rows, queues)[0])
 
     def _calls(self, table: _Table, where: str = "1") -> None:
@@ -215,7 +193,7 @@ class Activity:
     def _mpi_calls(self, table: _Table) -> None:
         """A call like `MPI_Waitall` has a row for each request. An argument that differs becomes a list."""
         present, call = self._database.columns(table.name), 'start, "end", globalTid, textId'
-        own = [name for name in table.numbers if name.lower() in present]
+        own = [name for name in table.numbers.split() if name.lower() in present]
         cells = [call, "count(*) as rowCount"]
         for name in own:
             cells.append(f"case when count(distinct {name}) = 1 then {name} end as {name}")
@@ -241,7 +219,7 @@ class Activity:
             threads = rows.integers("globalTid")[0]
             processes = Coded.from_integers(threads).map(self._owners.process)
             tracks = processes.map(lambda process: Track(process, "Profiler overhead"))
-            self._record(table, rows, tracks, more={"tid": tids_of(threads)})
+            self._record(table, rows, tracks, more={"tid": tid_of(threads)})
 
     def _metrics(self) -> None:
         """The samples of `--gpu-metrics-devices` become counters of their GPUs."""
@@ -251,10 +229,10 @@ class Activity:
 
         def counter(kind: int, metric: int) -> Counter:
             name = names.get((kind, metric)) or f"Metric {metric}"
-            card = self._owners.card(kind & _GPU_OF_METRIC_TYPE)
+            card = self._owners.devices.card(kind & _GPU_OF_METRIC_TYPE)
             return device_counter(card, name, "%" if name.endswith("%]") else "")
 
-        wanted = {name: integer(name) for name in ("timestamp", "typeId", "metricId")}
+        wanted = _integers("timestamp", "typeId", "metricId")
         for rows in self._database.rows(_METRICS, wanted | {"value": Column("real", "value")}):
             (times, has_time), (values, has_value) = rows.integers("timestamp"), rows.floats("value")
             usable = has_time & has_value
@@ -275,10 +253,11 @@ class Activity:
         return Coded.from_integers(rows.integers("globalTid")[0]).map(self._owners.thread)
 
     def _streams(self, rows: Rows, device: str, stream: str) -> Coded[AnyTrack]:
-        return self._owners.streams(*(rows.integers(name)[0] for name in ("globalPid", device, stream)))
+        processes, *place = (rows.integers(name)[0] for name in ("globalPid", device, stream))
+        return Coded.from_columns(pid_of(processes), *place).map(lambda at: self._owners.devices.stream(*at))
 
     def _names(self, table: _Table, rows: Rows) -> Coded[str]:
-        return self._strings(rows, *table.named_by).map(lambda name: name or table.title)
+        return self._strings(rows, *table.named_by.split()).map(lambda name: name or table.title)
 
     def _strings(self, rows: Rows, *columns: str) -> Coded[str]:
         """For each row, the string of the first of these columns that has an id, or else an empty one.
@@ -301,46 +280,43 @@ class Activity:
         rows: Rows,
         tracks: Coded[AnyTrack],
         names: Coded[str] | None = None,
-        category: Coded[str] | None = None,
+        category: Coded[str] | str = "",
         more: Mapping[str, Any] | None = None,
-    ) -> tuple[Recorded, Ints]:
+    ) -> tuple[Recorded, Mask]:
         """Returns the events, and the rows that they are."""
         (begin, has_begin), (end, has_end) = rows.integers("start"), rows.integers("end")
         usable = has_begin & has_end & (end >= begin)
         count, place = rows.count_and_place(~usable)
         self._out.skip("no usable time", count, f"{table.name}, {place}")
-        args = {name: rows.columns[name] for name in table.numbers if name in rows.columns}
+        args = {name: rows.columns[name] for name in table.numbers.split() if name in rows.columns}
         for name, words in table.labels.items():
             numbers, is_stated = rows.integers(name)
-            args[name] = arguments.only(_labelled(numbers, words), is_stated)
-        for name in table.strings:
+            coded = Coded.from_integers(numbers)
+            labels = [words.get(number, number) for number in coded.values]
+            args[name] = arguments.only(Coded(labels, coded.indices), is_stated)
+        for name in table.strings.split():
             args[name.removesuffix("Id")] = arguments.non_empty(self._strings(rows, name))
         columns = tracks, names or self._names(table, rows), begin, end
         kind = np.where(usable, np.where(end > begin, Kind.SLICE, Kind.INSTANT), Kind.VOID)
-        ids = self._out.columns(
-            self._clock,
-            *columns,
-            kind=kind,
-            category=category or table.category,
-            args={**args, **(more or {})},
-        )
-        return Recorded(ids, *columns).take(usable), np.flatnonzero(usable)
+        category, args = category or table.category, {**args, **(more or {})}
+        ids = self._out.columns(self._clock, *columns, kind=kind, category=category, args=args)
+        return Recorded(ids, *columns).take(usable), usable
 
 
-def _columns(table: _Table, *owning: str) -> dict[str, Column]:
-    names = ("start", "end", *owning, *table.named_by, *table.numbers, *table.labels, *table.strings)
+def _integers(*names: str) -> dict[str, Column]:
     return {name: integer(name) for name in names}
 
 
-def _labelled(numbers: Ints, words: Mapping[int, str]) -> Coded[str | int]:
-    return Coded.from_integers(numbers).map(lambda number: words.get(number, number))
+def _columns(table: _Table, *owning: str) -> dict[str, Column]:
+    listed = f"{table.named_by} {table.numbers} {table.strings}".split()
+    return _integers("start", "end", *owning, *listed, *table.labels)
 
 
 def _copy_names(rows: Rows) -> Coded[str]:
     kinds = Coded.from_integers(rows.integers("copyKind")[0])
-    return kinds.map(lambda kind: f"{_COPIES.title} {_DIRECTIONS.get(kind, '')}".rstrip())
+    return kinds.map(lambda kind: f"Memcpy {_DIRECTIONS.get(kind, '')}".rstrip())
 
 
 def _correlation(rows: Rows, owner: str) -> Correlation:
     ids = rows.integers("correlationId")[0]
-    return Correlation(ids, ids > 0, pids_of(rows.integers(owner)[0]))
+    return Correlation(ids, ids > 0, pid_of(rows.integers(owner)[0]))

@@ -35,7 +35,7 @@ def read(file: Input, out: Recorder) -> None:
     with sqlite.opened(file, out, "an Nsight Systems export") as database:
         if "StringIds" not in database.tables and not database.is_damaged:
             raise file.error("cannot be read as an Nsight Systems export: it has no table StringIds")
-        session = Session.of(database, file)
+        session = Session(database, file)
         owners = Owners(database, [table.name for table in activity.ON_STREAMS])
         out.identify(host=session.host, rank=owners.rank())
         gpu = GpuActivity(out, session.clock)
@@ -57,9 +57,8 @@ def _report_diagnostics(database: Database, session: Session, owners: Owners, ou
         out.note("this export does not say whether the profiler lost events")
         return
     doubted: dict[str, None] = {}
-    for time, time_type, severity, process, message in database.select(
-        _DIAGNOSTICS, _DIAGNOSTIC_COLUMNS, "text is not null"
-    ):
+    diagnostics = database.select(_DIAGNOSTICS, _DIAGNOSTIC_COLUMNS, "text is not null")
+    for time, time_type, severity, process, message in diagnostics:
         if found := _LOSS.search(message):
             if count := int(found[found.lastindex or 0]):
                 # Unlike the events, these times are never shifted. Without one, the mark goes at the end.

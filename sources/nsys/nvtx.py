@@ -14,10 +14,11 @@ from tracemerge.timeline.arrays import Ints, Mask
 from tracemerge.timeline.model import arguments
 from tracemerge.timeline.model.tracks import AnyTrack
 
+from ..common import raw_json
 from ..common.rows import Rows
 from ..common.sqlite import Column, Database, integer, text
 from ..gpu import GpuActivity, Recorded
-from .owners import Owners, pid_of, pids_of, tids_of
+from .owners import Owners, pid_of, tid_of
 from .session import Session
 
 TABLE = "NVTX_EVENTS"
@@ -32,11 +33,9 @@ _VALUES = {
     **{name: integer(name) for name in ("uint64Value", "int64Value", "uint32Value", "int32Value")},
     **{name: Column("real", name.lower()) for name in ("doubleValue", "floatValue")},
 }
+_NAMING = ("eventType", "globalTid", "domainId", "category")
 _COLUMNS = {
-    **{
-        n: integer(n)
-        for n in ("start", "end", "eventType", "globalTid", "endGlobalTid", "domainId", "category")
-    },
+    **{name: integer(name) for name in ("start", "end", "endGlobalTid", *_NAMING)},
     "name": _NAME,
     **_VALUES,
     "jsonText": Column("text", "jsontext"),
@@ -49,17 +48,11 @@ _RAW_ENDS = f"""
     select distinct raw from pushed join latest using (globalTid) where start = raw or "end" = raw - ?
 """
 
+_decode_object = msgspec.json.Decoder(dict[str, Any]).decode
 _HEADER = struct.Struct("<4Q")  # domain, schema, size, and where the payload begins
 # NVTX's numbers for C's types, as `struct` spells them. `long` is left out: its size depends on the system.
-_FORMATS = {
-    **dict(enumerate("bBhHiI", 1)),
-    **dict(enumerate("qQbBhHiIqQfd", 9)),
-    22: "Q",
-    23: "Q",
-    42: "e",
-    43: "f",
-    44: "d",
-}
+_FORMATS = dict(enumerate("bBhHiI", 1)) | dict(enumerate("qQbBhHiIqQfd", 9))
+_FORMATS |= {22: "Q", 23: "Q", 42: "e", 43: "f", 44: "d"}
 _ENUM_FORMATS = {1: "B", 2: "H", 4: "I", 8: "Q"}
 
 
@@ -70,9 +63,8 @@ class Nvtx:
         self._database, self._out, self._gpu = database, out, gpu
         self._session, self._owners = session, owners
         self._payloads = _Payloads(database)
-        # Each process numbers its own domains, and each domain its categories.
-        self._domains: dict[tuple[int, int], str] = {}
-        self._categories: dict[tuple[int, int, int], str] = {}
+        self._names: dict[tuple[int, ...], str] = {}
+        """Of a domain, by process and number, and of a category, by those two and its own number."""
         self._raw_ends: list[int] | None = None
 
     def read(self) -> None:
@@ -87,19 +79,17 @@ class Nvtx:
             self._record(rows)
 
     def _read_names(self) -> None:
-        wanted = {n: _COLUMNS[n] for n in ("eventType", "globalTid", "domainId", "category", "name")}
+        wanted = {name: _COLUMNS[name] for name in (*_NAMING, "name")}
         for rows in self._database.rows(TABLE, wanted, f"not coalesce({_IS_EVENT}, 0)"):
             self._out.tally("NVTX rows that are no event, such as the name of a domain", rows.count)
-            numbers = (rows.integers(name)[0].tolist() for name in list(wanted)[:-1])
-            for kind, thread, domain, category, name in zip(
-                *numbers, rows.texts("name").to_pylist(), strict=True
-            ):
+            cells = *(rows.integers(name)[0].tolist() for name in _NAMING), rows.texts("name").to_pylist()
+            for kind, thread, domain, category, name in zip(*cells, strict=True):
                 if kind == _THREAD_NAME:
-                    self._owners.name_thread(thread, name)
+                    self._owners.thread_names[thread] = name
                 elif kind == _DOMAIN_NAME:
-                    self._domains[pid_of(thread), domain] = name
+                    self._names[pid_of(thread), domain] = name
                 elif kind == _CATEGORY_NAME:
-                    self._categories[pid_of(thread), domain, category] = name
+                    self._names[pid_of(thread), domain, category] = name
 
     def _record(self, rows: Rows) -> None:
         types, threads = rows.integers("eventType")[0], rows.integers("globalTid")[0]
@@ -147,24 +137,23 @@ class Nvtx:
 
     def _track(self, thread: int, is_started: int) -> AnyTrack:
         """A started range need not nest with anything, nor end on the thread that it began on."""
-        return (
-            Track(self._owners.process(thread), "NVTX ranges") if is_started else self._owners.thread(thread)
-        )
+        if is_started:
+            return Track(self._owners.process(thread), "NVTX ranges")
+        return self._owners.thread(thread)
+
+    def _named(self, *keys: Ints) -> Any:
+        """The argument for a domain or a category. Number 0 is none."""
+        names = Coded.from_columns(*keys).map(lambda key: self._names.get(key, key[-1]))
+        return arguments.only(names, keys[-1] != 0)
 
     def _arguments(self, rows: Rows, threads: Ints, is_started: Mask) -> pa.ListArray:
-        domains, categories = rows.integers("domainId")[0], rows.integers("category")[0]
-        in_domain = Coded.from_columns(pids_of(threads), domains)
-        in_category = Coded.from_columns(pids_of(threads), domains, categories)
+        domain = pid_of(threads), rows.integers("domainId")[0]
         last_threads, ends_elsewhere = rows.integers("endGlobalTid")
         columns: dict[str, Any] = {
-            "domain": arguments.only(
-                in_domain.map(lambda key: self._domains.get(key, key[-1])), domains != 0
-            ),
-            "category": arguments.only(
-                in_category.map(lambda key: self._categories.get(key, key[-1])), categories != 0
-            ),
-            "tid": arguments.only(tids_of(threads), is_started),
-            "endTid": arguments.only(tids_of(last_threads), ends_elsewhere),
+            "domain": self._named(*domain),
+            "category": self._named(*domain, rows.integers("category")[0]),
+            "tid": arguments.only(tid_of(threads), is_started),
+            "endTid": arguments.only(tid_of(last_threads), ends_elsewhere),
         }
         columns |= {name: rows.columns[name] for name in _VALUES if _has_any(rows, name)}
         if "uint64Value" in columns:
@@ -172,10 +161,7 @@ class Nvtx:
         args = arguments.from_columns(columns, rows.count)
         # Where an export has a payload in both forms, nsys's own decoding is used.
         left = np.ones(rows.count, bool)
-        for name, decode in (
-            ("jsonText", self._payloads.from_json),
-            ("binaryData", self._payloads.from_bytes),
-        ):
+        for name, decode in (("jsonText", _from_json), ("binaryData", self._payloads.from_bytes)):
             if _has_any(rows, name):
                 own = np.flatnonzero(left & arrays.to_mask(rows.columns[name].is_valid()))
                 payloads = pc.dictionary_encode(rows.columns[name].take(arrays.to_arrow(own)))
@@ -186,6 +172,11 @@ class Nvtx:
 
 def _has_any(rows: Rows, name: str) -> bool:
     return name in rows.columns and rows.columns[name].null_count < rows.count
+
+
+def _from_json(payload: str) -> dict[str, Any]:
+    fields = raw_json.attempt(_decode_object, payload.encode())
+    return {"jsonText": payload} if fields is None else fields
 
 
 class _Field(NamedTuple):
@@ -203,22 +194,14 @@ class _Payloads:
         key = (integer("domainId"), integer("schemaId"))
         self._fields: defaultdict[tuple[int, int], set[_Field]] = defaultdict(set)
         entry = (integer("idx"), text("name"), integer("type"), integer("offset"), integer("flags"))
-        for domain, schema, position, name, *numbers in database.select(
-            "NVTX_PAYLOAD_SCHEMA_ENTRIES", key + entry
-        ):
+        entries = database.select("NVTX_PAYLOAD_SCHEMA_ENTRIES", key + entry)
+        for domain, schema, position, name, *numbers in entries:
             field = _Field(position or 0, name or f"field {position}", *(number or 0 for number in numbers))
             self._fields[domain, schema].add(field)
         enums = database.select("NVTX_PAYLOAD_ENUMS", (*key, integer("size")))
         self._enum_formats = {(domain, enum): _ENUM_FORMATS.get(size) for domain, enum, size in enums}
         words = database.select("NVTX_PAYLOAD_ENUM_ENTRIES", (*key, integer("value"), text("name")))
         self._words = {(domain, enum, value or 0): word for domain, enum, value, word in words}
-
-    @staticmethod
-    def from_json(payload: str) -> dict[str, Any]:
-        try:
-            return msgspec.json.decode(payload, type=dict[str, Any])
-        except (msgspec.DecodeError, RecursionError):
-            return {"jsonText": payload}
 
     def from_bytes(self, payload: bytes) -> dict[str, Any]:
         """Its fields, or else its bytes in hexadecimal."""

@@ -3,17 +3,19 @@
 import re
 from collections import defaultdict
 from collections.abc import Iterable
-from typing import NamedTuple
+from typing import NamedTuple, TypeVar
 
 from attrs import evolve
 
-from tracemerge.timeline import Coded, Device, Process, Thread, Track
+from tracemerge.timeline import Device, Process, Thread, Track
 from tracemerge.timeline.arrays import Ints
 from tracemerge.timeline.model.tracks import AnyTrack
 
 from ..common.programs import without_arguments
 from ..common.sqlite import Column, Database, integer, text
 from ..gpu import stream_track
+
+Ids = TypeVar("Ids", int, Ints)
 
 # A global id packs a machine, a process and a thread. The last two have this many bits each.
 _ID_BITS = 24
@@ -26,16 +28,12 @@ _RANK_VARIABLES = (
 _THREAD_NAME = Column("text", "nameid", "(select value from StringIds where id = {})")
 
 
-def pid_of(global_id: int) -> int:
+def pid_of(global_id: Ids) -> Ids:
     return global_id >> _ID_BITS & _ID_MASK
 
 
-def pids_of(global_ids: Ints) -> Ints:
-    return global_ids >> _ID_BITS & _ID_MASK
-
-
-def tids_of(global_ids: Ints) -> Ints:
-    return global_ids & _ID_MASK
+def tid_of(global_id: Ids) -> Ids:
+    return global_id & _ID_MASK
 
 
 class _Card(NamedTuple):
@@ -54,16 +52,16 @@ class Owners:
     def __init__(self, database: Database, work_tables: Iterable[str]) -> None:
         self._database = database
         self._programs = dict(database.select("PROCESSES", (integer("pid"), text("name"))))
-        self._thread_names = dict(database.select("ThreadNames", (integer("globalTid"), _THREAD_NAME)))
+        self.thread_names = dict(database.select("ThreadNames", (integer("globalTid"), _THREAD_NAME)))
         ranks = database.select("MPI_RANKS", (integer("globalTid"), integer("rank")), "rank >= 0")
         self._mpi_ranks: dict[int, int] = {pid_of(thread or 0): rank for thread, rank in ranks}
-        self._devices = _Devices(database, work_tables)
+        self.devices = _Devices(database, work_tables)
 
     def rank(self) -> int | None:
         """The rank of the whole export, unless it holds several workers."""
         if self._mpi_ranks:
             return min(self._mpi_ranks.values()) if len(self._mpi_ranks) == 1 else None
-        if len(self._devices.pids) > 1:
+        if len(self.devices.pids) > 1:
             return None
         is_rank = " or ".join(f"value glob '{name}=*'" for name in _RANK_VARIABLES)
         chosen = f"name = 'PROCESS_0:ENVIRONMENT_VARIABLE' and ({is_rank})"
@@ -73,9 +71,6 @@ class Owners:
                 ranks[found[1]] = int(found[2])
         return next((ranks[name] for name in _RANK_VARIABLES if name in ranks), None)
 
-    def name_thread(self, global_id: int, name: str) -> None:
-        self._thread_names[global_id] = name
-
     def process(self, global_id: int) -> Process:
         pid = pid_of(global_id)
         name = without_arguments(self._programs.get(pid) or "").rpartition("/")[2]
@@ -84,18 +79,10 @@ class Owners:
         return Process(pid, name)
 
     def thread(self, global_id: int) -> AnyTrack:
-        process, tid = self.process(global_id), global_id & _ID_MASK
+        process, tid = self.process(global_id), tid_of(global_id)
         if not tid:
             return Track(process, "Profiler")
-        return Thread(process, tid, without_arguments(self._thread_names.get(global_id) or ""))
-
-    def streams(self, global_pids: Ints, devices: Ints, streams: Ints) -> Coded[AnyTrack]:
-        places = Coded.from_columns(pids_of(global_pids), devices, streams)
-        return places.map(lambda place: self._devices.stream(*place))
-
-    def card(self, number: int) -> Device:
-        """By the export's own number for it, which is not CUDA's."""
-        return self._devices.card(number)
+        return Thread(process, tid, without_arguments(self.thread_names.get(global_id) or ""))
 
 
 class _Devices:
@@ -150,16 +137,8 @@ class _Devices:
         return evolve(track, name=f"{track.name} of pid {pid}") if len(self._users[device]) > 1 else track
 
     def card(self, number: int) -> Device:
+        """By the export's own number for it. A card on which no CUDA work ran has no CUDA number."""
         card = self._cards.get(number)
-        if card is None:
-            return Device("GPU", scope=f"nsys id {number}")
-        # No CUDA work ran on it, so it has no CUDA number.
-        idle = Device(
-            "GPU",
-            None,
-            card.name,
-            scope=card.bus_id or f"nsys id {number}",
-            uuid=card.uuid,
-            bus_id=card.bus_id,
-        )
-        return self._of_card.get(card, idle)
+        name, uuid, bus_id = card or _Card()
+        idle = Device("GPU", None, name, scope=bus_id or f"nsys id {number}", uuid=uuid, bus_id=bus_id)
+        return self._of_card.get(card, idle) if card else idle
