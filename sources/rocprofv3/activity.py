@@ -7,21 +7,10 @@ from pathlib import PurePath
 
 import numpy as np
 
-from tracemerge.timeline import (
-    BOOTTIME,
-    Clock,
-    Coded,
-    Group,
-    Kind,
-    Process,
-    Recorder,
-    Role,
-    SliceRole,
-    Thread,
-    Track,
-)
+from tracemerge.timeline import BOOTTIME, Clock, Coded, Group, Kind, Process, Recorder, Role, Thread, Track
 from tracemerge.timeline.arrays import Ints, Mask
 from tracemerge.timeline.coded import distinct
+from tracemerge.timeline.model.roles import SliceRole
 from tracemerge.timeline.model.tracks import AnyTrack
 from tracemerge.timeline.store.recording import Whereabouts
 
@@ -50,13 +39,6 @@ class Table(Enum):
         return (*self.value, *TIMES)
 
 
-def clock_of(machine: str) -> Clock:
-    """`machine` is empty for the first host of a file, which is the source's own."""
-    if not machine:
-        return BOOTTIME
-    return Clock(f"boottime of {machine}", advice="give each host's own file as an input")
-
-
 def count_unshown(what: str, count: int, out: Recorder) -> None:
     if count:
         out.tally(f"{what}, which are not shown", count)
@@ -66,11 +48,12 @@ def count_unshown(what: str, count: int, out: Recorder) -> None:
 class Activity:
     """The rows of one run."""
 
-    def __init__(
-        self, out: Recorder, agents: Agents, run: str, clock: Clock = BOOTTIME, machine: str = ""
-    ) -> None:
-        self._out, self._agents, self._run, self._clock, self._machine = out, agents, run, clock, machine
-        self._gpu = GpuActivity(out, clock)
+    def __init__(self, out: Recorder, agents: Agents, run: str, machine: str = "") -> None:
+        """`machine` is empty for the first host of a file, which is the source's own."""
+        self._out, self._agents, self._run, self._machine = out, agents, run, machine
+        advice = "give each host's own file as an input"
+        self._clock = Clock(f"boottime of {machine}", advice=advice) if machine else BOOTTIME
+        self._gpu = GpuActivity(out, self._clock)
         self._processes: dict[str, int] = {}
         self._threads: dict[tuple[str, int], int] = {}
 
@@ -94,19 +77,13 @@ class Activity:
         consumed = [*table.columns, "Guid", *(("Process_Id", "Thread_Id") if table is Table.CALLS else ())]
         shown = set(map(rows.spelling, consumed))
         tracks, names = self._tracks(table, rows), rows.distinct(table.value[1])
-        events = self._out.columns(
-            self._clock,
-            tracks,
-            names,
-            begin,
-            end,
-            kind=np.where(usable, kind, Kind.VOID),
-            category=rows.texts(table.value[0]),
-            args=rows.arguments(without=shown),
-            role=SliceRole.ANNOTATION if table is Table.OPERATIONS else None,
-        )
+        kind, columns = np.where(usable, kind, Kind.VOID), (tracks, names, begin, end)
+        category, args = rows.texts(table.value[0]), rows.arguments(without=shown)
+        events = self._out.columns(self._clock, *columns, kind=kind, category=category, args=args)
+        if table is Table.OPERATIONS:
+            self._out.role(events, SliceRole.ANNOTATION)
         if table is not Table.OPERATIONS or rows.spelling("Thread_Id"):
-            self._hand_over(table, rows, Recorded(events, tracks, names, begin, end), np.flatnonzero(usable))
+            self._hand_over(table, rows, Recorded(events, *columns), np.flatnonzero(usable))
         if table is Table.KERNELS:
             dispatches, numbered = rows.integers("Dispatch_Id")
             keep = usable & numbered
@@ -151,16 +128,11 @@ class Activity:
         for row in distinct(kinds.indices, threads)[0].tolist():
             if thread := int(threads[row]):
                 self._threads.setdefault((kinds.values[kinds.indices[row]], thread), int(recorded.begin[row]))
-        process = rows.distinct("Guid").map(
-            lambda guid: self._processes.setdefault(guid, len(self._processes))
-        )
-        correlation = Correlation(
-            ids[usable],
-            (is_known & (ids > 0))[usable],
-            np.array(process.values)[process.indices[usable]],
-            np.where(is_named, threads.astype(np.int64), ANY_THREAD)[usable],
-        )
-        recorded = recorded.take(usable)
+        guids = rows.distinct("Guid")
+        processes = [self._processes.setdefault(guid, len(self._processes)) for guid in guids.values]
+        threads = np.where(is_named, threads.astype(np.int64), ANY_THREAD)
+        correlation = Correlation(ids, is_known & (ids > 0), np.take(processes, guids.indices), threads)
+        recorded, correlation = recorded.take(usable), correlation.take(usable)
         match table:
             case Table.KERNELS:
                 self._gpu.kernels(recorded, correlation)
@@ -179,16 +151,14 @@ class Activity:
                 self._gpu.steps(markers.take(markers.end > markers.begin))
 
     def _tracks(self, table: Table, rows: Rows) -> Coded[AnyTrack]:
-        match table:
-            case Table.KERNELS:
-                return _track_of_each(rows, self._queue, "Agent_Id", "Queue_Id")
-            case Table.COPIES:
-                return _track_of_each(
-                    rows, self._copies, "Direction", "Source_Agent_Id", "Destination_Agent_Id"
-                )
-            case Table.OPERATIONS:
-                return _track_of_each(rows, self._operations, "Kind", "Agent_Id")
-        return _track_of_each(rows, self._thread, "Process_Id", "Thread_Id")
+        ways: dict[Table, tuple[Callable[..., AnyTrack], tuple[str, ...]]] = {
+            Table.KERNELS: (self._queue, ("Agent_Id", "Queue_Id")),
+            Table.COPIES: (self._copies, ("Direction", "Source_Agent_Id", "Destination_Agent_Id")),
+            Table.OPERATIONS: (self._operations, ("Kind", "Agent_Id")),
+            Table.CALLS: (self._thread, ("Process_Id", "Thread_Id")),
+        }
+        track_of, columns = ways[table]
+        return Coded.from_columns(*map(rows.distinct, columns)).map(lambda cells: track_of(*cells))
 
     def _queue(self, agent: str, queue: str) -> AnyTrack:
         # Each process numbers its own queues.
@@ -217,8 +187,3 @@ def _is_no_kind(category: str) -> bool:
 def _id(cell: str) -> int:
     digits = cell.removesuffix(".0")
     return int(digits) if digits.isdecimal() and len(digits) < 19 else 0
-
-
-def _track_of_each(rows: Rows, track: Callable[..., AnyTrack], *columns: str) -> Coded[AnyTrack]:
-    """Calls `track` once for each distinct combination of the cells."""
-    return Coded.from_columns(*map(rows.distinct, columns)).map(lambda cells: track(*cells))

@@ -3,7 +3,6 @@
 import re
 from collections import Counter
 from collections.abc import Mapping
-from typing import NamedTuple
 
 from tracemerge.timeline import Process, Recorder, Thread
 from tracemerge.timeline.wording import UNKNOWN
@@ -12,81 +11,73 @@ from ..common import sqlite
 from ..common.input import Input
 from ..common.programs import program_of
 from ..common.sqlite import Column, Database, integer, text
-from .activity import Activity, Table, clock_of, count_unshown
+from .activity import TIMES, Activity, Table, count_unshown
 from .run import Agents, run_of
+
+
+def _numbers(*names: str) -> dict[str, Column]:
+    """Columns that the views and the CSV files name alike."""
+    return {name: integer(name) for name in names}
+
 
 _PROCESSES = (text("guid"), integer("pid"), text("hostname"), text("command"))
 _COMMON = {
-    "Start_Timestamp": Column("integer", "start"),
-    "End_Timestamp": Column("integer", "end"),
-    "Thread_Id": Column("integer", "tid"),
-    "Correlation_Id": Column("integer", "stack_id"),
+    "Start_Timestamp": integer("start"),
+    "End_Timestamp": integer("end"),
+    "Thread_Id": integer("tid"),
+    "Correlation_Id": integer("stack_id"),
 }
-_ON_DEVICE = {
-    **_COMMON,
-    "Kind": Column("text", "category"),
-    "Queue_Id": Column("integer", "queue_id"),
-    "Stream_Id": Column("integer", "stream_id"),
-}
+_ON_DEVICE = {**_COMMON, "Kind": text("category"), **_numbers("Queue_Id", "Stream_Id")}
 _AGENT = Column("text", "agent_log_index", "'Agent ' || {}")
 _KERNELS = {
     **_ON_DEVICE,
     "Agent_Id": _AGENT,
-    "Kernel_Name": Column("text", "name"),
-    "Dispatch_Id": Column("integer", "dispatch_id"),
-    "Kernel_Id": Column("integer", "kernel_id"),
+    "Kernel_Name": text("name"),
+    **_numbers("Dispatch_Id", "Kernel_Id"),
     "Region": Column("text", "region", "nullif({}, '')"),
-    "LDS_Block_Size": Column("integer", "lds_size"),
-    **{
-        n: Column("integer", n.lower())
-        for n in ("Scratch_Size", "VGPR_Count", "Accum_VGPR_Count", "SGPR_Count")
-    },
-    **{f"{n}_Size_{a}": Column("integer", f"{n}_{a}".lower()) for n in ("Workgroup", "Grid") for a in "XYZ"},
+    "LDS_Block_Size": integer("lds_size"),
+    **_numbers("Scratch_Size", "VGPR_Count", "Accum_VGPR_Count", "SGPR_Count"),
+    **{f"{n}_Size_{a}": integer(f"{n}_{a}") for n in ("Workgroup", "Grid") for a in "XYZ"},
 }
 _COPIES = {
     **_ON_DEVICE,
-    "Direction": Column("text", "name"),
+    "Direction": text("name"),
     "Source_Agent_Id": Column("text", "src_agent_log_index", "'Agent ' || {}"),
     "Destination_Agent_Id": Column("text", "dst_agent_log_index", "'Agent ' || {}"),
-    "Size": Column("integer", "size"),
+    "Size": integer("size"),
 }
 _ALLOCATIONS = {
     **_ON_DEVICE,
     "Agent_Id": _AGENT,
-    "Operation": Column("text", "type"),
-    "Level": Column("text", "level"),
-    "Allocation_Size": Column("integer", "size"),
+    "Operation": text("type"),
+    "Level": text("level"),
+    "Allocation_Size": integer("size"),
     "Address": Column("text", "address", "printf('0x%x', {})"),
 }
 # A marker is filed under the roctx function that made it. Its text is in `extdata`.
 _MESSAGE = "coalesce(case when json_valid(extdata) then json_extract(extdata, '$.message') end, {})"
 _CALLS = {
     **_COMMON,
-    "Domain": Column("text", "category"),
+    "Domain": text("category"),
     "Function": Column("text", "name", _MESSAGE),
-    "Process_Id": Column("integer", "pid"),
-    "Arguments": Column("text", "arguments"),
+    "Process_Id": integer("pid"),
+    "Arguments": text("arguments"),
 }
-_MARKS = {
-    **_CALLS,
-    "Start_Timestamp": Column("integer", "timestamp"),
-    "End_Timestamp": Column("integer", "timestamp"),
-}
+_MARKS = _CALLS | dict.fromkeys(TIMES, integer("timestamp"))
 _GRAPHS = {
     **_ON_DEVICE,
     "Kind": Column("text", "start", "'GRAPH_LAUNCHES'"),
     "Agent_Id": _AGENT,
-    "Operation": Column("text", "name"),
-    "Graph_Exec_Id": Column("integer", "graph_exec_id"),
-    "Kernel_Dispatch_Count": Column("integer", "kernel_dispatch_count"),
+    "Operation": text("name"),
+    **_numbers("Graph_Exec_Id", "Kernel_Dispatch_Count"),
 }
 _EXTDATA = "case when json_valid({{0}}) then json_extract({{0}}, '$.{}') end"
 _AGENTS = {
-    "Logical_Node_Id": Column("integer", "logical_index"),
-    "Logical_Node_Type_Id": Column("integer", "type_index"),
-    "Agent_Type": Column("text", "type"),
-    "Name": Column("text", "name"),
-    "Product_Name": Column("text", "product_name"),
+    "Logical_Node_Id": integer("logical_index"),
+    "Logical_Node_Type_Id": integer("type_index"),
+    "Agent_Type": text("type"),
+    "Name": text("name"),
+    "Product_Name": text("product_name"),
     "Uuid": Column("text", "extdata", _EXTDATA.format("uuid")),
     **{
         name: Column("integer", "extdata", _EXTDATA.format(name.lower()))
@@ -102,21 +93,14 @@ _RENAMED = {
 _GUID_SUFFIX = re.compile(r"_[0-9a-f]{8}(_[0-9a-f]{4}){3}_[0-9a-f]{12}$")
 
 
-class _View(NamedTuple):
-    name: str
-    stored_in: str
-    """The table that has a row for each of the view's."""
-    table: Table
-    columns: Mapping[str, Column]
-
-
+# Each view, the table that has a row for each of its rows, and what those are.
 _VIEWS = (
-    _View("kernels", "rocpd_kernel_dispatch", Table.KERNELS, _KERNELS),
-    _View("memory_copies", "rocpd_memory_copy", Table.COPIES, _COPIES),
-    _View("memory_allocations", "rocpd_memory_allocate", Table.OPERATIONS, _ALLOCATIONS),
-    _View("graph_launches", "rocpd_graph_launch", Table.OPERATIONS, _GRAPHS),
-    _View("regions", "rocpd_region", Table.CALLS, _CALLS),
-    _View("samples", "rocpd_sample", Table.CALLS, _MARKS),
+    ("kernels", "rocpd_kernel_dispatch", Table.KERNELS, _KERNELS),
+    ("memory_copies", "rocpd_memory_copy", Table.COPIES, _COPIES),
+    ("memory_allocations", "rocpd_memory_allocate", Table.OPERATIONS, _ALLOCATIONS),
+    ("graph_launches", "rocpd_graph_launch", Table.OPERATIONS, _GRAPHS),
+    ("regions", "rocpd_region", Table.CALLS, _CALLS),
+    ("samples", "rocpd_sample", Table.CALLS, _MARKS),
 )
 # These only describe the rows of other tables.
 _LOOKUP = re.compile(r"sqlite_.*|processes|threads|rocpd_(info_.*|metadata|string|track|event|arg|timestamp)")
@@ -156,18 +140,17 @@ def _read_process(
     agents = Agents(scope=process.machine)
     for rows in database.rows("rocpd_info_agent", _AGENTS, "guid = ?", guid):
         agents.read(rows)
-    activity, counts = Activity(out, agents, run, clock_of(process.machine), process.machine), {}
-    for view in _VIEWS:
-        present = database.columns(view.name)
-        columns = {name: _as_named(column, present) for name, column in view.columns.items()}
-        has_arguments = view.name == "regions" and "event_id" in present and "rocpd_arg" in database.tables
-        source = _WITH_ARGUMENTS if has_arguments else view.name
-        batches = database.rows(view.name, columns, "guid = ?", guid, source=source)
-        counts[view.name] = activity.read(view.table, batches, view.name)
-        needed = [*view.table.columns, *(name for name in columns if name.endswith("Agent_Id"))]
+    activity, counts = Activity(out, agents, run, process.machine), {}
+    for view, _, table, wanted in _VIEWS:
+        present = database.columns(view)
+        columns = {name: _as_named(column, present) for name, column in wanted.items()}
+        has_args = view == "regions" and "event_id" in present and "rocpd_arg" in database.tables
+        batches = database.rows(view, columns, "guid = ?", guid, source=_WITH_ARGUMENTS if has_args else "")
+        counts[view] = activity.read(table, batches, view)
+        needed = [*table.columns, *(name for name in columns if name.endswith("Agent_Id"))]
         missing = [columns[name].source for name in needed if columns[name].source not in present]
-        if missing and counts[view.name]:
-            out.warn(f"its schema is not one that tracemerge knows: {view.name} lacks {', '.join(missing)}")
+        if missing and counts[view]:
+            out.warn(f"its schema is not one that tracemerge knows: {view} lacks {', '.join(missing)}")
     activity.finish(file)
     return counts
 
@@ -184,9 +167,9 @@ def _count_the_rest(database: Database, seen: Mapping[str, int], out: Recorder) 
         name = _GUID_SUFFIX.sub("", table)
         if kind == "table" and not _LOOKUP.fullmatch(name):
             stored[name] += database.count(table)
-    for view in _VIEWS:
-        count = max(stored.pop(view.stored_in, 0), stored.pop(view.name, 0))
-        out.skip(f"row that the view {view.name} does not give", max(0, count - seen[view.name]))
+    for view, stored_in, _, _ in _VIEWS:
+        count = max(stored.pop(stored_in, 0), stored.pop(view, 0))
+        out.skip(f"row that the view {view} does not give", max(0, count - seen[view]))
     for name, count in stored.items():
         count_unshown(_NOT_SHOWN.get(name, f"rows of {name[:64]}"), count, out)
 

@@ -5,7 +5,8 @@ rocprofv3 numbers CPUs and GPUs in one series, and calls them agents.
 
 import re
 from collections.abc import Iterable
-from typing import Any, NamedTuple
+
+import numpy as np
 
 from tracemerge.timeline import Device, Recorder
 
@@ -23,6 +24,8 @@ _OWN_PART = re.compile(
     r"|[a-z]+_api)_trace|\d+_shader_engine_\d+_\d+|gfx\w+_code_object_id_\d+)\.\w+$"
 )
 AGENT_COLUMNS = ("Logical_Node_Id", "Agent_Type")
+_NUMBER_COLUMNS = ("Max_Engine_Clk_Fcompute", "Domain", "Location_Id")
+_TEXT_COLUMNS = ("Agent_Type", "Product_Name", "Name", "Uuid", "Hive_Id")
 LABEL_COLUMNS = ("Agent_Id", "Source_Agent_Id", "Destination_Agent_Id")
 _LABEL = re.compile(r"(agent|gpu|) *([0-9]{1,9})", re.IGNORECASE)
 
@@ -33,32 +36,18 @@ def run_of(file_name: str) -> str:
     return file_name[: found.start()] if found else ""
 
 
-class Agent(NamedTuple):
-    number: int
-    is_gpu: bool
-    product: str
-    architecture: str
-    peak_mhz: int
-    bus_id: str
-    uuid: str
-    node: int | None = None
-    """The driver's number for it, which also counts the agents that this process may not use."""
-    gpu_index: int | None = None
-    hive: str = ""
-    """The id of the set of cards that it is linked to."""
-
-
-def bus_id(domain: int, location: int) -> str:
+def _bus_id(domain: int, location: int) -> str:
     """The driver packs the bus, the device and the function into `location`."""
     if not 0 < location < 2**16:
         return ""
     return f"{domain:04x}:{location >> 8:02x}:{location >> 3 & 31:02x}.{location & 7}"
 
 
-def uuid(written: Any) -> str:
+def _uuid(text: str) -> str:
     """From `{"bytes": {"value0": ...}}`, as `rocminfo` and `ROCR_VISIBLE_DEVICES` spell it."""
     try:
-        number = int.from_bytes(bytes(written["bytes"][f"value{index}"] for index in range(8)), "little")
+        written = raw_json.decode(text.encode())["bytes"]
+        number = int.from_bytes(bytes(written[f"value{index}"] for index in range(8)), "little")
     except (KeyError, TypeError, ValueError):
         return ""
     return f"GPU-{number:016x}" if number else ""
@@ -72,53 +61,35 @@ class Agents:
         self._gpus: dict[int, Device] = {}
         self._cpus: set[int] = set()
         self._by_node: dict[int, int] = {}
+        """By the driver's numbers, which also count the agents that this process may not use."""
         self._labels_are_nodes = False
         self.serials: dict[str, str] = {}
 
     def read(self, rows: Rows) -> None:
+        """Takes rows like those of `agent_info.csv`."""
         numbers, is_numbered = rows.integers("Logical_Node_Id")
-        peaks, domains, locations = (
-            rows.integers(name)[0].tolist() for name in ("Max_Engine_Clk_Fcompute", "Domain", "Location_Id")
-        )
-        kinds, products, architectures, uuids, hives = (
-            rows.texts(name).to_pylist() for name in ("Agent_Type", "Product_Name", "Name", "Uuid", "Hive_Id")
-        )
         (nodes, has_node), (indices, has_index) = map(rows.integers, ("Node_Id", "Logical_Node_Type_Id"))
-        self.add(
-            Agent(
-                int(numbers[row]),
-                kinds[row].upper() == "GPU",
-                products[row],
-                architectures[row],
-                peaks[row],
-                bus_id(domains[row], locations[row]),
-                uuid(raw_json.decode(uuids[row].encode())),
-                int(nodes[row]) if has_node[row] else None,
-                int(indices[row]) if has_index[row] else None,
-                hives[row].lstrip("0"),
-            )
-            for row in range(rows.count)
-            if is_numbered[row]
-        )
-
-    def add(self, agents: Iterable[Agent]) -> None:
-        for agent in sorted(agents, key=lambda agent: agent.number):
-            self._by_node[agent.number if agent.node is None else agent.node] = agent.number
-            for kind, serial in (("uuid", agent.uuid), ("hive", agent.hive)):
-                if serial and agent.bus_id:
-                    self.serials[f"{kind} at {agent.bus_id}"] = serial
-            if not agent.is_gpu:
-                self._cpus.add(agent.number)
-            elif agent.number not in self._gpus:
-                product, architecture = agent.product, agent.architecture
-                self._gpus[agent.number] = Device(
+        peak_mhz, domains, locations = (rows.integers(name)[0].tolist() for name in _NUMBER_COLUMNS)
+        kinds, products, architectures, uuids, hives = (rows.texts(n).to_pylist() for n in _TEXT_COLUMNS)
+        for number, row in sorted((int(numbers[row]), row) for row in np.flatnonzero(is_numbered)):
+            self._by_node[int(nodes[row]) if has_node[row] else number] = number
+            uuid, bus_id = _uuid(uuids[row]), _bus_id(domains[row], locations[row])
+            # A hive is a set of cards that are linked to each other.
+            for kind, serial in (("uuid", uuid), ("hive", hives[row].lstrip("0"))):
+                if serial and bus_id:
+                    self.serials[f"{kind} at {bus_id}"] = serial
+            if kinds[row].upper() != "GPU":
+                self._cpus.add(number)
+            elif number not in self._gpus:
+                product, architecture = products[row], architectures[row]
+                self._gpus[number] = Device(
                     "GPU",
-                    len(self._gpus) if agent.gpu_index is None else agent.gpu_index,
+                    int(indices[row]) if has_index[row] else len(self._gpus),
                     f"{product} ({architecture})" if product and architecture else product or architecture,
                     scope=self._scope,
-                    facts={PEAK_SHADER_HZ: agent.peak_mhz * 1_000_000} if agent.peak_mhz > 0 else {},
-                    uuid=agent.uuid,
-                    bus_id=agent.bus_id,
+                    facts={PEAK_SHADER_HZ: peak_mhz[row] * 1_000_000} if peak_mhz[row] > 0 else {},
+                    uuid=uuid,
+                    bus_id=bus_id,
                 )
 
     @property

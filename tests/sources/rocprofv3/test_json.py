@@ -159,6 +159,15 @@ def test_other_lists_are_counted_and_other_fields_kept(tmp_path):
     }
 
 
+def test_a_field_that_only_some_records_have_is_left_off_the_others(tmp_path):
+    document = process()
+    first, *others = document["buffer_records"]["kernel_dispatch"]
+    first["stream_id"] = {"handle": 5}
+    events = read(Rocprofv3Reader(), write(tmp_path, document)).events
+    streams = [event.args.get("Stream_Id") for event in events if event.category == "KERNEL_DISPATCH"]
+    assert others and streams == [5] + [None] * len(others)
+
+
 def test_processes_and_hosts_of_one_file_stay_apart(tmp_path):
     result = read(Rocprofv3Reader(), write(tmp_path, process(), process(7), process(7, "node1")))
     first, second, third = result.named(att.KERNEL)
