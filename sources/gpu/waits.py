@@ -50,7 +50,7 @@ def state(blocks: Iterable[Columns], table: Correlated, out: Recorder, clock: Cl
         for chosen in groups(rows.process):
             own = rows.take(chosen) if len(chosen) < len(rows.id) else rows
             if table.streams and (own.kind > 0).any():
-                edges = _History(own, table).edges()
+                edges = _edges(own, table)
                 causes, effects = edges[:, own.id[edges[1]] >= first_new_id]
                 out.waits(own.event[causes], own.event[effects])
                 out.role(own.event[effects[own.kind[effects] == Call.ASYNC_COPY]], SliceRole.SYNC)
@@ -84,103 +84,74 @@ def _worth_remembering(rows: Rows) -> Rows:
     return rows.take(is_kept)
 
 
-class _History:
-    """Some rows of one process, in the order of their ids. Methods take and give positions among them."""
+def _edges(rows: Rows, table: Correlated) -> Ints:
+    """For the rows of one process: the positions of the causes, and those of their effects."""
+    calls, work = np.flatnonzero(rows.kind > 0), np.flatnonzero(is_work(rows.kind))
+    # The driver's call may have the id of the runtime's call around it.
+    calls = calls[arrays.run_starts(rows.id[calls])]
+    copying = np.isin(rows.kind[calls], (Call.ASYNC_COPY, Call.BLOCKING_COPY))
+    found = [_of_copies(rows, calls[copying], work), *_of_syncs(rows, calls[~copying], work, table)]
+    causes, effects = edges = np.hstack(found)
+    deadline = np.where(rows.kind[effects] > 0, rows.end[effects], rows.begin[effects])
+    reached = np.where(rows.kind[effects] >= Call.EVENT_SYNC, rows.begin[causes], rows.end[causes])
+    kept = np.flatnonzero((causes != NONE) & (effects != NONE) & (reached <= deadline))
+    return edges[:, kept[distinct(causes[kept], effects[kept])[0]]]
 
-    def __init__(self, rows: Rows, table: Correlated) -> None:
-        self._rows, self._size, self._work = rows, len(rows.id), np.flatnonzero(is_work(rows.kind))
-        self._by_stream = np.sort(self._keys(rows.stream[self._work], self._work), kind="stable")
-        calls, records = np.flatnonzero(rows.kind > 0), np.flatnonzero(rows.kind == SYNC_RECORD)
-        # The driver's call may have the id of the runtime's call around it.
-        self._calls = calls[arrays.run_starts(rows.id[calls])]
-        self._kind = rows.kind[self._calls]
-        at, has_record = arrays.find(rows.id[records], rows.id[self._calls])
-        self._stream, self._event_stream, self._event_id = (
-            np.where(has_record, np.append(column[records], NONE)[at], NONE)
-            for column in (rows.stream, rows.awaited_stream, rows.awaited_id)
-        )
-        self._is_captured = table.is_captured(rows.process[0], rows.begin[self._calls])
-        devices = Coded.from_list([(process, device) for process, (device, _) in table.streams])
-        self._device_of_stream = devices.indices
-        own = [number for number, (process, _) in enumerate(devices.values) if process == rows.process[0]]
-        self._device = np.where(has_record, devices.indices[self._stream], own[0] if len(own) == 1 else NONE)
 
-    def edges(self) -> Ints:
-        """A row of causes, and a row of their effects."""
-        rows, calls, kind = self._rows, self._calls, self._kind
-        knows_event = self._event_id > 0
-        before_event = self._last_before(self._event_stream, self._event_id)
-        is_stream_wait = (kind == Call.STREAM_WAIT) & knows_event & ~self._is_captured
-        is_stream_wait &= self._stream != self._event_stream
-        is_event_sync = (kind == Call.EVENT_SYNC) & knows_event
-        is_stream_sync = (kind == Call.STREAM_SYNC) & (self._stream != NONE)
-        is_device_sync = (kind == Call.DEVICE_SYNC) & (self._device != NONE)
-        is_unexplained = (kind >= Call.EVENT_SYNC) & ~(is_event_sync | is_stream_sync | is_device_sync)
-        found = [
-            (before_event[is_stream_wait], self._first_after(self._stream, rows.id[calls])[is_stream_wait]),
-            (before_event[is_event_sync], calls[is_event_sync]),
-            (self._last_before(self._stream, rows.id[calls])[is_stream_sync], calls[is_stream_sync]),
-            *self._of_devices(calls[is_device_sync], self._device[is_device_sync]),
-            self._of_only_busy_stream(calls[is_unexplained]),
-            self._of_copies(),
-        ]
-        causes, effects = edges = np.hstack(found)
-        deadline = np.where(rows.kind[effects] > 0, rows.end[effects], rows.begin[effects])
-        reached = np.where(rows.kind[effects] >= Call.EVENT_SYNC, rows.begin[causes], rows.end[causes])
-        kept = np.flatnonzero((causes != NONE) & (effects != NONE) & (reached <= deadline))
-        return edges[:, kept[distinct(causes[kept], effects[kept])[0]]]
+def _of_copies(rows: Rows, calls: Ints, work: Ints) -> tuple[Ints, Ints]:
+    at, is_copy = arrays.find(rows.id[calls], rows.id[work])
+    copies, calls = work[is_copy], calls[at[is_copy]]
+    blocks = (rows.kind[calls] == Call.BLOCKING_COPY) | (rows.kind[copies] == BLOCKING_WORK)
+    return copies[blocks], calls[blocks]
 
-    def _keys(self, streams: Ints | int, rows: Ints) -> Ints:
-        """Numbers that sort rows by their stream, and those of one stream by their ids."""
-        keys: Ints = np.multiply(streams, self._size, dtype=np.int64) + rows
-        return keys
 
-    def _last_before(self, streams: Ints | int, ids: Ints) -> Ints:
-        starts = np.searchsorted(self._rows.id, ids)
-        return self._work_at(np.searchsorted(self._by_stream, self._keys(streams, starts)) - 1, streams)
+def _of_syncs(rows: Rows, calls: Ints, all_work: Ints, table: Correlated) -> Iterator[tuple[Ints, Ints]]:
+    """Goes through the streams, and looks among each one's work for what the calls meant."""
+    ids, kind, process = rows.id[calls], rows.kind[calls], rows.process[0]
+    records = np.flatnonzero(rows.kind == SYNC_RECORD)
+    at, has_record = arrays.find(rows.id[records], ids)
+    stream, event_stream, event_id = (
+        np.where(has_record, np.append(column[records], NONE)[at], NONE)
+        for column in (rows.stream, rows.awaited_stream, rows.awaited_id)
+    )
+    devices = Coded.from_list([(owner, device) for owner, (device, _) in table.streams])
+    used = [number for number, (owner, _) in enumerate(devices.values) if owner == process]
+    device = np.where(has_record, devices.indices[stream], used[0] if len(used) == 1 else NONE)
+    is_stream_wait = (kind == Call.STREAM_WAIT) & (event_id > 0) & (stream != event_stream)
+    is_stream_wait &= ~table.is_captured(process, rows.begin[calls])
+    is_event_sync = (kind == Call.EVENT_SYNC) & (event_id > 0)
+    is_stream_sync = (kind == Call.STREAM_SYNC) & has_record
+    is_device_sync = (kind == Call.DEVICE_SYNC) & (device != NONE)
+    causes, effects = np.full(len(calls), NONE), np.where(is_stream_wait, NONE, calls)
+    streams = [all_work[own] for own in groups(rows.stream[all_work])] if len(calls) else []
+    for work in streams:
+        # A search that falls off either end finds `NONE`.
+        number, launched, found = rows.stream[work[0]], rows.id[work], np.append(work, NONE)
+        own = (is_stream_wait | is_event_sync) & (event_stream == number)
+        causes[own] = found[np.searchsorted(launched, event_id[own]) - 1]
+        own = is_stream_wait & (stream == number)
+        effects[own] = found[np.searchsorted(launched, ids[own], side="right")]
+        own = is_stream_sync & (stream == number)
+        causes[own] = found[np.searchsorted(launched, ids[own]) - 1]
+        own = is_device_sync & (device == devices.indices[number])
+        last = found[np.searchsorted(launched, ids[own]) - 1]
+        is_new = arrays.run_starts(last)
+        yield last[is_new], calls[own][is_new]
+    yield causes, effects
+    is_explained = is_event_sync | is_stream_sync | is_device_sync
+    yield _of_only_busy_stream(rows, calls[(kind >= Call.EVENT_SYNC) & ~is_explained], streams)
 
-    def _first_after(self, streams: Ints, ids: Ints) -> Ints:
-        starts = np.searchsorted(self._rows.id, ids, side="right")
-        return self._work_at(np.searchsorted(self._by_stream, self._keys(streams, starts)), streams)
 
-    def _work_at(self, at: Ints, streams: Ints | int) -> Ints:
-        """The work at these places of `_by_stream`, if it is on these streams."""
-        if not len(self._work):
-            return np.full(len(at), NONE)
-        stream, row = np.divmod(self._by_stream.take(at, mode="clip"), self._size)
-        return np.where((at >= 0) & (at < len(self._work)) & (stream == streams), row, NONE)
-
-    def _work_of_each_stream(self) -> list[Ints]:
-        streams, work = np.divmod(self._by_stream, self._size)
-        return np.split(work, np.flatnonzero(arrays.run_starts(streams)))[1:]
-
-    def _of_devices(self, calls: Ints, devices: Ints) -> Iterator[tuple[Ints, Ints]]:
-        for work in self._work_of_each_stream() if len(calls) else ():
-            stream = int(self._rows.stream[work[0]])
-            own = calls[devices == self._device_of_stream[stream]]
-            last = self._last_before(stream, self._rows.id[own])
-            is_new = arrays.run_starts(last)
-            yield last[is_new], own[is_new]
-
-    def _of_only_busy_stream(self, calls: Ints) -> tuple[Ints, Ints]:
-        """The last work that ended during each call, if no other stream's work did."""
-        rows = self._rows
-        causes, busy_streams = np.full(len(calls), NONE), np.zeros(len(calls), np.int64)
-        for work in self._work_of_each_stream() if len(calls) else ():
-            launched = np.searchsorted(rows.id[work], rows.id[calls])
-            ends = np.maximum.accumulate(rows.end[work])
-            ended = np.minimum(launched, np.searchsorted(ends, rows.end[calls], side="right"))
-            is_busy = (ended > 0) & (ends[ended - 1] > rows.begin[calls])
-            busy_streams += is_busy
-            # If the stream still had work when the call returned, the call can only have meant an event.
-            is_cause = is_busy & ((ended == launched) | (rows.kind[calls] == Call.EVENT_SYNC))
-            causes[is_cause] = work[ended[is_cause] - 1]
-        return np.where(busy_streams == 1, causes, NONE), calls
-
-    def _of_copies(self) -> tuple[Ints, Ints]:
-        rows = self._rows
-        calls = self._calls[(self._kind == Call.ASYNC_COPY) | (self._kind == Call.BLOCKING_COPY)]
-        at, is_copy = arrays.find(rows.id[calls], rows.id[self._work])
-        copies, calls = self._work[is_copy], calls[at[is_copy]]
-        blocks = (rows.kind[calls] == Call.BLOCKING_COPY) | (rows.kind[copies] == BLOCKING_WORK)
-        return copies[blocks], calls[blocks]
+def _of_only_busy_stream(rows: Rows, calls: Ints, streams: list[Ints]) -> tuple[Ints, Ints]:
+    """The last work that ended during each call, if no other stream's work did."""
+    causes, busy_streams = np.full(len(calls), NONE), np.zeros(len(calls), np.int64)
+    for work in streams if len(calls) else ():
+        launched = np.searchsorted(rows.id[work], rows.id[calls])
+        ends = np.maximum.accumulate(rows.end[work])
+        ended = np.minimum(launched, np.searchsorted(ends, rows.end[calls], side="right"))
+        is_busy = (ended > 0) & (ends[ended - 1] > rows.begin[calls])
+        busy_streams += is_busy
+        # If the stream still had work when the call returned, the call can only have meant an event.
+        is_cause = is_busy & ((ended == launched) | (rows.kind[calls] == Call.EVENT_SYNC))
+        causes[is_cause] = work[ended[is_cause] - 1]
+    return np.where(busy_streams == 1, causes, NONE), calls
