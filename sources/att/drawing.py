@@ -194,10 +194,8 @@ class _EngineDrawing:
 
     def _instructions(self, *columns: Ints) -> None:
         slot, begin, end, category, stall, duration, idle, key = columns
-        lines, categories = (
-            Coded.from_integers(key).map(self._capture.listing.get),
-            _named(_CATEGORIES, category),
-        )
+        lines = Coded.from_integers(key).map(self._capture.listing.get)
+        categories = _named(_CATEGORIES, category)
         known, sources = lines.where(bool), lines.map(lambda line: line and line.source)
         self._out.tally("instructions with no ISA text, named by category", np.count_nonzero(~known))
         names = Coded(
@@ -240,11 +238,8 @@ class _EngineDrawing:
         index = _VALUES_PER_BANK * bank + np.arange(_VALUES_PER_BANK)[:, None]
         # Every sample has four values, however few counters were asked for.
         used = (index < len(names)) | (not names) | np.isin(index, index[values != 0])
-        series, times, values = (
-            (cu << 16 | index)[used],
-            np.broadcast_to(time, index.shape)[used],
-            values[used],
-        )
+        series, values = (cu << 16 | index)[used], values[used]
+        times = np.broadcast_to(time, index.shape)[used]
         if not len(series):
             return
         self._put(Coded.from_integers(series).map(track), "", times, value=values.astype(float))

@@ -2,7 +2,7 @@
 
 import struct
 from collections import defaultdict
-from collections.abc import Iterable, Mapping
+from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
@@ -20,12 +20,10 @@ from .program import Pc, Program
 _OCCUPANCY = (("<i8", 16), ("u1", 25), ("u1", 26), ("u1", 27), ("<u4", 28), ("<i8", 0), ("<i8", 8))
 _INSTRUCTION = (("<i8", 8), ("u1", 0), ("<u4", 0), ("<i4", 4), ("<i8", 16), ("<i8", 24))
 _STATE = (("<i4", 0), ("<i4", 4))
+_COUNTERS = (("<i8", 0), ("<u2", 8), ("<u2", 10), ("<u2", 12), ("<u2", 14), ("u1", 16), ("u1", 17))
 _PLAIN = {
     wire.PAIRS: ("pairs", (("<i8", 0), ("<i8", 8))),
-    wire.COUNTERS: (
-        "counters",
-        (("<i8", 0), *(("<u2", at) for at in (8, 10, 12, 14)), ("u1", 16), ("u1", 17)),
-    ),
+    wire.COUNTERS: ("counters", _COUNTERS),
     wire.SHADER_DATA: ("shader_data", (("<i8", 0), ("<i8", 8), *(("u1", at) for at in (16, 17, 18, 19)))),
     wire.OTHER_SIMD: ("other_simd", (("<i8", 8), ("<u2", 16), ("u1", 19), ("u1", 18))),
 }
@@ -39,17 +37,10 @@ _DISPATCH_ARGS = (
 
 
 class RawTraces:
-    def __init__(
-        self,
-        traces: Mapping[int, Input],
-        statistics: Iterable[Input],
-        code_objects: Iterable[Input],
-        capture: Capture,
-        out: Recorder,
-    ) -> None:
-        self._traces, self._capture, self._out = dict(sorted(traces.items())), capture, out
-        self._program = Program(statistics, code_objects, out)
-        self._library = find_decoder(traces[min(traces)])
+    def __init__(self, files: Mapping[int, Input], program: Program, capture: Capture, out: Recorder) -> None:
+        self._traces, self._program = dict(sorted(files.items())), program
+        self._capture, self._out = capture, out
+        self._library = find_decoder(files[min(files)])
         self._unresolved: dict[int, int] = {}
         """By engine, how many instructions the decoder found no address for."""
 
@@ -141,9 +132,8 @@ class RawTraces:
             engine.notices.update(notice for notice in Notice if notice.value in codes)
         elif kind == wire.EVENTS:
             for time, number, *rest in _structs(payload, count, _EVENT):
-                engine.events.append(
-                    Event(time, name_in(EVENTS, number), dict(zip(_EVENT_ARGS, rest, strict=True)))
-                )
+                args = dict(zip(_EVENT_ARGS, rest, strict=True))
+                engine.events.append(Event(time, name_in(EVENTS, number), args))
         elif kind == wire.DISPATCHES:
             for time, *rest in _structs(payload, count, _DISPATCH):
                 engine.events.append(Event(time, DISPATCH, dict(zip(_DISPATCH_ARGS, rest, strict=True))))

@@ -58,6 +58,7 @@ class AttReader:
         # Every merge imports this module, and few need the rest.
         from .capture import Capture, Detail
         from .drawing import draw
+        from .program import Program
         from .raw import RawTraces
         from .ui_output import Folder
 
@@ -79,7 +80,7 @@ class AttReader:
                 statistics = filter(_is_statistics, file.companions)
                 code = list(filter(_is_code_object, file.companions)) or _code_beside(file)
                 by_engine = {_engine_of(trace): trace for trace in (file, *traces)}
-                RawTraces(by_engine, statistics, code, capture, out).read()
+                RawTraces(by_engine, Program(statistics, code, out), capture, out).read()
                 run = run_of(file.name)
             numbers = (_dispatch_of(each).number for each in (file, *traces))
             dispatch = file.options.get("dispatch", next((n for n in numbers if n is not None), None))

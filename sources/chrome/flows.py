@@ -4,7 +4,6 @@ They wait for the end of the file. Only then is it known whether their row is a 
 which launches already have an arrow from their correlation id.
 """
 
-from collections.abc import Iterator
 from typing import NamedTuple
 
 import numpy as np
@@ -50,9 +49,8 @@ class Flows:
         roles = roles[chunk.phase.indices[rows]]
         to_next = (roles == flows.FINISH) & ~chunk.field("bp", rows).among(("e",))
         threads = self._layout.thread_numbers(chunk, rows)
-        points = _Points(
-            *self._identify(chunk, rows), roles, chunk.begin[rows], threads, to_next.view(np.int8)
-        )
+        family, number = self._identify(chunk, rows)
+        points = _Points(family, number, roles, chunk.begin[rows], threads, to_next.view(np.int8))
         self._launches.add(*points.take(is_launch))
         self._others.add(*points.take(~is_launch))
 
@@ -64,9 +62,8 @@ class Flows:
         families = self._events.families(kinds)
         others = np.flatnonzero(~is_plain)
         columns = [chunk.field(name, rows[others]).to_list() for name in ("id", "id2")]
-        for at, (pid, _), *ids in zip(
-            others, chunk.thread.take(rows[others]).to_list(), *columns, strict=True
-        ):
+        threads = chunk.thread.take(rows[others]).to_list()
+        for at, (pid, _), *ids in zip(others, threads, *columns, strict=True):
             scope, own = scoped_id(ids[0], ids[1], pid)
             if scope is None and isinstance(own, int) and abs(own) <= INT64_MAX:
                 numbers[at] = own
@@ -91,27 +88,20 @@ class Flows:
         for points in map(_Points._make, self._others.blocks()):
             self._hand_over(points._replace(row=host_first[points.row]))
         if self._launches:
-            by_id = self._out.spill()
-            for points in map(_Points._make, self._launches.blocks()):
-                tracks = np.where(
-                    points.role == flows.START, host_first[points.row], device_first[points.row]
-                )
-                by_id.add(*points._replace(row=tracks))
             for ids, tracks, begin in linked.blocks():
                 zeros = np.zeros(len(ids), np.int8)
-                by_id.add(*_Points(zeros.astype(np.int32), ids, zeros + _LINKED, begin, tracks, zeros))
-            for points in self._not_replaced(by_id):
-                self._hand_over(points)
+                self._launches.add(zeros.astype(np.int32), ids, zeros + _LINKED, begin, tracks, zeros)
+            self._hand_over_launches(host_first, device_first)
         self._events.draw_arrows()
 
-    def _not_replaced(self, by_id: Spill) -> Iterator[_Points]:
-        """The launch flows that are still needed.
+    def _hand_over_launches(self, host_tracks: Ints, device_tracks: Ints) -> None:
+        """Only the launch flows whose work has no arrow yet are needed.
 
         A flow's id is its launch's correlation id. A tool that joined files may have changed only one of the
         two, so the remaining flows are also compared with the linked work by where they end.
         """
         by_time, has_flows = self._out.spill(), False
-        for points in map(_Points._make, by_id.grouped(lambda columns: _Points(*columns).number)):
+        for points in map(_Points._make, self._launches.grouped(lambda columns: _Points(*columns).number)):
             _, flow = distinct(points.number)
             is_linked, is_start = points.role == _LINKED, points.role == flows.START
             starts, ends = (np.bincount(flow, which)[flow] for which in (is_start, ~is_start & ~is_linked))
@@ -120,7 +110,10 @@ class Flows:
             self._out.tally(_REPLACED, np.count_nonzero(~is_open & ~is_linked))
             self._out.tally("launch flow events whose id repeats", np.count_nonzero(is_open & (starts > 1)))
             self._out.tally(_UNUSED, np.count_nonzero(is_open & (starts <= 1) & ~is_needed))
-            by_time.add(*points.take(is_needed | is_linked))
+            tracks = points.row.copy()
+            for chosen, numbers in ((is_start, host_tracks), (~is_start & ~is_linked, device_tracks)):
+                tracks[chosen] = numbers[tracks[chosen]]
+            by_time.add(*points._replace(row=tracks).take(is_needed | is_linked))
             has_flows |= bool(is_needed.any())
         blocks = by_time.grouped(lambda columns: _Points(*columns).time) if has_flows else ()
         for points in map(_Points._make, blocks):
@@ -128,9 +121,8 @@ class Flows:
             is_linked = points.role == _LINKED
             is_replaced = (np.bincount(place, is_linked)[place] > 0) & (points.role == flows.FINISH)
             self._out.tally(_REPLACED, np.count_nonzero(is_replaced))
-            yield points.take(~is_linked & ~is_replaced)
+            self._hand_over(points.take(~is_linked & ~is_replaced))
 
     def _hand_over(self, points: _Points) -> None:
-        self._events.add(
-            points.family, points.number, points.role, points.time, track=points.row, to_next=points.to_next
-        )
+        family, number, role, time, track, to_next = points
+        self._events.add(family, number, role, time, track=track, to_next=to_next)

@@ -12,19 +12,8 @@ import numpy as np
 import pyarrow as pa
 from attrs import evolve
 
-from tracemerge.timeline import (
-    Clock,
-    Coded,
-    Counter,
-    Device,
-    Process,
-    Recorder,
-    SliceRole,
-    Thread,
-    Track,
-    arrays,
-)
-from tracemerge.timeline.arrays import Ints, Mask
+from tracemerge.timeline import Clock, Coded, Counter, Device, Process, Recorder, SliceRole, Thread, Track
+from tracemerge.timeline.arrays import INT64_MAX, Ints, Mask, to_arrow
 from tracemerge.timeline.model import arguments
 from tracemerge.timeline.model.communication import is_part
 from tracemerge.timeline.model.evidence import Direction
@@ -62,6 +51,7 @@ _MTIA_ROLES = {
 # Only Kineto writes these.
 _OWN_CATEGORIES = {"cpu_op", "cuda_runtime", "cuda_driver", "gpu_memcpy", "gpu_user_annotation"}
 _OWN_KEYS = {"deviceProperties", "distributedInfo", "computeProperties"}
+_ROCM_KEYS = ("roctracer", "rocprofiler", "hip_")
 _SYNC_ARGUMENTS = ("stream", "wait_on_stream", "wait_on_cuda_event_record_corr_id")
 _TO_PAGEABLE = "Memcpy DtoH (Device -> Pageable)"
 _MEMORY_TOTALS = {"Total Allocated": "Memory allocated", "Total Reserved": "Memory reserved"}
@@ -155,9 +145,8 @@ class Kineto:
             known, is_described = names.map(gpu.collective_of_kernel), np.zeros(len(args), bool)
             is_described[arguments.lookup(args, "Collective name")[0]] = True
             # PyTorch's own helper kernels inherit the arguments of the collective that they prepare.
-            chosen = known.where(bool) | (
-                is_described[rows[own]] & names.where(lambda name: "at::native" not in name)
-            )
+            is_no_helper = names.where(lambda name: "at::native" not in name)
+            chosen = known.where(bool) | (is_described[rows[own]] & is_no_helper)
             gpu.kernels(kernels, correlation.take(own), _collectives(known, chosen, args, rows[own]))
         gpu.unmatched_kernels(events.take(is_kernel & ~is_matched), correlation.take(is_kernel & ~is_matched))
         others = events.take(~is_kernel)
@@ -174,22 +163,12 @@ class Kineto:
     def _count_memory(self, chunk: Chunk, rows: Ints) -> None:
         args = chunk.args_of(rows)
         (kinds, _), (indices, _) = integer_argument(args, "Device Type"), integer_argument(args, "Device Id")
-        owners = np.stack([kinds, indices, chunk.thread.indices[rows]], axis=1)
         for key, name in _MEMORY_TOTALS.items():
             total, stated = integer_argument(args, key)
-            for kind, index, thread in sorted(Coded.from_columns(*owners[stated].T).values):
-                pid = chunk.thread.values[thread][0]
-                if kind in (_CUDA, _HIP):
-                    gpu = Device("GPU", index, scope=_split_rank(pid)[0])
-                    self.tracks.note_memory(gpu, is_rocm=kind == _HIP)
-                    track: Track = device_counter(gpu, name, "bytes")
-                else:
-                    where = "CPU" if kind == _CPU else f"device {index} of type {kind}"
-                    track = self._layout.of_process(pid, Counter(None, f"{name} ({where})", unit="bytes"))
-                chosen = stated & (owners == (kind, index, thread)).all(axis=1)
-                self._out.columns(
-                    self._clock, track, "", chunk.begin[rows[chosen]], value=total[chosen].astype(float)
-                )
+            owners = Coded.from_columns(kinds[stated], indices[stated], chunk.thread.take(rows[stated]))
+            tracks = Coded([self.tracks.memory(name, *owner) for owner in owners.values], owners.indices)
+            times = chunk.begin[rows[stated]]
+            self._out.columns(self._clock, tracks, "", times, value=total[stated].astype(float))
 
     def finish(self, container: Container) -> bool:
         """States the rank and decides the tracks. Returns whether the trace is PyTorch's at all."""
@@ -209,7 +188,7 @@ def _collectives(
     """Adds what their arguments say to the chosen events. `rows` are the places of all events in `args`."""
     if not is_chosen.any():
         return by_name
-    stated = arguments.to_rows(args.take(arrays.to_arrow(rows[is_chosen])))
+    stated = arguments.to_rows(args.take(to_arrow(rows[is_chosen])))
     found = list(map(_collective, by_name.take(is_chosen).to_list(), stated))
     return Coded([None, *found], np.where(is_chosen, np.cumsum(is_chosen), 0))
 
@@ -231,7 +210,7 @@ def _collective(by_name: Collective | None, args: dict[str, Any]) -> Collective:
 
 def _natural(value: Any) -> int | None:
     number = None if value is None else opaque_id(value)
-    return number if isinstance(number, int) and 0 <= number <= arrays.INT64_MAX else None
+    return number if isinstance(number, int) and 0 <= number <= INT64_MAX else None
 
 
 def rank_of(container: Container) -> int | None:
@@ -243,9 +222,8 @@ def job_sizes(container: Container) -> tuple[int, list[int]]:
     job = container.key("distributedInfo", dict)
     listed = job.get("pg_config")
     groups = [group for group in listed if isinstance(group, dict)] if isinstance(listed, list) else []
-    return _count(job.get("world_size")), [
-        _count(group.get("pg_size") or group.get("ranks")) for group in groups
-    ]
+    sizes = [_count(group.get("pg_size") or group.get("ranks")) for group in groups]
+    return _count(job.get("world_size")), sizes
 
 
 def _count(value: Any) -> int:
@@ -289,9 +267,14 @@ class KinetoTracks:
         self._counter_pids |= _pids(chunk, rows[_on_device(chunk)[rows]])
         self._mtia_pids |= _pids(chunk, rows[chunk.category.among(_MTIA_CATEGORIES)[rows]])
 
-    def note_memory(self, gpu: Device, is_rocm: bool) -> None:
-        self._with_memory.add(gpu)
-        self._is_rocm |= is_rocm
+    def memory(self, name: str, kind: int, index: int, thread: tuple[Id, Id]) -> AnyTrack:
+        """The counter for a total of a `[memory]` event. `kind` and `index` name its device."""
+        if kind not in (_CUDA, _HIP):
+            where = "CPU" if kind == _CPU else f"device {index} of type {kind}"
+            return self._layout.of_process(thread[0], Counter(None, f"{name} ({where})", unit="bytes"))
+        self._with_memory.add(gpu := Device("GPU", index, scope=_split_rank(thread[0])[0]))
+        self._is_rocm |= kind == _HIP
+        return device_counter(gpu, name, "bytes")
 
     def decide(self, container: Container) -> None:
         layout = self._layout
@@ -319,14 +302,12 @@ class KinetoTracks:
         layout, (mark, pid) = self._layout, _split_rank(spot.pid)
         if (main := main_pids.get(mark)) is not None:
             # Python threads that were started before the profiler may have pid 0.
-            if spot.scope == "w" or (
-                pid == 0 and spot.scope == "t" and Spot(main, spot.tid, "t") not in layout.spots
-            ):
+            is_early = pid == 0 and spot.scope == "t" and Spot(main, spot.tid, "t") not in layout.spots
+            if spot.scope == "w" or is_early:
                 spot = Spot(main, spot.tid, "t")
             elif spot.scope == "g" or isinstance(pid, str) or pid < 0:
-                return Track(
-                    layout.process(main), "Profiler overhead" if pid == _OVERHEAD_PID else "Profiler"
-                )
+                title = "Profiler overhead" if pid == _OVERHEAD_PID else "Profiler"
+                return Track(layout.process(main), title)
         track = layout.track(spot)
         if isinstance(track, Thread) and isinstance(track.process, Process):
             # The UI adds the tid itself.
@@ -343,9 +324,7 @@ class KinetoTracks:
     def _devices(self, pids: set[Id], container: Container) -> dict[Id, Device]:
         listed = _listed_gpus(container)
         devices = {pid: self._as_numbered(pid) for pid in sorted(pids, key=str)}
-        if self._is_rocm or any(
-            key.startswith(("roctracer", "rocprofiler", "hip_")) for key in container.keys
-        ):
+        if self._is_rocm or any(key.startswith(_ROCM_KEYS) for key in container.keys):
             renumbered = self._by_device_number(set(devices.values()), listed)
             devices = {pid: renumbered.get(device, device) for pid, device in devices.items()}
         for gpu in listed.values():

@@ -3,6 +3,7 @@
 Names may come at the end of the file. So events go on stand-in tracks, and `settle` then moves them.
 """
 
+from collections.abc import Hashable
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -56,24 +57,19 @@ class Layout:
     """The device or track that a pid stands for, if it is no process."""
     are_pids_made_up: bool = False
 
-    def _new_stand_in(self) -> Track:
-        return Track(None, f"part {self.part}", key=len(self.spots) + len(self.owned))
-
-    def stand_in(self, spot: Spot) -> Track:
-        if spot not in self.spots:
-            self.spots[spot] = self._new_stand_in()
-        return self.spots[spot]
+    def _stand_in(self, known: dict[Any, Track], key: Hashable) -> Track:
+        if key not in known:
+            known[key] = Track(None, f"part {self.part}", key=len(self.spots) + len(self.owned))
+        return known[key]
 
     def stand_ins(self, threads: Coded[tuple[Id, Id]], scopes: Ints) -> Coded[AnyTrack]:
         """`scopes` holds the character code of each row's scope."""
         codes, indices = np.unique(threads.indices << 8 | scopes, return_inverse=True)
         spots = [Spot._make((*threads.values[code >> 8], chr(code & 0xFF))) for code in codes.tolist()]
-        return Coded([self.stand_in(spot) for spot in spots], indices)
+        return Coded([self._stand_in(self.spots, spot) for spot in spots], indices)
 
     def of_process(self, pid: Id, track: Track) -> Track:
-        if (pid, track) not in self.owned:
-            self.owned[pid, track] = self._new_stand_in()
-        return self.owned[pid, track]
+        return self._stand_in(self.owned, (pid, track))
 
     def thread_numbers(self, chunk: Chunk, rows: Ints) -> Ints:
         """A number for each row's (pid, tid), whatever its scope."""
@@ -93,24 +89,20 @@ class Layout:
         # Some producers repeat them with every event. The last of each counts.
         last, _ = distinct(chunk.name.indices[rows[::-1]], chunk.thread.indices[rows[::-1]])
         rows = np.sort(rows[::-1][last])
-        columns = (
-            chunk.name.take(rows).to_list(),
-            chunk.thread.take(rows).to_list(),
-            arguments.to_rows(chunk.args_of(rows)),
-        )
-        for what, (pid, tid), args in zip(*columns, strict=True):
+        names, threads = chunk.name.take(rows).to_list(), chunk.thread.take(rows).to_list()
+        stated = arguments.to_rows(chunk.args_of(rows))
+        for what, (pid, tid), args in zip(names, threads, stated, strict=True):
             if what == "process_name":
-                self.process_names[pid] = without_arguments(_text(args.get("name")))
+                self.process_names[pid] = _name(args.get("name"))
                 if isinstance(counters := args.get(origins.COUNTERS_KEY), dict):
-                    self.counter_origins |= {
-                        (pid, f"{name} value".strip()): text for name, text in counters.items()
-                    }
+                    for name, text in counters.items():
+                        self.counter_origins[pid, f"{name} value".strip()] = text
             elif what == "process_labels":
-                self.process_labels[pid] = without_arguments(_text(args.get("labels")))
+                self.process_labels[pid] = _name(args.get("labels"))
             elif what == "process_sort_index" and isinstance(args.get("sort_index"), int):
                 self.process_orders[pid] = args["sort_index"]
             elif what == "thread_name":
-                self.thread_names[pid, tid] = without_arguments(_text(args.get("name")))
+                self.thread_names[pid, tid] = _name(args.get("name"))
                 self.thread_origins[pid, tid] = args.get(origins.THREAD_KEY)
             elif what == "thread_sort_index" and isinstance(args.get("sort_index"), int):
                 self.thread_orders[pid, tid] = args["sort_index"]
@@ -158,5 +150,5 @@ class Layout:
             self.out.move(stand_in, evolve(track, parent=parent, order=order))
 
 
-def _text(value: Any) -> str:
-    return "" if value is None else str(value).strip()
+def _name(value: Any) -> str:
+    return "" if value is None else without_arguments(str(value).strip())

@@ -5,8 +5,9 @@ The names of rows may come last, so this happens once a file has been read.
 
 import re
 from collections.abc import Iterator
+from functools import partial
 from itertools import chain
-from typing import NamedTuple
+from typing import NamedTuple, TypeAlias
 
 import numpy as np
 import pyarrow.compute as pc
@@ -63,8 +64,11 @@ class Producer:
 _INDEX = r"(?P<index>\d{1,9})"
 _ASCEND_LABEL = rf" \(NPU(?: {_INDEX})?\)"
 _HCCL = rf"(?P<layer>HCCL|Communication){_ASCEND_LABEL}"
+_HCCL_OPERATIONS = "(?!.*Aicpu)(?:.* )?Communication(?: .*)?"
 _TILE = r"(?P<part>\w+)_trace for (?:tile)?\(?(?P<tile>\w.*?)\)?"
-_TENSORFLOW_JOB = r"(?:/job:localhost\S*?|(?P<scope>/job:\S*?/task:\d+))?"
+_PROTON = partial(DeviceRows, "Trace|", pid=0)
+_TIMELINE = partial(DeviceRows, group="{process}", title="Lane {row}")
+_TIMELINE_GPU = rf"(?:/job:localhost\S*?|(?P<scope>/job:\S*?/task:\d+))?/(?:device:GPU|gpu):{_INDEX}"
 _ROCPROF_GPU = rf"(?:\d+ )?GPU{_INDEX}"
 _ROCPROF_BARRIERS = DeviceRows(rf"GPU Barriers{_INDEX}", title="Stream {row} barriers", role=SliceRole.WAIT)
 _ROCPROF_CAVEAT = "rocprof may number a GPU by its ROCm agent, so the program may know it by another number"
@@ -80,19 +84,11 @@ PRODUCERS = (
     Producer(
         "TensorFlow's timeline",
         "GPU",
-        tuple(
-            DeviceRows(
-                rf"{_TENSORFLOW_JOB}/(?:device:GPU|gpu):{_INDEX}{part}",
-                group="{process}",
-                title="Lane {row}",
-                role=role,
-            )
-            for part, role in (
-                (r"/stream:\d\S* Compute", SliceRole.COMPUTE),
-                ("/(?:stream:all|memcpy) Compute", SliceRole.DUPLICATE),
-                # Without rows for the streams, the times at which ops were scheduled are all that there is.
-                (r"\S* (?:Compute|Tensors)", SliceRole.UNSTATED),
-            )
+        (
+            _TIMELINE(rf"{_TIMELINE_GPU}/stream:\d\S* Compute", role=SliceRole.COMPUTE),
+            _TIMELINE(rf"{_TIMELINE_GPU}/(?:stream:all|memcpy) Compute", role=SliceRole.DUPLICATE),
+            # Without rows for the streams, the times at which ops were scheduled are all that there is.
+            _TIMELINE(rf"{_TIMELINE_GPU}\S* (?:Compute|Tensors)"),
         ),
         sign=r"\S*/(?:device:CPU|cpu):\d+ Compute",
     ),
@@ -102,12 +98,7 @@ PRODUCERS = (
         (
             DeviceRows(rf"Ascend Hardware(?:{_ASCEND_LABEL})?", "Stream .*", role=SliceRole.COMPUTE),
             DeviceRows(rf"Ascend Hardware(?:{_ASCEND_LABEL})?", role=SliceRole.ANNOTATION),
-            DeviceRows(
-                _HCCL,
-                "(?!.*Aicpu)(?:.* )?Communication(?: .*)?",
-                group="{layer}",
-                role=SliceRole.COMMUNICATION,
-            ),
+            DeviceRows(_HCCL, _HCCL_OPERATIONS, group="{layer}", role=SliceRole.COMMUNICATION),
             DeviceRows(_HCCL, group="{layer}", role=SliceRole.DUPLICATE),
             DeviceRows(rf"(?P<layer>.+){_ASCEND_LABEL}", group="{layer}", role=SliceRole.ANNOTATION),
         ),
@@ -143,20 +134,8 @@ PRODUCERS = (
         "Proton",
         "GPU",
         (
-            DeviceRows(
-                "Trace|",
-                r"(?:GPU Stream|Stream:) (?P<n>\d+)",
-                pid=0,
-                title="Stream {n}",
-                role=SliceRole.COMPUTE,
-            ),
-            DeviceRows(
-                "Trace|",
-                r"Graph: Stream (?P<n>\d+)",
-                pid=0,
-                title="Stream {n} graph scopes",
-                role=SliceRole.ANNOTATION,
-            ),
+            _PROTON(r"(?:GPU Stream|Stream:) (?P<n>\d+)", title="Stream {n}", role=SliceRole.COMPUTE),
+            _PROTON(r"Graph: Stream (?P<n>\d+)", title="Stream {n} graph scopes", role=SliceRole.ANNOTATION),
         ),
     ),
     Producer(
@@ -208,10 +187,8 @@ class _Match(NamedTuple):
     words: dict[str, str]
 
 
-class _Card(NamedTuple):
-    number: int | None
-    scope: str = ""
-    """The file's name, if the number is only ours."""
+_Card: TypeAlias = tuple[int | None, str]
+"""A device's number and, if that number is only ours, the file's name."""
 
 
 class Devices:
@@ -235,11 +212,8 @@ class Devices:
                 if rows.pid not in (None, pid) or not (in_process := re.fullmatch(rows.process, process)):
                     continue
                 if in_row := re.fullmatch(rows.row or "(?s:.*)", row):
-                    named = {
-                        key: text
-                        for key, text in (in_process.groupdict() | in_row.groupdict()).items()
-                        if text
-                    }
+                    groups = in_process.groupdict() | in_row.groupdict()
+                    named = {key: text for key, text in groups.items() if text}
                     yield _Match(rows, pid, spot, {"process": process, "row": row, **named})
                     break
 
@@ -272,27 +246,23 @@ class Devices:
         """
         slots = 32
         labelled = {match.pid: int(match.words["index"]) for match in matches if "index" in match.words}
-        packed = {
-            match.pid: match.pid % slots
-            for match in matches
-            if isinstance(match.pid, int) and match.pid >= slots**2
-        }
+        pids = dict.fromkeys(match.pid for match in matches)
+        packed = {pid: pid % slots for pid in pids if isinstance(pid, int) and pid >= slots**2}
         numbers = {pid: number for pid, number in packed.items() if number != slots - 1} | labelled
         own = dict.fromkeys(match.pid for match in matches if not match.rows.group)
         if not {*numbers.values()} <= {numbers.get(pid) for pid in own}:
             numbers = labelled
         if len(own) == 1:
             stated = set(numbers.values())
-            only = _Card(stated.pop()) if len(stated) == 1 else _Card(0, self._file_name)
-            return {match.pid: only for match in matches}
-        cards = {match.pid: _Card(None, self._file_name) for match in matches}
-        cards |= {pid: _Card(position, self._file_name) for position, pid in enumerate(own)}
-        return cards | {pid: _Card(number) for pid, number in numbers.items()}
+            return dict.fromkeys(pids, (stated.pop(), "") if len(stated) == 1 else (0, self._file_name))
+        cards: dict[Id, _Card] = dict.fromkeys(pids, (None, self._file_name))
+        cards |= {pid: (position, self._file_name) for position, pid in enumerate(own)}
+        return cards | {pid: (number, "") for pid, number in numbers.items()}
 
     def _device(self, kind: str, words: dict[str, str], card: _Card | None) -> Device:
         if "index" in words:
             return Device(kind, int(words["index"]), words.get("model", ""), scope=words.get("scope", ""))
-        index, scope = card or _Card(0, self._file_name)
+        index, scope = card or (0, self._file_name)
         return Device(kind, index, scope=scope, description=_UNNUMBERED if scope else "")
 
     def _hand_over(self, producer: Producer, on_device: dict[Spot, Row]) -> None:
@@ -311,6 +281,5 @@ class Devices:
             spots, name = spots[chosen], Coded.from_arrow(batch["name"]).take(chosen)
             begin, end, role = (events.column(batch, column)[chosen] for column in ("begin", "end", "role"))
             recorded = Recorded(first + chosen, Coded(tracks, spots), name, begin, end, Coded(streams, spots))
-            dialect.read(
-                Slices(recorded, batch["args"].take(arrays.to_arrow(chosen)), Coded(rows, spots), role)
-            )
+            args = batch["args"].take(arrays.to_arrow(chosen))
+            dialect.read(Slices(recorded, args, Coded(rows, spots), role))

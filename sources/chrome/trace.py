@@ -19,14 +19,7 @@ from .layout import Layout
 from .named_ends import NamedEnds
 from .producers import OUR_MARK, OURS, Producer
 
-_KINDS = {
-    "X": Kind.SLICE,
-    "B": Kind.BEGIN,
-    "E": Kind.END,
-    "i": Kind.INSTANT,
-    "I": Kind.INSTANT,
-    "R": Kind.INSTANT,
-}
+_KINDS = {"X": Kind.SLICE, "B": Kind.BEGIN, "E": Kind.END, **dict.fromkeys("iIR", Kind.INSTANT)}
 _NOT_ON_A_TIMELINE = {
     **dict.fromkeys("NOD", "object snapshot"),
     **dict.fromkeys("Vv", "memory dump"),
@@ -102,12 +95,8 @@ class Trace:
         for scope in "pg" if len(instants) else "":
             scopes[instants[chunk.field("s", rows[instants]).among((scope,))]] = ord(scope)
         args, category, name = chunk.args_of(rows), chunk.category.take(rows), chunk.name.take(rows)
-        columns = (
-            self._layout.stand_ins(producers.threads(chunk, rows), scopes),
-            name,
-            begin,
-            begin + duration,
-        )
+        tracks = self._layout.stand_ins(producers.threads(chunk, rows), scopes)
+        columns = tracks, name, begin, begin + duration
         # An end need not repeat the category that gave its begin a scope, so the stack is the thread's.
         stack = np.full(len(rows), NO_STACK)
         if len(halves := np.flatnonzero((kind == Kind.BEGIN) | (kind == Kind.END))):
