@@ -4,6 +4,7 @@ import re
 import zlib
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
+from functools import lru_cache
 from typing import NamedTuple, TypeAlias
 
 import numpy as np
@@ -129,6 +130,7 @@ class Collectives:
             )
 
 
+@lru_cache(maxsize=4096)
 def _placed(collective: Collective) -> tuple[_Series, int, int, bool]:
     """The series that it belongs to, and the last three fields of its `_Member`."""
     kind, direction = _plain(collective.operation), collective.direction
