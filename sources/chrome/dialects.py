@@ -73,7 +73,9 @@ class Xla(Dialect):
         codes = contents.indices[slices.row.indices]
         for rows in groups(codes):
             own = slices.take(rows[slices.role[rows] == SliceRole.UNSTATED])
-            xla.hand_over(self._out, self._gpu, own.events, own.args, contents.values[codes[rows[0]]])
+            xla.hand_over(
+                self._out, self._gpu, own.events, xla.EventStats(own.args), contents.values[codes[rows[0]]]
+            )
 
 
 def _xla_content(row: Row) -> xla.Content:

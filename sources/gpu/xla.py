@@ -7,7 +7,7 @@ import numpy as np
 import pyarrow as pa
 
 from tracemerge.timeline import Coded, Recorder, SliceRole
-from tracemerge.timeline.arrays import Mask
+from tracemerge.timeline.arrays import Ints, Mask
 from tracemerge.timeline.model import arguments
 from tracemerge.timeline.model.communication import synchronises, xla_operation
 from tracemerge.timeline.wording import UNKNOWN
@@ -47,36 +47,54 @@ class Content(Enum):
         return Content.DERIVED_OPS if line.endswith(" Ops") else Content.ANNOTATIONS
 
 
-def _has(args: pa.ListArray, key: str) -> Mask:
-    return np.bincount(arguments.lookup(args, key)[0], minlength=len(args)) > 0
+class EventStats:
+    """The stats of some events. Most lines have few kinds of them, so an absent one costs no search."""
+
+    def __init__(self, args: pa.ListArray) -> None:
+        self._args = args
+        self._keys = set(args.values.dictionary.field("key").unique().to_pylist())
+
+    def integers(self, key: str) -> tuple[Ints, Mask]:
+        if key in self._keys:
+            return integer_argument(self._args, key)
+        return np.zeros(len(self._args), np.int64), np.zeros(len(self._args), bool)
+
+    def texts(self, key: str) -> Coded[str]:
+        if key in self._keys:
+            return text_argument(self._args, key)
+        return Coded([""], np.zeros(len(self._args), np.int32))
+
+    def has(self, key: str) -> Mask:
+        has_key = np.zeros(len(self._args), bool)
+        if key in self._keys:
+            has_key[arguments.lookup(self._args, key)[0]] = True
+        return has_key
 
 
-def stream_categories(names: Coded[str], stats: pa.ListArray) -> Coded[str]:
+def stream_categories(names: Coded[str], stats: EventStats) -> Coded[str]:
     """PyTorch's categories for the events of a stream. An event whose name is lost has none."""
     conditions = [
         names.among([UNKNOWN]),
-        _has(stats, "kernel_details"),
-        _has(stats, "memcpy_details") | names.where(_COPY_NAME.match),
-        _has(stats, "memset_details") | names.where(_MEMSET_NAME.match),
+        stats.has("kernel_details"),
+        stats.has("memcpy_details") | names.where(_COPY_NAME.match),
+        stats.has("memset_details") | names.where(_MEMSET_NAME.match),
     ]
     return Coded(("", _KERNEL, "gpu_memcpy", "gpu_memset"), np.select(conditions, [0, 1, 2, 3], 1))
 
 
-def hand_over(
-    out: Recorder, gpu: GpuActivity, events: Recorded, stats: pa.ListArray, content: Content
-) -> None:
+def hand_over(out: Recorder, gpu: GpuActivity, events: Recorded, stats: EventStats, content: Content) -> None:
     match content:
         case Content.HOST:
             _host(out, gpu, events, stats)
         case Content.STREAM:
-            correlation = Correlation(*integer_argument(stats, "correlation_id"))
+            correlation = Correlation(*stats.integers("correlation_id"))
             categories = stream_categories(events.name, stats)
             is_kernel = categories.among([_KERNEL])
             roles = np.where(categories.where(bool), SliceRole.COPY, SliceRole.ANNOTATION)
             gpu.kernels(events.take(is_kernel), correlation.take(is_kernel))
             gpu.work(events.take(~is_kernel), correlation.take(~is_kernel), roles[~is_kernel])
         case Content.OPS:
-            _tpu_ops(out, gpu, events, text_argument(stats, "hlo_category"))
+            _tpu_ops(out, gpu, events, stats.texts("hlo_category"))
         case Content.DERIVED_OPS:
             out.role(events.ids, SliceRole.DUPLICATE)
         case Content.ANNOTATIONS:
@@ -101,21 +119,21 @@ def _tpu_ops(out: Recorder, gpu: GpuActivity, ops: Recorded, categories: Coded[s
         gpu.kernels(kernels, Correlation.unknown(len(kernels)), kinds.map(lambda kind: described(*kind)))
 
 
-def _host(out: Recorder, gpu: GpuActivity, events: Recorded, stats: pa.ListArray) -> None:
-    is_hlo = _has(stats, "hlo_op")
-    is_op = is_hlo | _has(stats, "is_eager")
+def _host(out: Recorder, gpu: GpuActivity, events: Recorded, stats: EventStats) -> None:
+    is_hlo = stats.has("hlo_op")
+    is_op = is_hlo | stats.has("is_eager")
     is_frame = events.name.where(lambda name: name.startswith("$"))
     out.role(events.ids, np.select([is_frame, is_op], [SliceRole.FRAME, SliceRole.OPERATOR], SliceRole.RANGE))
-    ids, is_call = integer_argument(stats, "correlation_id")
+    ids, is_call = stats.integers("correlation_id")
     gpu.calls(events.take(is_call), Correlation(ids[is_call]))
     lasts = events.end > events.begin
-    numbers, is_step = integer_argument(stats, "step_num")
+    numbers, is_step = stats.integers("step_num")
     out.steps(events.ids[is_step & lasts], numbers[is_step & lasts])
     gpu.ranges(events.take(lasts))
     # Ops of the CPU backend have a `run_id`. A GPU's host may mark the same names as it enqueues them.
-    rows = np.flatnonzero(is_hlo & lasts & _has(stats, "run_id"))
+    rows = np.flatnonzero(is_hlo & lasts & stats.has("run_id"))
     if len(rows := rows[events.name.take(rows).used().where(xla_operation)]):
-        ops = Coded.from_columns(text_argument(stats, "hlo_module").take(rows), events.name.take(rows))
+        ops = Coded.from_columns(stats.texts("hlo_module").take(rows), events.name.take(rows))
         gpu.ranges(events.take(rows), ops.map(lambda op: _cpu_collective(*op)))
 
 

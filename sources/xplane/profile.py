@@ -13,7 +13,6 @@ from tracemerge.timeline.wording import UNKNOWN, plural
 
 from ..common.input import Input
 from ..gpu import GpuActivity, Recorded, stream_track, xla
-from ..gpu.recorded import integer_argument
 from ..gpu.xla import Content
 from .plane import EventDecoder, Events, Line, Plane
 from .walking import Walker
@@ -100,14 +99,16 @@ class _Writer:
         tracks = Coded([track], np.zeros(len(kind), np.int32))
         columns = tracks, events.name, events.begin + origin, events.end + origin
         usable = np.flatnonzero(kind != Kind.VOID)
-        category = xla.stream_categories(events.name, events.args) if content is Content.STREAM else ""
+        stats = xla.EventStats(events.args)
+        category = xla.stream_categories(events.name, stats) if content is Content.STREAM else ""
         ids = self._out.columns(self._clock, *columns, kind=kind, category=category, args=events.args)
-        stats = events.args.take(to_arrow(usable)) if len(usable) < len(kind) else events.args
+        if len(usable) < len(kind):
+            stats = xla.EventStats(events.args.take(to_arrow(usable)))
         xla.hand_over(self._out, self._gpu, Recorded(ids, *columns).take(usable), stats, content)
         for is_consumer, type_key, id_key in ((False, "_pt", "_p"), (True, "_ct", "_c")):
-            numbers, has_id = integer_argument(stats, id_key)
+            numbers, has_id = stats.integers(id_key)
             if has_id.any():
-                types = integer_argument(stats, type_key)[0]
+                types = stats.integers(type_key)[0]
                 ends = numbers, types, np.full(len(usable), is_consumer), ids[usable]
                 self._producers_and_consumers.add(*(column[has_id] for column in ends))
 
