@@ -18,10 +18,11 @@ from .report.near_values import why_nothing_is_kept
 from .report.stage import add_written_span
 from .report.summary import Summary
 from .select.selection import UI_EVENTS, Selection
+from .settings import Inputs, Settings
 from .sort.splitting import split as split_stream
 from .sort.stage import Streamed
 from .streaming import Batches, BatchesAndReports
-from .workspace import Inputs, Settings, Workspace
+from .workspace import Workspace
 
 PART_EVENTS = 2_000_000
 
@@ -101,12 +102,8 @@ def inspect(
     inputs: Inputs, *, report: AnyPath | None = None, force: bool = False, **settings: Unpack[Settings]
 ) -> Report:
     """Read and align the inputs, but write no trace. The report says how a merge would place them."""
-    report_path = None if report is None else target_path(report)
-    with Workspace(inputs, settings, {report_path: True} if report_path else {}, force) as work:
-        result = work.report()
+    with _with_report(inputs, report, force, settings) as (work, result):
         add_contents(result, work.selected.related)
-        work.save(result, report_path)
-        work.outputs.publish()
         return result
 
 
@@ -117,12 +114,8 @@ def summary(
 
     `report` also saves the report, as JSON or, for `.html`, as a page that draws the summary.
     """
-    report_path = None if report is None else target_path(report)
-    with Workspace(inputs, settings, {report_path: True} if report_path else {}, force) as work:
-        result = work.summary(work.report())
-        work.save(result.report, report_path)
-        work.outputs.publish()
-        return result
+    with _with_report(inputs, report, force, settings) as (work, result):
+        return work.summary(result)
 
 
 def query(inputs: Inputs, sql: str, parameters: object = None, **settings: Unpack[Settings]) -> pa.Table:
@@ -148,13 +141,8 @@ def answering(
     from .analysis.database import check_syntax
 
     check_syntax(sql)
-    report_path = None if report is None else target_path(report)
-    with Workspace(inputs, settings, {report_path: True} if report_path else {}, force) as work:
-        result = work.report()
-        work.save(result, report_path)
-        work.outputs.publish()
-        with work.database() as database:
-            yield result, database.batches(sql, parameters)
+    with _with_report(inputs, report, force, settings) as (work, result), work.database() as database:
+        yield result, database.batches(sql, parameters)
 
 
 def batches(inputs: Inputs, **settings: Unpack[Settings]) -> Batches:
@@ -174,6 +162,19 @@ def batches(inputs: Inputs, **settings: Unpack[Settings]) -> Batches:
             yield pa.RecordBatch.from_pylist([], SCHEMA)
 
     return Batches(SCHEMA, items())
+
+
+@contextmanager
+def _with_report(
+    inputs: Inputs, report: AnyPath | None, force: bool, settings: Settings
+) -> Iterator[tuple[Workspace, Report]]:
+    """For the commands that write no trace. The report is saved at the end, if it has a path."""
+    path = None if report is None else target_path(report)
+    with Workspace(inputs, settings, {path: True} if path else {}, force) as work:
+        result = work.report()
+        yield work, result
+        work.save(result, path)
+        work.outputs.publish()
 
 
 def _report_after(work: Workspace, streamed: Streamed) -> Report:

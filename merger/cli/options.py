@@ -15,7 +15,7 @@ from tracemerge.timeline.wording import parse_duration
 
 from ..read.cache import DEFAULT_SIZE
 from ..select.selection import UI_EVENTS, Selection
-from ..workspace import DEFAULT_MEMORY, Settings
+from ..settings import DEFAULT_MEMORY, Settings
 
 force_option = click.option(
     "--force", is_flag=True, help="Replace an existing file even if it may be a recording."

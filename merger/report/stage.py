@@ -67,7 +67,7 @@ def make_report(
         ignored_reasons=dict(plan.ignored),
         unreadable=unreadable,
         left_out_to_fit=dict(map(_fitted, selected.left_out_to_fit)),
-        warnings=[*plan.warnings, *other_faults(plan, read), *(f"left out {error}" for error in unreadable)],
+        warnings=[*plan.warnings, *_other_faults(plan, read), *(f"left out {error}" for error in unreadable)],
         clocks=report_clocks(alignment, alignment.sources[: len(read.sources)]),
     )
 
@@ -87,7 +87,20 @@ def add_written_span(
         report.written_ns = [min(times), max(times)]
 
 
-def other_faults(plan: Plan, read: Read) -> list[str]:
+def strict_faults(report: Report, plan: Plan, read: Read) -> list[str]:
+    """All that `--strict` refuses."""
+    faults = [*report.unreadable, *_other_faults(plan, read)]
+    for source in report.sources:
+        kinds = {
+            f"skipped {plural(source.skipped, 'record')}": source.skipped,
+            "damaged": source.damaged,
+            "unaligned": source.placement == "unaligned",
+        }
+        faults += [f"{source.path}: {kind}" for kind, found in kinds.items() if found]
+    return faults
+
+
+def _other_faults(plan: Plan, read: Read) -> list[str]:
     """What is wrong with inputs that are no sources: archives, sample files and missing traces."""
     return [*plan.damage, *(f"{s.label}: {w}" for s in read.syncs for w in _warnings(s.recording.findings))]
 

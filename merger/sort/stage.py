@@ -1,41 +1,35 @@
 """The sort stage: gives an exporter its `Timeline`, with the selected events in time order."""
 
 from collections import defaultdict
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from functools import cached_property, partial
 
-import numpy as np
 import pyarrow as pa
 from attrs import Factory, evolve, frozen
 
 from tracemerge.clocksync.alignment import Alignment
 from tracemerge.clocksync.participant import Participant
-from tracemerge.sources.reader import CarryingReader
-from tracemerge.sources.registry import readers
-from tracemerge.timeline import Clock, Kind, Process
-from tracemerge.timeline.arrays import INT64_MAX, Ints
+from tracemerge.timeline import Kind, Process
+from tracemerge.timeline.arrays import INT64_MAX
 from tracemerge.timeline.merged import (
-    Carried,
     FirstScreen,
     MergedSource,
     MergedTrack,
-    Relocation,
     Timeline,
     TrackKind,
 )
 from tracemerge.timeline.model.origins import DeviceTime, Part
-from tracemerge.timeline.store.builder import Ticks
 from tracemerge.timeline.store.recording import Findings
 
 from ..analysis.activity import owners_tasks, saved_times
 from ..analysis.overview import OverviewRows, start_view
 from ..read.hosts import UNNAMED_HOST
 from ..relate.intervals import NEVER, Intervals
-from ..relate.placing import PlacedSource
 from ..relate.stage import SavedTime
 from ..relate.tracks import machine_hosts
 from ..select.stage import Selected
 from ..workers.pool import Workers
+from .carried import carried_records
 from .provenance import origin_of, written_tracks
 from .sorter import ALL_TIME, Span
 from .windows import Ordered
@@ -95,7 +89,7 @@ class Stream:
             part=part,
             carried_origin=origin_of(carrying, hosts[0], None) if carrying else None,
         )
-        return evolve(timeline, carried=self._carried_records(timeline, window))
+        return evolve(timeline, carried=carried_records(timeline, self._selected, window, self._carried))
 
     def so_far(self) -> Streamed:
         ordered, selected, span = self.batches, self._selected, None
@@ -145,44 +139,6 @@ class Stream:
         work = partial(saved_times, self._workers.share(self._selected))
         found = self._workers.map(work, owners_tasks(self._selected, devices))
         return {device: times for own in found for device, times in own.items()}
-
-    def _carried_records(self, timeline: Timeline, part: Span | None) -> Iterator[Carried]:
-        """Hands the records that we do not model back to their reader, to be put on the timeline."""
-        starts, ends = zip(self._selected.window, part or ALL_TIME, strict=True)
-        window = (max(starts), min(ends)) if part or self._selected.window != ALL_TIME else None
-        for source in (source for source in self._related.sources if source.recording.carried.rows):
-            recording, reader = source.recording, type(readers().named(source.participant.format))()
-            if not isinstance(reader, CarryingReader):
-                continue
-            findings = self._carried[source.index]
-            if source not in self._carrying:
-                findings.tallies["records with no track, left out by the selection"] = recording.carried.rows
-                continue
-            payloads = (batch["payload"].to_pylist() for batch in recording.carried)
-            for moved in reader.relocate(payloads, _relocation(timeline, source, findings, window)):
-                yield Carried(recording.carried_format, source.index, moved)
-
-
-def _relocation(
-    timeline: Timeline, source: PlacedSource, findings: Findings, window: Span | None
-) -> Relocation:
-    hosts = machine_hosts(source.participant)
-
-    def place(clock: Clock, ticks: Ticks) -> Ints:
-        mapping = next(m for m in source.mappings if clock in (m.use.declared, m.use.clock))
-        stored = np.asarray(ticks, np.uint64) - np.uint64(mapping.use.origin % 2**64)
-        return mapping(stored.view(np.int64))
-
-    return Relocation(
-        source=source.index,
-        place=place,
-        timeline_clock=timeline.clock,
-        findings=findings,
-        clock_offsets={name: reading - timeline.start for name, reading in timeline.readings.items()},
-        host_number=lambda machine: timeline.hosts.index(hosts.get(machine, machine)),
-        alone=len(timeline.sources) == 1,
-        window=window,
-    )
 
 
 def _has_own_pids(source: Participant) -> bool:
