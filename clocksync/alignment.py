@@ -4,7 +4,7 @@ from collections import defaultdict
 from collections.abc import Mapping, Sequence
 
 import numpy as np
-from attrs import frozen
+from attrs import evolve, frozen
 
 from tracemerge.timeline.errors import TracemergeError
 from tracemerge.timeline.model.clocks import HOST_CLOCKS, REALTIME
@@ -115,9 +115,7 @@ def align(sources: Sequence[Participant], joins: Sequence[Join], infer: bool = T
     shift = -start if start < 0 or end >= 2**63 else 0
     for source, warning in explain(sources, mappings, router, timeline, ranks.refusals if infer else None):
         warnings[source.index].append(warning)
-    mappings = [[mapping.shifted(shift) for mapping in row] for row in mappings]
-    matched = [join for join in joins if join not in router.refused_joins]
-    refused = [join for join in joins if join in router.refused_joins]
+    mappings = [[evolve(mapping, shift=shift) for mapping in row] for row in mappings]
     return Alignment(
         timeline=timeline,
         sources=sources,
@@ -128,8 +126,8 @@ def align(sources: Sequence[Participant], joins: Sequence[Join], infer: bool = T
         end=end + shift,
         pairings=ranks.proved,
         same_events=tools,
-        matched=matched,
-        refused=refused,
+        matched=[join for join in joins if join not in router.refused_joins],
+        refused=[join for join in joins if join in router.refused_joins],
         warnings=warnings,
     )
 

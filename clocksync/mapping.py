@@ -12,13 +12,13 @@ from functools import cached_property
 from typing import Any
 
 import numpy as np
-from attrs import evolve, frozen
+from attrs import frozen
 
 from tracemerge.timeline.arrays import Floats, Ints
 from tracemerge.timeline.model.clocks import NANOSECONDS_PER_SECOND
 from tracemerge.timeline.store.recording import ClockUse
 
-from .curve import Curve
+from .curve import ZERO, Curve
 
 
 class Placement(StrEnum):
@@ -87,7 +87,7 @@ class Step:
 
     @classmethod
     def shift(cls, nanoseconds: int) -> "Step":
-        return cls(0, nanoseconds, Curve.line(0.0, 0.0), None)
+        return cls(0, nanoseconds, ZERO, None)
 
     def __call__(self, times: Readings) -> Readings:
         offset = self.offset.y[0] if self.offset.is_constant else self.offset(times.since(self.origin))
@@ -144,9 +144,6 @@ class ClockMapping:
             total = total * (1 + max(step.offset.slope_before, step.offset.slope_after)) + step.error(x)
             times = step(times)
         return total + 0.5 * bool(self.steps)
-
-    def shifted(self, nanoseconds: int) -> "ClockMapping":
-        return evolve(self, shift=self.shift + nanoseconds)
 
     def _own(self, ticks: Ints) -> Readings:
         # One pivot for all calls, so that a tick is always rounded the same way.

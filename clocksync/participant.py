@@ -7,7 +7,7 @@ from attrs import Factory, evolve, frozen
 
 from tracemerge.timeline.arrays import Ints
 from tracemerge.timeline.model.clocks import NANOSECONDS_PER_SECOND, REALTIME, Clock
-from tracemerge.timeline.model.tracks import Process, root_of
+from tracemerge.timeline.model.tracks import Process
 from tracemerge.timeline.store.recording import ClockUse, Recording
 
 from .mapping import ClockMapping, Placement, Readings, covering
@@ -60,8 +60,7 @@ class Participant:
 
     @cached_property
     def pids(self) -> frozenset[int]:
-        roots = (root_of(self.recording.tracks[track]) for track, _ in self.recording.shown)
-        return frozenset(root.pid for root in roots if isinstance(root, Process))
+        return frozenset(root.pid for root in self.recording.roots() if isinstance(root, Process))
 
     @cached_property
     def wall_span(self) -> tuple[int, int] | None:
@@ -75,17 +74,6 @@ class Participant:
         use = self.recording.clocks[clock]
         machine = Machine(use.host) if use.host else self.machine
         return Node(machine, use.clock.name, -1 if use.clock.shared else self.first_of_file)
-
-    def readings(self, clock: int, ticks: Ints) -> Readings:
-        return Readings.of(self.recording.clocks[clock], ticks)
-
-    def times(self, clock: int, ticks: Ints) -> Readings:
-        """Like `readings`, for the times of events, which the user's offset moves."""
-        return Readings.of(self.recording.clocks[clock], ticks, self.offset or 0)
-
-    def resolution(self, clock: int) -> float:
-        used = self.recording.clocks[clock].clock
-        return float(used.resolution * NANOSECONDS_PER_SECOND / used.hz)
 
 
 class Side(NamedTuple):
@@ -105,3 +93,15 @@ class Side(NamedTuple):
     @property
     def declared(self) -> Clock:
         return self.use.clock
+
+    @property
+    def resolution(self) -> float:
+        """In nanoseconds."""
+        return float(self.declared.resolution * NANOSECONDS_PER_SECOND / self.declared.hz)
+
+    def readings(self, ticks: Ints) -> Readings:
+        return Readings.of(self.use, ticks)
+
+    def times(self, ticks: Ints) -> Readings:
+        """Like `readings`, for the times of events, which the user's offset moves."""
+        return Readings.of(self.use, ticks, self.source.offset or 0)

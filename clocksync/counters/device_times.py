@@ -17,8 +17,8 @@ from tracemerge.timeline.model.evidence import Keyed
 from tracemerge.timeline.model.facts import Fact
 from tracemerge.timeline.model.roles import WORK, has_role
 from tracemerge.timeline.model.tracks import root_of
-from tracemerge.timeline.store.batch_file import BatchFile
 from tracemerge.timeline.store.recording import LINKS_AT_ONCE, Findings, Recording
+from tracemerge.timeline.store.spill import Spill
 from tracemerge.timeline.wording import format_duration
 
 from ..curve import ZERO, Curve, Points, least_of_each
@@ -50,27 +50,24 @@ class _Timer(NamedTuple):
 
 
 class _Slacks:
-    """Blocks of three rows: the track of some work, its time, and the ticks to its launch or its wait.
+    """The track of some work, its time, and the ticks to its launch or its wait.
 
-    Only a device that must be mended needs them all, so each block goes to disk when the next one comes.
+    Only a device that must be mended needs them all, so they wait on disk.
     """
 
-    def __init__(self, file: BatchFile) -> None:
-        self._file = file
-        self._latest: Ints = np.empty((3, 0), np.int64)
+    def __init__(self, recording: Recording) -> None:
+        self._all = Spill(recording.new_file().name)
         self._tightest: list[Ints] = []
 
     def add(self, block: Ints) -> None:
-        if self._latest.size:
-            self._file.append_columns(list(self._latest))
-        self._latest = block
+        self._all.add(*block)
         self._tightest.append(block[1:, least_of_each(block[2].astype(float), _KEPT_OF_A_BLOCK)])
 
     def tightest(self, timer: _Timer) -> Points:
         return Points.of(*np.concatenate(self._tightest, axis=1) * timer.tick)
 
     def whole(self) -> Ints:
-        return np.concatenate([*map(np.stack, self._file.column_blocks()), self._latest], axis=1)
+        return np.concatenate([np.empty((3, 0), np.int64), *map(np.stack, self._all.blocks())], axis=1)
 
 
 _Moves: TypeAlias = dict[tuple[_Timer, int], Curve]
@@ -81,9 +78,7 @@ def with_mended_device_times(recording: Recording) -> Recording:
     roots = Coded.from_list([root_of(track) for track in recording.tracks])
     if not recording.links.rows or not any(isinstance(root, Device) for root in roots.values):
         return recording
-    slacks: defaultdict[_Timer, list[_Slacks]] = defaultdict(
-        lambda: [_Slacks(recording.new_file()), _Slacks(recording.new_file())]
-    )
+    slacks = defaultdict[_Timer, list[_Slacks]](lambda: [_Slacks(recording), _Slacks(recording)])
     for timer, *blocks in _slack_blocks(recording, roots):
         for side, block in zip(slacks[timer], blocks, strict=True):
             side.add(block)
@@ -125,7 +120,7 @@ def with_mended_device_times(recording: Recording) -> Recording:
 
 def _slack_blocks(recording: Recording, roots: Coded[object]) -> Iterator[tuple[_Timer, Ints, Ints]]:
     """For each block of links and each device: the slack after the launches, and that before the waits."""
-    on_device, waits = roots.where(lambda root: isinstance(root, Device)), _waits(recording, roots)
+    on_device, waits = roots.where(lambda root: isinstance(root, Device)), _waits(recording)
     for causes, effects in recording.links.column_blocks(LINKS_AT_ONCE):
         both = _look_up(recording, np.concatenate([causes, effects]))
         launch, work = (_Events(*columns) for columns in np.split(np.array(both), 2, axis=1))
@@ -150,9 +145,9 @@ def _slack_blocks(recording: Recording, roots: Coded[object]) -> Iterator[tuple[
             )
 
 
-def _waits(recording: Recording, roots: Coded[object]) -> _Events:
+def _waits(recording: Recording) -> _Events:
     """In time order. There are none if several devices or processes leave open whose work was waited for."""
-    used = {roots.values[roots.indices[track]] for track, _ in recording.shown}
+    used = recording.roots()
     is_clear = all(sum(isinstance(root, kind) for root in used) == 1 for kind in (Device, Process))
     ids, _ = recording.stated_facts(Fact.WAITS_FOR_DEVICE)
     waits = _look_up(recording, ids if is_clear else ids[:0])

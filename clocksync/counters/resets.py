@@ -53,11 +53,10 @@ def split_at_resets(sources: Sequence[Participant]) -> list[Participant]:
 def _between_resets(recording: Recording, samples: Samples) -> list[Samples]:
     if len(samples.ticks) < 2:
         return [samples]
-    order = np.argsort(samples.before, kind="stable")
-    ticks, before, after = samples.ticks[order], samples.before[order], samples.after[order]
+    samples = samples.take(np.argsort(samples.before, kind="stable"))
     rate = recording.clocks[samples.clock].clock.hz / recording.clocks[samples.other].clock.hz
-    runs = _runs_between_resets(ticks, (before - before[0]) * float(rate))
-    return [evolve(samples, ticks=ticks[rows], before=before[rows], after=after[rows]) for rows in runs]
+    runs = _runs_between_resets(samples.ticks, (samples.before - samples.before[0]) * float(rate))
+    return [samples.take(rows) for rows in runs]
 
 
 def _with_epoch_clocks(recording: Recording, clock: int, count: int) -> tuple[Recording, list[int]]:

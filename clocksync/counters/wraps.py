@@ -13,7 +13,7 @@ from tracemerge.timeline.model.clocks import NANOSECONDS_PER_SECOND
 from tracemerge.timeline.model.evidence import Keyed, Samples, Stated
 from tracemerge.timeline.store.recording import Recording
 
-from ..participant import Node, Participant
+from ..participant import Node, Participant, Side
 
 
 class _Sampled(NamedTuple):
@@ -62,7 +62,7 @@ def _bits(source: Participant, clock: int) -> int:
 def _unwrap_samples(source: Participant, samples: Samples, sampled: dict[Node, _Sampled]) -> Samples:
     def unwrapped(clock: int, ticks: Ints, other: int, other_ticks: Ints) -> Ints:
         bits, hz, node = _bits(source, clock), source.recording.clocks[clock].clock.hz, source.node(clock)
-        order, reference = np.argsort(other_ticks, kind="stable"), source.readings(other, other_ticks)
+        order, reference = np.argsort(other_ticks, kind="stable"), Side(source, other).readings(other_ticks)
         elapsed = reference.since(reference.base) * float(hz / NANOSECONDS_PER_SECOND)
         values = np.empty_like(ticks)
         values[order] = _unwrap_by_reference(ticks[order], bits, elapsed[order])

@@ -7,17 +7,18 @@ from functools import lru_cache
 from typing import Any, NamedTuple
 
 import numpy as np
-from attrs import evolve, frozen
+from attrs import frozen
 from numpy.typing import NDArray
 
 from tracemerge.timeline import arrays
 from tracemerge.timeline.arrays import Floats, Ints
 from tracemerge.timeline.model.evidence import Keyed, Role
 from tracemerge.timeline.store.keyed_file import Heading
+from tracemerge.timeline.table import concatenated
 
 from ..curve import Points
 from ..fit.band import Slopes, forced_slopes
-from ..participant import Participant
+from ..participant import Participant, Side
 from .kernel_names import may_be_one_kernel
 
 _LEADS = {Role.INNER: Role.OUTER, Role.EFFECT: Role.CAUSE}
@@ -40,8 +41,11 @@ class Spans:
         return len(self.keyed.begin)
 
     def take(self, rows: Ints) -> "Spans":
-        columns: dict[str, Any] = {name: column[rows] for name, column in self.keyed.columns.items()}
-        return Spans(self.source, evolve(self.keyed, **columns))
+        return Spans(self.source, self.keyed.take(rows))
+
+    @property
+    def side(self) -> Side:
+        return Side(self.source, self.keyed.clock)
 
     @property
     def keys(self) -> NDArray[Any]:
@@ -83,11 +87,7 @@ class Parked(NamedTuple):
     heading: Heading
 
     def load(self) -> Spans:
-        parts = list(self.source.recording.keyed.parts(self.heading))
-        whole: dict[str, Any] = {
-            name: np.concatenate([getattr(part, name) for part in parts]) for name in self.heading.columns
-        }
-        return Spans(self.source, evolve(parts[0], **whole))
+        return Spans(self.source, concatenated(list(self.source.recording.keyed.parts(self.heading))))
 
 
 def gather(sources: Sequence[Participant], *roles: Role) -> dict[str, list[Parked]]:
@@ -168,14 +168,11 @@ def _paired_rows(lead: Spans, follower: Spans, warnings: list[str]) -> tuple[Int
     """Unequal numbers of spans cannot be paired by position, so their times are tried first."""
     if follower.keyed.keys_are_positions:
         (lead_rows, outer, origin), (rows, inner, inner_origin) = _by_begin(lead), _by_begin(follower)
-        sides = [(each.source, each.keyed.clock) for each in (lead, follower)]
-        is_one_clock = len({source.node(clock) for source, clock in sides}) == 1
-        tolerance = max(source.recording.clocks[clock].clock.tolerance for source, clock in sides)
-        play = max(source.resolution(clock) for source, clock in sides)
+        is_one_clock = lead.side.node == follower.side.node
+        tolerance = 0 if is_one_clock else max(each.side.declared.tolerance for each in (lead, follower))
+        play = max(lead.side.resolution, follower.side.resolution)
         offset = float(inner_origin - origin) if is_one_clock else None
-        found = _outers_of(
-            (outer[0] - play, outer[1] + play), inner, 0 if is_one_clock else tolerance, offset
-        )
+        found = _outers_of((outer[0] - play, outer[1] + play), inner, tolerance, offset)
         if found is not None:
             is_known = found != _NO_OUTER
             if 2 * np.count_nonzero(is_known) <= len(found):
@@ -192,7 +189,7 @@ def _paired_rows(lead: Spans, follower: Spans, warnings: list[str]) -> tuple[Int
 def _by_begin(spans: Spans) -> tuple[Ints, tuple[Floats, Floats], int]:
     """The rows in that order, their nanoseconds, and the origin of those."""
     keyed, order = spans.keyed, np.argsort(spans.keyed.begin, kind="stable")
-    begin, end = (spans.source.times(keyed.clock, ticks[order]) for ticks in (keyed.begin, keyed.end))
+    begin, end = (spans.side.times(ticks[order]) for ticks in (keyed.begin, keyed.end))
     return order, (begin.since(begin.base), end.since(begin.base)), begin.base
 
 
@@ -259,17 +256,15 @@ def better_shift(join: Join) -> str | None:
     starts = np.flatnonzero(arrays.run_starts(join.lead_rows[rows]))
     if inner.role != Role.INNER or len(starts) < _FEWEST:
         return None
-    lead, follower = join.lead.source, join.follower.source
-    opening, closing = (
-        lead.times(outer.clock, ticks[rows[starts]][:_MOST]) for ticks in (outer.begin, outer.end)
-    )
-    first = follower.times(inner.clock, np.minimum.reduceat(inner.begin[rows], starts)[:_MOST])
-    last = follower.times(inner.clock, np.maximum.reduceat(inner.end[rows], starts)[:_MOST])
+    lead, follower = join.lead.side, join.follower.side
+    opening, closing = (lead.times(ticks[rows[starts]][:_MOST]) for ticks in (outer.begin, outer.end))
+    first = follower.times(np.minimum.reduceat(inner.begin[rows], starts)[:_MOST])
+    last = follower.times(np.maximum.reduceat(inner.end[rows], starts)[:_MOST])
     opens, closes = opening.since(opening.base), closing.since(opening.base)
     begins, ends = first.since(first.base), last.since(first.base)
-    clocks = lead.recording.clocks[outer.clock].clock, follower.recording.clocks[inner.clock].clock
+    clocks = lead.declared, follower.declared
     tolerance, wander = max(clock.tolerance for clock in clocks), max(clock.wander for clock in clocks)
-    play = max(lead.resolution(outer.clock), follower.resolution(inner.clock))
+    play = max(lead.resolution, follower.resolution)
 
     def fits(shift: int, own: Ints) -> bool:
         own = own[(own + shift >= 0) & (own + shift < len(opens))]

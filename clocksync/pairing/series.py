@@ -6,7 +6,7 @@ from functools import cached_property
 from typing import Any
 
 import numpy as np
-from attrs import evolve, frozen
+from attrs import frozen
 from numpy.typing import NDArray
 
 from tracemerge.timeline import Device, Process, arrays
@@ -15,13 +15,13 @@ from tracemerge.timeline.coded import Coded, groups
 from tracemerge.timeline.model.clocks import DEFAULT_TOLERANCE
 from tracemerge.timeline.model.evidence import NO_STEP, Direction, RankGroup, Role
 from tracemerge.timeline.model.tracks import AnyTrack, root_of
+from tracemerge.timeline.table import Table
 
 from ..curve import bends
 from ..mapping import Readings
 from ..participant import Participant, Side
 from .joins import Parked
 
-_COLUMNS = ("begin", "end", "kinds", "synchronises", "steps", "places", "keys", "events")
 # A rank ends steadily later than its partners by its place in the ring. On real GPUs that has been 22 µs of a
 # short operation and hundreds of a long one.
 LAG_SHARE = 0.12
@@ -35,7 +35,7 @@ _FINEST = 100.0  # nanoseconds; ends that agree better than this do so by chance
 
 
 @frozen(eq=False)
-class Series:
+class Series(Table):
     """The operations of one rank in one group, or on one stream, in the order in which they began."""
 
     side: Side
@@ -76,11 +76,7 @@ class Series:
         """How far these times may be off on their own clock."""
         mended = self.source.recording.device_doubts
         own = mended.get(self.owner, 0) if isinstance(self.owner, Device) else 0
-        return own + self.source.resolution(self.side.clock)
-
-    def take(self, rows: Ints | Mask | slice) -> "Series":
-        columns = {name: getattr(self, name) for name in _COLUMNS}
-        return evolve(self, **{name: column[rows] for name, column in columns.items() if column is not None})
+        return own + self.side.resolution
 
     def readings(self, times: Floats) -> Readings:
         return Readings(self.origin, np.zeros(len(times), np.int64), times)
@@ -88,11 +84,11 @@ class Series:
 
 def load_series(parked: Parked) -> Iterator[Series]:
     """Where kernels name no group, their stream is the best sign of one."""
-    source, keyed = parked.source, parked.load().keyed
-    count, tracks = len(keyed.begin), source.recording.tracks
-    on: Coded[AnyTrack | None] = Coded([None], np.zeros(count, np.int32))
+    spans = parked.load()
+    keyed = spans.keyed
+    on: Coded[AnyTrack | None] = Coded([None], np.zeros(len(spans), np.int32))
     if keyed.tracks is not None:
-        on = Coded(tracks, keyed.tracks).used()
+        on = Coded(spans.source.recording.tracks, keyed.tracks).used()
     is_by_stream = keyed.role is Role.COLLECTIVE and not keyed.group.is_named
 
     def home(track: AnyTrack | None) -> AnyTrack | None:
@@ -101,12 +97,12 @@ def load_series(parked: Parked) -> Iterator[Series]:
 
     homes = Coded.from_list(on.map(home).values).take(on.indices)
     for rows in groups(homes.indices):
-        rows = rows[arrays.stable_order(keyed.begin[rows])]
-        begin, end = (source.times(keyed.clock, ticks[rows]) for ticks in (keyed.begin, keyed.end))
-        steps = np.full(len(rows), NO_STEP) if keyed.steps is None else keyed.steps[rows]
+        own = keyed.take(rows[arrays.stable_order(keyed.begin[rows])])
+        begin, end = spans.side.times(own.begin), spans.side.times(own.end)
+        steps = np.full(len(rows), NO_STEP) if own.steps is None else own.steps
         track = homes.values[homes.indices[rows[0]]]
         yield Series(
-            side=Side(source, keyed.clock),
+            side=spans.side,
             name=keyed.series,
             group=keyed.group,
             owner=track and root_of(track),
@@ -114,12 +110,12 @@ def load_series(parked: Parked) -> Iterator[Series]:
             origin=begin.base,
             begin=begin.since(begin.base),
             end=end.since(begin.base),
-            kinds=np.zeros(len(rows), np.int64) if keyed.kinds is None else keyed.kinds[rows],
-            synchronises=np.ones(len(rows), bool) if keyed.synchronises is None else keyed.synchronises[rows],
+            kinds=np.zeros(len(rows), np.int64) if own.kinds is None else own.kinds,
+            synchronises=np.ones(len(rows), bool) if own.synchronises is None else own.synchronises,
             steps=steps,
             places=arrays.rows_since(arrays.run_starts(steps)),
-            keys=None if keyed.keys is None else keyed.keys[rows],
-            events=None if keyed.events is None else keyed.events[rows],
+            keys=own.keys,
+            events=own.events,
         )
 
 
@@ -208,9 +204,7 @@ class Agreement:
     @cached_property
     def scatter(self) -> float:
         """By how much the two series' intervals differ, which is about the deviation of one offset."""
-        finest = max(
-            _FINEST, *(each.source.resolution(each.side.clock) / 2 for each in (self.own, self.other))
-        )
+        finest = max(_FINEST, self.own.side.resolution / 2, self.other.side.resolution / 2)
         return typical(np.abs(np.diff(self.levels)) + finest) if len(self) > 1 else finest
 
     @cached_property

@@ -47,11 +47,11 @@ class ClockPair:
 
     def bound(self, earlier: Side, times: Readings, later: Side, later_times: Readings) -> None:
         # Either time may have been rounded to its clock's step.
-        step = max(side.source.resolution(side.clock) for side in (earlier, later))
+        step = max(earlier.resolution, later.resolution)
         self._bounds.append(_Times(earlier.node, times, later_times, step))
 
     def hint(self, side: Side, times: Readings, other: Side, other_times: Readings, spread: Floats) -> None:
-        step = max(each.source.resolution(each.clock) for each in (side, other))
+        step = max(side.resolution, other.resolution)
         self._hints.append(_Times(side.node, times, other_times, spread + step))
 
     def suspect(self, side: Side, times: Readings, other_times: Readings) -> None:
@@ -120,24 +120,21 @@ class ClockPairs:
         for stated in source.recording.evidence:
             if not len(stated.ticks):
                 continue
-            side, times = Side(source, stated.clock), source.readings(stated.clock, stated.ticks)
+            side, other = Side(source, stated.clock), Side(source, stated.other)
+            is_allowed = infer or not (side.declared.shared or other.declared.shared)
             if isinstance(stated, Samples):
-                self._add_samples(side, times, stated)
-                continue
-            other = Side(source, stated.other)
-            if (infer or not (side.declared.shared or other.declared.shared)) and (
-                pair := self.between(side, other)
-            ):
-                other_times = source.readings(stated.other, stated.other_ticks)
+                self._add_samples(side, other, stated)
+            elif is_allowed and (pair := self.between(side, other)):
+                times, other_times = side.readings(stated.ticks), other.readings(stated.other_ticks)
                 if isinstance(stated, Hints):
                     pair.hint(side, times, other, other_times, np.zeros(len(times)))
                 else:
                     pair.bound(side, times, other, other_times)
 
-    def _add_samples(self, side: Side, times: Readings, samples: Samples) -> None:
-        reference = Side(side.source, samples.other)
+    def _add_samples(self, side: Side, reference: Side, samples: Samples) -> None:
         if pair := self.between(side, reference, sampled=True):
-            before, after = (side.source.readings(samples.other, t) for t in (samples.before, samples.after))
+            times = side.readings(samples.ticks)
+            before, after = reference.readings(samples.before), reference.readings(samples.after)
             half_width = (after.since(before.base) - before.since(before.base)) / 2
             pair.bound(reference, before, side, times)
             pair.bound(side, times, reference, after)
@@ -155,7 +152,7 @@ class ClockPairs:
             return
         doubt = own.doubt + other.doubt + extra_doubt
         # The pair allows for the clocks' own resolution.
-        doubt -= side.source.resolution(side.clock) + other_side.source.resolution(other_side.clock)
+        doubt -= side.resolution + other_side.resolution
         ends, other_ends = own.readings(own.end), other.readings(other.end)
         if own.group.direction is not Direction.RECEIVES:
             pair.bound(side, own.readings(own.begin - doubt), other_side, other_ends)
@@ -182,14 +179,14 @@ class ClockPairs:
         )
         # Of all the spans with one lead, only the first and the last say anything.
         starts = np.flatnonzero(arrays.run_starts(join.lead_rows[rows]))
-        first = follower.source.times(follower.clock, np.minimum.reduceat(inner.begin[rows], starts))
-        opening = lead.source.times(lead.clock, outer.begin[rows[starts]])
+        first = follower.times(np.minimum.reduceat(inner.begin[rows], starts))
+        opening = lead.times(outer.begin[rows[starts]])
         pair.bound(lead, opening, follower, first)
         if inner.from_start:
             pair.hint(follower, first, lead, opening, np.zeros(len(first)))
         if inner.role == Role.INNER:
-            last = follower.source.times(follower.clock, np.maximum.reduceat(inner.end[rows], starts))
-            pair.bound(follower, last, lead, lead.source.times(lead.clock, outer.end[rows[starts]]))
+            last = follower.times(np.maximum.reduceat(inner.end[rows], starts))
+            pair.bound(follower, last, lead, lead.times(outer.end[rows[starts]]))
 
 
 def _plausible_rows(join: Join, lead: Side, follower: Side) -> Ints:

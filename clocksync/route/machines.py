@@ -6,7 +6,6 @@ from collections.abc import Iterator, Sequence
 from attrs import evolve
 
 from tracemerge.timeline import Counter, Device
-from tracemerge.timeline.model.tracks import root_of
 from tracemerge.timeline.wording import format_duration
 
 from ..pairing.following import Pairing
@@ -92,8 +91,7 @@ def _repeated_device(processes: list[_Process]) -> str | None:
     """Ranks of one host seldom share a GPU. Those of several hosts all have a GPU 0."""
     users: dict[Device, tuple[Participant, Device]] = {}
     for process in processes:
-        tracks = [source.recording.tracks[track] for source in process for track, _ in source.recording.shown]
-        roots = {root_of(track) for track in tracks if not isinstance(track, Counter)}
+        roots = {root for source in process for root in source.recording.roots(without=Counter)}
         devices = [root for root in roots if isinstance(root, Device)]
         if len(devices) != 1:
             continue

@@ -130,8 +130,7 @@ class _Finder:
         """The titles of devices, by their source and what is to be said of them."""
         # Sources with no rank come last, as they may join a rank's device.
         for source in sorted(sources, key=lambda source: source.recording.rank is None):
-            tracks = source.recording.tracks
-            used = {root_of(tracks[track]) for track, _ in source.recording.shown}
+            used = source.recording.roots()
             for device in _devices_of(source):
                 if not _is_joining(device) and (source, device) not in self._seen:
                     identity = self._seen[source, device] = self._place_seen(source, device)

@@ -10,7 +10,6 @@ from attrs import evolve
 
 from tracemerge.timeline import BOOTTIME, Counter, Device
 from tracemerge.timeline.model.evidence import Samples
-from tracemerge.timeline.model.tracks import root_of
 from tracemerge.timeline.store.recording import Recording, Whereabouts
 
 from ..inputs.manifest import ObservedHost
@@ -120,8 +119,7 @@ class _Process:
     def __init__(self, index: int, recording: Recording, where: Whereabouts, stated: str | None) -> None:
         self.index, self.where, self.name = index, where, stated or recording.host
         self.first, self.last = _uptime_of(recording)
-        tracks = (recording.tracks[track] for track, _ in recording.shown)
-        roots = (root_of(track) for track in tracks if not isinstance(track, Counter))
+        roots = recording.roots(without=Counter)
         self.cards = {root.bus_id or root for root in roots if isinstance(root, Device)}
 
     def has_other_cards(self, other: "_Process") -> bool:

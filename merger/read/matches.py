@@ -68,8 +68,7 @@ def _both_sides(
 
 def _is_like(column: pa.DictionaryArray, pattern: str) -> Mask:
     # Names are full of brackets, so a pattern also matches the name that it spells.
-    words = Coded(column.dictionary.to_pylist(), arrays.to_numpy(column.indices))
-    return words.where(lambda word: word == pattern or fnmatchcase(word, pattern))
+    return Coded.from_arrow(column).where(lambda word: word == pattern or fnmatchcase(word, pattern))
 
 
 def _selected(recording: Recording, batch: pa.RecordBatch, wanted: Events) -> Mask:
@@ -97,8 +96,7 @@ def _spans(recording: Recording, wanted: Events, role: Role, series: str) -> Ite
     if wanted.key is None:
         keys = np.argsort(np.lexsort((begin, clock)))
     for index in np.unique(clock).tolist():
-        own = clock == index
-        yield Keyed(role, series, index, begin[own], end[own], keys[own], ids[own], track[own])
+        yield Keyed(role, series, index, begin, end, keys, ids, track).take(clock == index)
 
 
 def _keys(args: pa.ListArray, key: str) -> tuple[Ints, NDArray[Any]]:

@@ -57,7 +57,7 @@ def find_links(
             continue
         # An overhang within the stated error contradicts nothing.
         error = theirs.error(lead.begin) + own.error(follower.begin)
-        error = np.where(np.isfinite(error), error, 0) + join.lead.source.resolution(lead.clock)
+        error = np.where(np.isfinite(error), error, 0) + join.lead.side.resolution
         early = theirs(lead.begin) - own(follower.begin) > error
         late = (own(follower.end) - theirs(lead.end) > error) & (follower.role == Role.INNER)
         contradicted[effect.index] += int(np.count_nonzero(early | late))

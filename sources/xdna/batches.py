@@ -16,11 +16,10 @@ from .entries import BRACKET, CHUNK_ENTRIES, Break, Cause, Chunk, add_cause
 from .gpu_profile import GpuSamples, Profiles
 from .jobs import Jobs
 from .raw import STRIX_ENTRY_BYTES
-from .records import FORM_VERSION, NO_TIME, Event, Record, records_of
+from .records import FORM_VERSION, LARGEST, NO_TIME, Event, Record, records_of
 from .schema import Schema, Versions
 
 _GAP, _RESTART, _DISCARDED = 1, 2, 4
-_LARGEST = 2**64 - 1
 
 
 class Batches:
@@ -67,7 +66,7 @@ class Batches:
 
     def _take(self, kind: str, record: Record, line: int) -> bool:
         host = record.host or []
-        in_order = host and host == sorted(host) and host[-1] <= _LARGEST
+        in_order = host and host == sorted(host) and host[-1] <= LARGEST
         if kind == "batch" and (record.events is not None or record.next_position is not None):
             self._batch(record)
         elif kind == "bracket" and record.sequence is not None and len(host) == 2 and in_order:
@@ -108,7 +107,7 @@ class Batches:
         self._jobs.expect_commands()
         if batch.next_position is not None and batch == self._previous and not events:
             return
-        lost = None if batch.lost_bytes >= _LARGEST else _entries(batch.lost_bytes)
+        lost = None if batch.lost_bytes >= LARGEST else _entries(batch.lost_bytes)
         if batch.flags & _RESTART:
             self._break(Cause.RESTART, None)
             self._position, self._furthest = batch.next_position, 0
@@ -175,4 +174,4 @@ def _column(events: list[Event], name: str) -> tuple[Ints, Mask]:
         return np.fromiter(map(attrgetter(name), events), np.uint64, len(events)), np.ones(len(events), bool)
     except OverflowError:
         values = np.array([getattr(event, name) for event in events], object)
-        return np.where(values <= _LARGEST, values, 0).astype(np.uint64), values <= _LARGEST
+        return np.where(values <= LARGEST, values, 0).astype(np.uint64), values <= LARGEST

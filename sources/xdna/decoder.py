@@ -38,14 +38,14 @@ def record(chunks: Iterable[Chunk], file: Input, out: Recorder, clock: Clock, jo
             commands.add_reads(chunk, epoch)
             _draw(entries, contexts, epochs.clocks, commands, out)
         else:
-            entries, last_break = pairs.left_open(final=False), chunk.breaks[0]
+            entries, last_break = pairs.open, chunk.breaks[0]
         if len(chunk) or len(chunk.brackets):
             brackets.record(chunk, entries)
             end.host_clock = chunk.host_clock
     if epochs.clocks:
-        entries = pairs.left_open(final=True)
-        _draw(entries, contexts, epochs.clocks, commands, out)
-        brackets.record(end, entries)
+        pairs.open.state[:] = State.LONE_BEGIN
+        _draw(pairs.open, contexts, epochs.clocks, commands, out)
+        brackets.record(end, pairs.open)
     epochs.finish(last_break)
     commands.finish(contexts.tracks())
 
@@ -68,7 +68,11 @@ def _draw(
         part = rows[start:stop]
         state, begins = entries.state[part], Coded(entries.meanings, entries.code[part])
         looks = Coded.from_columns(begins, Coded(entries.meanings, entries.end_code[part]), state)
-        names, categories, args, roles = zip(*starmap(_look, looks.values), strict=True)
+        names, categories, named_args, roles = zip(*starmap(_look, looks.values), strict=True)
+        args = arguments.from_rows(named_args).take(arrays.to_arrow(looks.indices))
+        if len(numbered := np.flatnonzero(entries.sequence[part] != NO_SEQUENCE)):
+            sequences = arguments.from_columns({"sequence": entries.sequence[part[numbered]]}, len(numbered))
+            args = arguments.extend(args, numbered, sequences)
         places = Coded.from_columns(entries.lifetime[part], begins.map(attrgetter("row")))
         events = out.columns(
             clocks[entries.epoch[part[0]]],
@@ -78,9 +82,7 @@ def _draw(
             entries.end[part],
             kind=np.where(state == State.PAIRED, Kind.SLICE, Kind.INSTANT),
             category=Coded.from_list(categories).take(looks.indices),
-            args=_with_sequence(
-                arguments.from_rows(args).take(arrays.to_arrow(looks.indices)), entries.sequence[part]
-            ),
+            args=args,
             role=np.array(roles, np.uint8)[looks.indices],
         )
         commands.add_commands(entries, part, events)
@@ -96,13 +98,6 @@ def _look(begin: Meaning, end: Meaning, state: int) -> tuple[str, str, dict[str,
         if args.setdefault(key, value) != value:
             args[f"{key} at end"] = value
     return begin.name, begin.category, args, begin.role
-
-
-def _with_sequence(args: Any, sequence: arrays.Ints) -> Any:
-    rows = np.flatnonzero(sequence != NO_SEQUENCE)
-    if not len(rows):
-        return args
-    return arguments.extend(args, rows, arguments.from_columns({"sequence": sequence[rows]}, len(rows)))
 
 
 class _Contexts:

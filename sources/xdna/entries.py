@@ -9,7 +9,7 @@ from enum import Enum, IntEnum
 from typing import Any, TypeAlias
 
 import numpy as np
-from attrs import Factory, define, evolve, frozen
+from attrs import Factory, define, frozen
 
 from tracemerge.timeline import MONOTONIC_RAW, Clock, Coded, SliceRole, arrays
 from tracemerge.timeline.arrays import Ints, Mask
@@ -165,9 +165,8 @@ class Chunk:
     def fingerprints(self) -> Ints:
         """Equal for entries that are the same. They hold only within one process."""
         what = self.column(lambda meaning: hash((meaning.name, meaning.half, str(meaning.args))))
-        prints: Ints = self.time * np.uint64(0x9E3779B97F4A7C15) + (what + (self.sequence << 40)).view(
-            np.uint64
-        )
+        what += self.sequence << 40
+        prints: Ints = self.time * np.uint64(0x9E3779B97F4A7C15) + what.view(np.uint64)
         return prints
 
     def without(self, dropped: Mask, keep_breaks: bool) -> "Chunk":
@@ -177,20 +176,11 @@ class Chunk:
         for row, causes in self.breaks.items():
             for cause, lost in causes.items() if keep_breaks or kept[row] else ():
                 add_cause(breaks[int(new_row[row])], cause, lost)
-        brackets = self.brackets.copy()
+        brackets, meaning = self.brackets.copy(), self.meaning.take(kept)
         brackets["row"] = new_row[brackets["row"]]
-        meaning = self.meaning.take(kept)
         time, sequence = self.time[kept], self.sequence[kept]
         read_at = None if self.read_at is None else self.read_at[kept]
-        return evolve(
-            self,
-            time=time,
-            sequence=sequence,
-            meaning=meaning,
-            breaks=breaks,
-            brackets=brackets,
-            read_at=read_at,
-        )
+        return Chunk(time, sequence, meaning, breaks, brackets, self.hz, self.host_clock, read_at)
 
 
 def no_entries() -> Chunk:

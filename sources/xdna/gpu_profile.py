@@ -16,11 +16,10 @@ from ..common import json_repair, json_stream, limits, raw_json
 from ..common.input import Input
 from ..common.raw_json import DECODE_ERRORS
 from ..gpu.queues import queue_track
-from .records import ClockInfo, Record, Unsigned, closed_after_last_item
+from .records import LARGEST, ClockInfo, Record, Unsigned, closed_after_last_item
 
 # What AMD's APUs nominally count at. It stands in only where nothing states or shows the rate.
 _NOMINAL_HZ = 100_000_000
-_LARGEST = 2**64 - 1
 _FIRST_RENDER_NODE = (226, 128)
 _START = re.compile(
     rb'\{\s{0,256}(?:"type"\s?:\s?"\w{1,32}",\s{0,256})?'
@@ -44,11 +43,6 @@ def _rate_holder(clock: Clock) -> Device:
     return Device("GPU", scope=f"counter {clock.name}", facts={"hz": float(clock.hz)})
 
 
-def _state_rate(out: Recorder, clock: Clock) -> None:
-    """Lets samples in another file count in the same unit as the work that they are to place."""
-    out.declare(_rate_holder(clock))
-
-
 class GpuSamples:
     def __init__(self, out: Recorder) -> None:
         self._out = out
@@ -58,7 +52,7 @@ class GpuSamples:
 
     def add(self, sample: Record) -> bool:
         """Returns whether the sample is usable."""
-        if sample.timestamp is None or max(sample.timestamp, *sample.system) > _LARGEST:
+        if sample.timestamp is None or max(sample.timestamp, *sample.system) > LARGEST:
             return False
         self._readings.setdefault(sample.device, array("Q")).extend(
             (sample.timestamp, *(sample.host or ()), *sample.system)
@@ -149,7 +143,8 @@ class Profiles:
         for (_, hz), clock in self.clocks.items():
             if not several:
                 self._out.rebind(clock, _gpu_clock(hz))
-            _state_rate(self._out, clock if several else _gpu_clock(hz))
+            # Samples in another file can then count in the same unit as the work that they are to place.
+            self._out.declare(_rate_holder(clock if several else _gpu_clock(hz)))
 
 
 def read(file: Input, out: Recorder) -> None:

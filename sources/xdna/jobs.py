@@ -3,9 +3,10 @@
 import re
 from array import array
 from collections.abc import Mapping, Sequence
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
+from attrs import frozen
 
 from tracemerge.timeline import (
     MONOTONIC_RAW,
@@ -19,12 +20,13 @@ from tracemerge.timeline import (
     Track,
     arrays,
 )
-from tracemerge.timeline.arrays import Ints, Mask
+from tracemerge.timeline.arrays import Ints
 from tracemerge.timeline.model.jobs import NO_JOB, CommandClock, Commands, JobEvidence, JobWindows
+from tracemerge.timeline.table import Table
 
 from .entries import Chunk, Half, Meaning
 from .pairs import Entries
-from .records import NO_TIME, UNKNOWN_LOSS, Record
+from .records import LARGEST, NO_TIME, Record
 
 _ROUNDING_NS = 1000  # tracefs prints whole microseconds
 # The firmware may stamp a command's end just after it has replied. AMD does not say which comes first.
@@ -37,14 +39,12 @@ _COMMAND = np.dtype([*_FROM_ENTRIES.items(), ("event", "i8")])
 _READ = np.dtype([("epoch", "i4"), ("time", "u8"), ("read_at", "i8")])
 
 
-class _Table(NamedTuple):
+@frozen(eq=False)
+class _JobTable(Table):
     context: Ints
     seq: Ints
     run: Ints
     done: Ints
-
-    def take(self, rows: Ints | Mask) -> "_Table":
-        return _Table(*(column[rows] for column in self))
 
 
 class Jobs:
@@ -71,7 +71,7 @@ class Jobs:
         self.are_recorded = True
         if record.lost:
             self.is_complete = False
-            count = None if record.lost >= UNKNOWN_LOSS else record.lost
+            count = None if record.lost >= LARGEST else record.lost
             if record.read_at is None:
                 self._out.lose(count)
             else:
@@ -103,18 +103,18 @@ class Jobs:
             holes = np.where(follows, np.diff(jobs.seq, prepend=0) - 1, 0)
         return self._windows(jobs, events, holes, is_complete)
 
-    def _joined(self) -> _Table:
+    def _joined(self) -> _JobTable:
         """A row for each job, from one for each of its halves."""
-        halves = _Table(*np.array(self._rows, np.int64).reshape(-1, 4).T)
+        halves = _JobTable(*np.array(self._rows, np.int64).reshape(-1, 4).T)
         halves = halves.take(np.lexsort((halves.seq, halves.context)))
         starts = np.flatnonzero(arrays.run_starts(halves.context, halves.seq))
-        jobs = _Table(*(np.maximum.reduceat(column, starts) for column in halves))
+        jobs = _JobTable(*(np.maximum.reduceat(column, starts) for column in halves.columns.values()))
         is_sound = np.where(jobs.done == NO_TIME, jobs.run != NO_TIME, jobs.run <= jobs.done)
         self._out.skip("job with no time, or done before it ran", np.count_nonzero(~is_sound))
         self.is_complete &= bool(is_sound.all())
         return jobs.take(is_sound)
 
-    def _draw(self, jobs: _Table) -> Ints:
+    def _draw(self, jobs: _JobTable) -> Ints:
         is_whole = (jobs.run != NO_TIME) & (jobs.done != NO_TIME)
         end = np.maximum(jobs.run, jobs.done)
         return self._out.columns(
@@ -129,7 +129,7 @@ class Jobs:
             role=SliceRole.CALL,
         )
 
-    def _windows(self, jobs: _Table, events: Ints, holes: Ints, is_complete: bool) -> JobWindows:
+    def _windows(self, jobs: _JobTable, events: Ints, holes: Ints, is_complete: bool) -> JobWindows:
         """`holes` are the numbers of unrecorded jobs before each. A huge one splits its context."""
         is_split = holes > _MOST_FILLED_IN // max(int(np.count_nonzero(holes)), 1)
         rows = np.cumsum(np.where(is_split, 0, holes) + 1) - 1
@@ -143,10 +143,8 @@ class Jobs:
             jobs.done == NO_TIME, np.inf, jobs.done - origin + _ROUNDING_NS + _END_AFTER_REPLY_NS
         )
         slices, pids = np.full(size + 1, NO_JOB), np.zeros(size + 1, np.int64)
-        slices[rows], pids[rows] = (
-            events,
-            np.array([_pid(name) for name in self._names], np.int64)[jobs.context],
-        )
+        slices[rows] = events
+        pids[rows] = np.array([_pid(name) for name in self._names], np.int64)[jobs.context]
         first, stop = np.repeat(starts, lengths), np.repeat(starts + lengths, lengths)
         return JobWindows(MONOTONIC_RAW, opens, closes, origin, first, stop, slices, pids, is_complete)
 

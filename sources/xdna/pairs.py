@@ -9,11 +9,12 @@ from enum import IntEnum
 from typing import Any
 
 import numpy as np
-from attrs import define, fields
+from attrs import evolve, fields, frozen
 
 from tracemerge.timeline import Clock, Recorder, arrays
 from tracemerge.timeline.arrays import Ints
 from tracemerge.timeline.coded import Coded, distinct
+from tracemerge.timeline.table import Table, concatenated
 
 from .entries import Chunk, Half, Meaning
 
@@ -43,8 +44,8 @@ class State(IntEnum):
     """A begin whose end may be in the next chunk."""
 
 
-@define(eq=False)
-class Entries:
+@frozen(eq=False)
+class Entries(Table):
     meanings: list[Meaning]
     code: Ints
     """Indexes `meanings`, as `end_code` does."""
@@ -60,34 +61,25 @@ class Entries:
     end_code: Ints
 
 
-_COLUMNS = [field.name for field in fields(Entries)][1:]
-
-
 class Pairs:
     def __init__(self) -> None:
         self._count = 0
-        self._open = Entries([], *(np.empty(0, np.uint8) for _ in _COLUMNS))
+        self.open = Entries([], *(np.empty(0, np.uint8) for _ in fields(Entries)[1:]))
+        """The begins whose end may be in the next chunk."""
 
     def add(self, chunk: Chunk, segment: Ints, epoch: Ints, lifetime: Ints) -> Entries:
         """The begins that were left open, then the chunk's entries, each with its state."""
-        code = chunk.meaning.indices + len(self._open.meanings)
-        number = np.arange(self._count, self._count + len(chunk))
+        meanings = [*self.open.meanings, *chunk.meaning.values]
+        code, time = chunk.meaning.indices + len(self.open.meanings), chunk.time
+        number, state = self._count + np.arange(len(chunk)), np.zeros(len(chunk), np.uint8)
         self._count += len(chunk)
-        state = np.zeros(len(chunk), np.uint8)
-        new = (code, number, chunk.time, chunk.sequence, segment, epoch, lifetime, state, chunk.time, code)
-        columns = [np.concatenate([getattr(self._open, n), c]) for n, c in zip(_COLUMNS, new, strict=True)]
-        entries = Entries([*self._open.meanings, *chunk.meaning.values], *columns)
+        new = Entries([], code, number, time, chunk.sequence, segment, epoch, lifetime, state, time, code)
+        entries = evolve(concatenated([self.open, new]), meanings=meanings)
         _pair(entries)
-        rows = np.flatnonzero(entries.state == State.OPEN)
-        self._open = Entries([], *(getattr(entries, name)[rows] for name in _COLUMNS))
-        self._open.meanings = [entries.meanings[code] for code in self._open.code.tolist()]
-        self._open.code, self._open.end_code = np.arange(len(rows)), np.arange(len(rows))
+        left = entries.take(np.flatnonzero(entries.state == State.OPEN))
+        code = np.arange(len(left.code))
+        self.open = evolve(left, meanings=Coded(meanings, left.code).to_list(), code=code, end_code=code)
         return entries
-
-    def left_open(self, final: bool) -> Entries:
-        if final:
-            self._open.state[:] = State.LONE_BEGIN
-        return self._open
 
 
 def _pair(entries: Entries) -> None:

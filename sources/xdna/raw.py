@@ -111,8 +111,7 @@ def _meanings(schema: Schema, data: bytes, starts: Ints, ends: Ints) -> Coded[Me
     if bits := schema.argument_bits:
         words = Coded.from_integers(_numbers_at(data, starts, "<u8"))
         return words.map(lambda word: schema.decode(*divmod(word, 1 << bits)))
-    spans = arrays.binary_from(np.column_stack([starts, ends]).ravel(), data)
-    return Coded.from_arrow(spans.take(arrays.to_arrow(np.arange(0, len(spans), 2)))).map(
+    return Coded.from_arrow(arrays.cut_out(np.frombuffer(data, np.uint8), starts, ends)).map(
         lambda body: schema.decode(
             int.from_bytes(body[:4], "little"), int.from_bytes(body[4:], "little"), 8 * len(body) - 32
         )

@@ -86,10 +86,7 @@ class RecordTimerReader:
 
     def group(self, detected: Sequence[Input], unclaimed: Sequence[Input]) -> Iterator[Sequence[Input]]:
         for file in detected:
-            yield [
-                file,
-                *(other for other in _beside(file, unclaimed) if other.name == TIMER_NAMES),
-            ]
+            yield [file, *(other for other in _beside(file, unclaimed) if other.name == TIMER_NAMES)]
 
     def consults(self, file: Input) -> list[Path]:
         return [file.path.with_name(TIMER_NAMES)]

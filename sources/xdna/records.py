@@ -16,7 +16,7 @@ from .entries import NO_SEQUENCE
 
 FORM_VERSION = 1
 KINDS = ("batch", "bracket", "clock_sample", "info", "jobs", "profile")
-UNKNOWN_LOSS = 2**64 - 1
+LARGEST = 2**64 - 1  # as a count of losses, it means an unknown number
 
 # msgspec cannot state an upper limit beyond 2^63; `Batches` checks that one.
 Unsigned = Annotated[int, msgspec.Meta(ge=0)]

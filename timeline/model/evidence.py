@@ -1,17 +1,18 @@
 """What a source knows about how clocks relate. Clocks are given by their index in the source's list."""
 
 from enum import Enum
-from typing import Any, NamedTuple, TypeAlias
+from typing import NamedTuple, TypeAlias
 
 import numpy as np
 from attrs import frozen
 from numpy.typing import NDArray
 
 from ..arrays import Ints, Mask
+from ..table import Table
 
 
 @frozen(eq=False)
-class Samples:
+class Samples(Table):
     """Readings of `clock`, each taken between two readings of `other`."""
 
     clock: int
@@ -22,7 +23,7 @@ class Samples:
 
 
 @frozen(eq=False)
-class Bounds:
+class Bounds(Table):
     """Each tick of `clock` was no later than its tick of `other`."""
 
     clock: int
@@ -32,7 +33,7 @@ class Bounds:
 
 
 @frozen(eq=False)
-class Hints:
+class Hints(Table):
     """Each tick of `clock` was about the same moment as its tick of `other`."""
 
     clock: int
@@ -94,7 +95,7 @@ class Operations(NamedTuple):
 
 
 @frozen(eq=False)
-class Keyed:
+class Keyed(Table):
     """Spans that other sources may know by the same key: dispatch 3, the 7th all-reduce of group 0."""
 
     role: Role
@@ -121,9 +122,3 @@ class Keyed:
     """The keys only count the spans, and the two sides have different numbers of them."""
     kernel: str = ""
     """The kernel that these inner spans ran in. They are not joined to an outer event of another name."""
-
-    @property
-    def columns(self) -> dict[str, NDArray[Any]]:
-        names = ("begin", "end", "keys", "events", "tracks", "kinds", "synchronises", "steps")
-        columns = {name: getattr(self, name) for name in names}
-        return {name: column for name, column in columns.items() if column is not None}

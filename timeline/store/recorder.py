@@ -159,21 +159,15 @@ class Recorder(EventWriter):
 
     def samples(self, clock: Clock, ticks: Ticks, reference: Clock, before: Ticks, after: Ticks) -> None:
         """Readings of `clock`, each taken between two readings of `reference`."""
-        own, other = self._builder.clock(clock), self._builder.clock(reference)
-        (ticks, before, after), _ = self._usable((own, ticks), (other, before), (other, after))
-        self._state(Samples(own, ticks, other, before, after))
+        self._state(Samples, clock, ticks, reference, before, after)
 
     def bounds(self, clock: Clock, ticks: Ticks, later_clock: Clock, later_ticks: Ticks) -> None:
         """Each tick of `clock` was no later than its tick of `later_clock`."""
-        own, other = self._builder.clock(clock), self._builder.clock(later_clock)
-        (ticks, later_ticks), _ = self._usable((own, ticks), (other, later_ticks))
-        self._state(Bounds(own, ticks, other, later_ticks))
+        self._state(Bounds, clock, ticks, later_clock, later_ticks)
 
     def hints(self, clock: Clock, ticks: Ticks, other_clock: Clock, other_ticks: Ticks) -> None:
         """Each pair of ticks was about the same moment. Hints choose within bounds, and state no error."""
-        own, other = self._builder.clock(clock), self._builder.clock(other_clock)
-        (ticks, other_ticks), _ = self._usable((own, ticks), (other, other_ticks))
-        self._state(Hints(own, ticks, other, other_ticks))
+        self._state(Hints, clock, ticks, other_clock, other_ticks)
 
     def keyed(
         self,
@@ -193,36 +187,35 @@ class Recorder(EventWriter):
     ) -> None:
         """Spans that another source may know by the same series and key. `Keyed` explains each part."""
         index = self._builder.clock(clock)
-        (begins, ends), fits = self._usable((index, begin), (index, begin if end is None else end))
-        if len(begins):
-            own_keys = None if keys is None else np.asarray(keys)[fits]
-            ids = None if events is None else np.asarray(events, np.int64)[fits]
-            rows = None if tracks is None else self._track_column(tracks, len(fits))[fits]
-            keyed = Keyed(
-                role, series, index, begins, ends, own_keys, ids, rows, run, from_start, kernel=kernel
-            )
-            details = (operations or Operations())._asdict().items()
-            columns: dict[str, Any] = {k: v[fits] if isinstance(v, np.ndarray) else v for k, v in details}
-            self._builder.keyed.append(evolve(keyed, **columns))
+        (begins, ends), fits = self._stored((index, begin), (index, begin if end is None else end))
+        if fits.any():
+            own_keys = None if keys is None else np.asarray(keys)
+            ids = None if events is None else np.asarray(events, np.int64)
+            rows = None if tracks is None else self._track_column(tracks, len(fits))
+            details = operations or Operations()
+            keyed = Keyed(role, series, index, begins, ends, own_keys, ids, rows, run, from_start, *details)
+            self._builder.keyed.append(evolve(keyed, kernel=kernel).take(fits))
 
-    def _state(self, stated: Stated) -> None:
-        evidence = self._evidence
-        evidence.append(stated)
-        self._new_readings += len(stated.ticks) + thinning.PART_READINGS
+    def _state(
+        self, kind: type[Stated], clock: Clock, ticks: Ticks, other_clock: Clock, *other_ticks: Ticks
+    ) -> None:
+        own, other = self._builder.clock(clock), self._builder.clock(other_clock)
+        (stored, *others), fits = self._stored((own, ticks), *((other, each) for each in other_ticks))
+        self._evidence.append(kind(own, stored, other, *others).take(fits))
+        self._new_readings += int(fits.sum()) + thinning.PART_READINGS
         if self._new_readings > 2 * thinning.KEPT_READINGS:
             wrapping = {index for index, use in enumerate(self._builder.clocks) if use.clock.bits}
-            given = sum(len(part.ticks) for part in evidence)
-            evidence[:], self._new_readings = thinning.thinned(evidence, wrapping), 0
-            self.tally(
-                "clock readings among denser ones, not needed",
-                given - sum(len(part.ticks) for part in evidence),
-            )
+            given = sum(len(part.ticks) for part in self._evidence)
+            self._evidence, self._new_readings = thinning.thinned(self._evidence, wrapping), 0
+            kept = sum(len(part.ticks) for part in self._evidence)
+            self.tally("clock readings among denser ones, not needed", given - kept)
 
-    def _usable(self, *columns: tuple[int, Ticks]) -> tuple[list[Ints], arrays.Mask]:
+    def _stored(self, *columns: tuple[int, Ticks]) -> tuple[Sequence[Ints], arrays.Mask]:
+        """The ticks of each clock as they are stored, and the rows in which they all fit."""
         values, fits = zip(*(self._builder.stored(clock, ticks) for clock, ticks in columns), strict=True)
         usable = np.logical_and.reduce(fits)
         self.skip("clock reading out of range", np.count_nonzero(~usable))
-        return [column[usable] for column in values], usable
+        return values, usable
 
     # What the user must hear
 
@@ -296,8 +289,9 @@ class Recorder(EventWriter):
     def cover(self, clock: Clock, first: int, last: int, records: int = 0) -> None:
         """Say that carried records reach from one tick to another, so that the timeline includes them."""
         index = self._builder.clock(clock)
-        (ticks,), _ = self._usable((index, [first, last]))
-        self._builder.change_clock(index, covered=(*self._builder.clocks[index].covered, *ticks.tolist()))
+        (ticks,), fits = self._stored((index, [first, last]))
+        known = self._builder.clocks[index].covered
+        self._builder.change_clock(index, covered=(*known, *ticks[fits].tolist()))
         self._carried_records += records
 
     # Work

@@ -18,7 +18,7 @@ from ..model.events import Kind
 from ..model.evidence import Keyed, Stated
 from ..model.facts import Fact, unpacked
 from ..model.step_names import has_step_name
-from ..model.tracks import AnyTrack, Device
+from ..model.tracks import AnyTrack, Device, root_of
 from .batch_file import BatchFile
 from .event_column import EventColumn
 from .keyed_file import KeyedFile
@@ -214,6 +214,11 @@ class Recording:
         """The clock that most events are on, of those that tell the time."""
         timed = [index for index, use in enumerate(self.clocks) if use.span and not use.clock.order_only]
         return max(timed, key=lambda index: self.clocks[index].events, default=None)
+
+    def roots(self, without: type | tuple[()] = ()) -> set[AnyTrack]:
+        """The processes, devices and groups that have events, leaving out tracks of one class."""
+        tracks = (self.tracks[track] for track, _ in self.shown)
+        return {root_of(track) for track in tracks if not isinstance(track, without)}
 
     # Reading events
 

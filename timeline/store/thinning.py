@@ -6,13 +6,12 @@ little. Readings go where they are densest. Quiet times, restarts and leaps keep
 
 from collections import defaultdict
 from collections.abc import Sequence
-from typing import Any
 
 import numpy as np
-from attrs import asdict, evolve
 
 from ..arrays import Ints
 from ..model.evidence import Samples, Stated
+from ..table import concatenated
 
 KEPT_READINGS = 2**16
 PART_READINGS = 16  # the object that holds some readings takes as much memory as this many
@@ -25,27 +24,12 @@ def thinned(evidence: Sequence[Stated], wrapping: set[int]) -> list[Stated]:
         streams[type(stated), stated.clock, stated.other].append(stated)
     result = []
     for (_, *clocks), parts in streams.items():
-        whole = _joined(parts)
+        whole = concatenated(parts)
         while len(whole.ticks) > KEPT_READINGS and wrapping.isdisjoint(clocks):
-            whole = _without(whole, _densest(whole)[: len(whole.ticks) - KEPT_READINGS])
+            rows = np.arange(len(whole.ticks))
+            whole = whole.take(np.delete(rows, _densest(whole)[: len(rows) - KEPT_READINGS]))
         result.append(whole)
     return result
-
-
-def _joined(parts: list[Stated]) -> Stated:
-    whole: dict[str, Any] = {
-        name: np.concatenate([getattr(part, name) for part in parts]) for name in _columns(parts[0])
-    }
-    return evolve(parts[0], **whole)
-
-
-def _without(stated: Stated, rows: Ints) -> Stated:
-    kept: dict[str, Any] = {name: np.delete(column, rows) for name, column in _columns(stated).items()}
-    return evolve(stated, **kept)
-
-
-def _columns(stated: Stated) -> dict[str, Any]:
-    return asdict(stated, recurse=False, filter=lambda _, value: isinstance(value, np.ndarray))
 
 
 def _densest(stated: Stated) -> Ints:
