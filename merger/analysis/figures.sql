@@ -17,7 +17,7 @@ SELECT
     if(is_selected, member.wait_ns, 0) AS waited_ns,
     if(caused_ns IS NOT NULL, coalesce(collectives.wait_ns, 0), 0) AS caused_ns,
     caused_ns IS NOT NULL AND collectives.id IS NOT NULL AS is_last
-FROM stored.member
+FROM stored.all_members AS member
 LEFT JOIN figures.collectives ON collectives.id = member.collective;
 
 -- The lengths of a log without times are made up.
@@ -25,7 +25,7 @@ CREATE VIEW figures.timed_step AS
 SELECT step.*, source.label
 FROM stored.step
 JOIN source ON source.id = step.source
-WHERE is_selected AND placement != 'order-only';
+WHERE verdict != 'left_out' AND placement != 'order-only';
 
 -- A wait is null, not zero, for a rank or an input that is in no matched collective.
 CREATE VIEW figures.steps AS

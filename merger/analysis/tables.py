@@ -39,7 +39,7 @@ def _schema(names: str, **types: pa.DataType) -> pa.Schema:
     return pa.schema((name, types.get(name, pa.int64())) for name in names.split())
 
 
-_TEXT, _WORD, _FLAG = pa.string(), events.TEXT, pa.bool_()
+_TEXT, _WORD = pa.string(), events.TEXT
 SCHEMAS = {
     "source": _schema(
         "id label format host rank placement error_ns start_ns end_ns",
@@ -55,12 +55,12 @@ SCHEMAS = {
     ),
     "counter": _schema("track_id ts value", value=pa.float64()),
     "edge": _schema("cause effect kind", kind=_WORD),
-    "step": _schema("id rank number name ts dur source slice_id is_selected", name=_TEXT, is_selected=_FLAG),
+    "step": _schema("id rank number name ts dur source slice_id verdict", name=_TEXT, verdict=_WORD),
     "member": _schema(
         "position collective slice_id source owner rank ts dur operation step_id size last_rank wait_ns"
-        " caused_ns is_selected",
+        " caused_ns verdict",
         operation=_TEXT,
-        is_selected=_FLAG,
+        verdict=_WORD,
     ),
     "activity": _schema("track_id ts dur doing", doing=_WORD),
     "instruction": _schema(
@@ -237,7 +237,7 @@ class _Tables:
             dur=steps.end - steps.begin,
             source=steps.source,
             slice_id=related.first_ids[steps.source] + steps.event,
-            is_selected=selected.verdict_of_ids(steps.source, steps.event) >= Verdict.DETAIL,
+            verdict=_words(Verdict, selected.verdict_of_ids(steps.source, steps.event)),
         )
         step = np.full(len(members.event), NO_STEP)
         if self.step_finder:
@@ -261,7 +261,7 @@ class _Tables:
             last_rank=_unless(NOBODY, members.last_rank),
             wait_ns=members.wait,
             caused_ns=_unless(NOBODY, members.caused),
-            is_selected=selected.verdict_of_ids(members.source, members.event) == Verdict.KEPT,
+            verdict=_words(Verdict, selected.verdict_of_ids(members.source, members.event)),
         )
 
 

@@ -1,6 +1,9 @@
 -- The tables that users query. docs/query.md describes each column.
 -- The schema `stored` has the files that tables.py wrote.
 
+-- What was left out as mere detail has no slice, but still counts in the figures.
+CREATE VIEW stored.all_members AS SELECT *, verdict != 'left_out' AS is_selected FROM stored.member;
+
 CREATE VIEW source AS FROM stored.source;
 
 CREATE VIEW track AS SELECT * EXCLUDE (position) FROM stored.track;
@@ -24,12 +27,12 @@ UNION ALL
 SELECT send.slice_id, receive.slice_id, 'message'
 FROM stored.member AS send
 JOIN stored.member AS receive USING (collective)
-WHERE send.operation = 'send' AND receive.operation = 'recv' AND send.is_selected AND receive.is_selected;
+WHERE send.operation = 'send' AND receive.operation = 'recv' AND send.verdict = 'kept' AND receive.verdict = 'kept';
 
-CREATE VIEW step AS SELECT rank, number, name, ts, dur, source, slice_id FROM stored.step WHERE is_selected;
+CREATE VIEW step AS SELECT rank, number, name, ts, dur, source, slice_id FROM stored.step WHERE verdict = 'kept';
 
 CREATE VIEW member AS
-SELECT collective, slice_id, wait_ns, rank, caused_ns IS NOT NULL AS is_last FROM stored.member WHERE is_selected;
+SELECT collective, slice_id, wait_ns, rank, caused_ns IS NOT NULL AS is_last FROM stored.member WHERE verdict = 'kept';
 
 -- A wait counts if the member that waited is selected, or the one that it waited for.
 CREATE VIEW collective AS
@@ -48,7 +51,7 @@ SELECT
     if(
         bool_or(member.is_selected AND caused_ns IS NOT NULL), max(wait_ns), max(wait_ns) FILTER (member.is_selected)
     ) AS max_wait_ns
-FROM stored.member
+FROM stored.all_members AS member
 LEFT JOIN stored.step ON step.id = member.step_id
 GROUP BY collective
 HAVING bool_or(member.is_selected);

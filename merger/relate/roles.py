@@ -1,5 +1,6 @@
 """Settles the roles that depend on other sources: those that no reader stated, and duplicates."""
 
+import zlib
 from collections import defaultdict
 from collections.abc import Sequence
 from itertools import combinations
@@ -57,8 +58,8 @@ def without_duplicates(
 ) -> list[PlacedSource]:
     """Where two tools watched one process, what both saw keeps its role in the tool that knows more.
 
-    Names cannot tell, since each tool shortens or demangles them in its own way. So a kernel, copy or call is
-    a duplicate if the better tool has one at the same time, on the same device or thread.
+    Each tool shortens or demangles a kernel's name in its own way. So a kernel or a copy is a duplicate if
+    the better tool has any at the same time on that device. A call must also have the same name.
     """
     settled = list(sources)
     for source, better in _better_witnesses(sources, tracks, alignment).items():
@@ -119,5 +120,8 @@ def _also_seen_by(other: PlacedSource, events: Events, tracks: Tracks) -> Mask:
 def _comparable(events: Events, tracks: Tracks) -> Ints:
     """A key that slices share if they may be one and the same. It is 0 for those that are never compared."""
     group = _GROUP_OF_ROLE[events.role] * (events.kind == Kind.SLICE)
-    place = np.where(tracks.on_device[events.track], tracks.roots[events.track], events.track)
+    # Tools differ in whether they keep a call's version, as in `cudaLaunchKernel_v7000`.
+    calls = events.texts("name").map(lambda name: zlib.crc32(name.partition("_")[0].encode()) >> 3)
+    on_thread = np.array(calls.values, np.int64)[calls.indices] << 31 | events.track
+    place = np.where(tracks.on_device[events.track], tracks.roots[events.track], on_thread)
     return np.where(group > 0, place * (len(_SEEN_TWICE) + 1) + group, 0)

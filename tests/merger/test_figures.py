@@ -1,6 +1,7 @@
 """Figures that are easy to get wrong. The right ones follow from how each synthetic input was made."""
 
 import json
+import shutil
 
 import pytest
 
@@ -32,6 +33,14 @@ def test_what_only_the_second_tool_saw_still_counts(tmp_path):
     (tmp_path / "torch.json").write_text(json.dumps(trace))
     summary = summarise([tmp_path / "torch.json", *FIGURES.glob("two-tools/run/*.csv")])
     assert rows(summary, "kernels", "count", "total_ns") == [(60, 12 * MS)]
+
+
+def test_a_call_that_only_one_tool_saw_is_no_duplicate(tmp_path):
+    shutil.copytree(FIGURES / "two-tools/run", tmp_path, dirs_exist_ok=True)
+    with (tmp_path / "4100_hip_api_trace.csv").open("a") as calls:
+        calls.write('"HIP_RUNTIME_API","hipGetDevice",4100,4100,99,5000001764000,5000001765000\n')
+    found = tracemerge.query(tmp_path, "SELECT role FROM slice WHERE name = 'hipGetDevice'")
+    assert found["role"].to_pylist() == ["call"]
 
 
 def test_two_processes_on_one_card_are_no_duplicates(tmp_path):

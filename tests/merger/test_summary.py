@@ -79,6 +79,12 @@ def test_a_selected_rank_is_still_blamed_for_the_waits_of_the_others(job):
     assert "was for rank 2" in run("summary", folder, "--rank", "2", "-j1").stdout
 
 
+def test_leaving_out_detail_changes_no_wait(job):
+    whole, fitted = summarise(job[0]), summarise(job[0], select=Selection(fit=3))
+    assert all(fitted[name] == whole[name] for name in ("collectives", "ranks", "steps", "devices"))
+    assert not len(fitted.kernels)
+
+
 def test_ranks_of_different_runs_have_no_waits_and_say_so(tmp_path):
     for seed in (0, 1):
         Job(seed, 2, start=(1 + 9 * seed) * SECOND).train().write(tmp_path, {seed: wall()}, hosts="ab")
