@@ -65,8 +65,7 @@ def without_duplicates(
     for source, better in _better_witnesses(sources, tracks, alignment).items():
         is_duplicate = EventColumn(unique_path(scratch), "bool")
         for events in source.batches():
-            for other in better:
-                is_duplicate.write(events.id[_also_seen_by(other, events, tracks)], 1)
+            is_duplicate.write(_also_seen_by(better, events, tracks), 1)
         settled[source.index] = evolve(source, is_duplicate=is_duplicate)
     return settled
 
@@ -103,25 +102,30 @@ def _knowledge(source: PlacedSource) -> tuple[bool, bool, int]:
     )
 
 
-def _also_seen_by(other: PlacedSource, events: Events, tracks: Tracks) -> Mask:
-    is_seen, keys = np.zeros(len(events.id), bool), _comparable(events, tracks)
-    own = {int(keys[rows[0]]): rows for rows in groups(keys) if keys[rows[0]]}
-    play = np.where(tracks.on_device[events.track], _DEVICE_PLAY_NS, 0)
-    for outline in other.outlines:
-        if own and outline.start <= (events.end + play).max() and outline.end >= (events.begin - play).min():
-            theirs = other.batch(outline.position)
-            their_keys = _comparable(theirs, tracks)
-            for key, rows in own.items():
-                busy = Intervals.covering(theirs.begin[their_keys == key], theirs.stop[their_keys == key])
-                is_seen[rows] |= busy.overlap((events.begin - play)[rows], (events.stop + play)[rows])
-    return is_seen
+def _also_seen_by(others: Sequence[PlacedSource], events: Events, tracks: Tracks) -> Ints:
+    """The ids of those of the events that one of the other sources has too."""
+    keys, play = _comparable(events, tracks), np.where(tracks.on_device[events.track], _DEVICE_PLAY_NS, 0)
+    begin, stop, is_unseen = events.begin - play, events.stop + play, keys > 0
+    for other, outline in ((other, outline) for other in others for outline in other.outlines):
+        rows = np.flatnonzero(is_unseen & (begin <= outline.end) & (stop > outline.start))
+        if not len(rows):
+            continue
+        theirs = other.batch(outline.position)
+        their_keys, their_stop = _comparable(theirs, tracks), theirs.stop
+        for own in map(rows.take, groups(keys[rows])):
+            alike = np.flatnonzero(their_keys == keys[own[0]])
+            is_unseen[own] = ~Intervals.covering(theirs.begin[alike], their_stop[alike]).overlap(
+                begin[own], stop[own]
+            )
+    return events.id[(keys > 0) & ~is_unseen]
 
 
 def _comparable(events: Events, tracks: Tracks) -> Ints:
     """A key that slices share if they may be one and the same. It is 0 for those that are never compared."""
-    group = _GROUP_OF_ROLE[events.role] * (events.kind == Kind.SLICE)
-    # Tools differ in whether they keep a call's version, as in `cudaLaunchKernel_v7000`.
-    calls = events.texts("name").map(lambda name: zlib.crc32(name.partition("_")[0].encode()) >> 3)
-    on_thread = np.array(calls.values, np.int64)[calls.indices] << 31 | events.track
-    place = np.where(tracks.on_device[events.track], tracks.roots[events.track], on_thread)
+    group, place = _GROUP_OF_ROLE[events.role] * (events.kind == Kind.SLICE), tracks.roots[events.track]
+    if len(calls := np.flatnonzero((group > 0) & ~tracks.on_device[events.track])):
+        # Tools differ in whether they keep a call's version, as in `cudaLaunchKernel_v7000`.
+        names = events.texts("name").take(calls).used().map(lambda name: name.partition("_")[0].encode())
+        hashes = np.array(names.map(zlib.crc32).values, np.int64)[names.indices]
+        place[calls] = hashes >> 3 << 31 | events.track[calls]
     return np.where(group > 0, place * (len(_SEEN_TWICE) + 1) + group, 0)
