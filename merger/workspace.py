@@ -92,7 +92,7 @@ class Workspace:
         settings, infer = self._settings, self._settings.get("infer", True)
         read = read_sources(plan, infer, self._workers, cache, self._progress)
         alignment = align([*read.sources, *read.syncs], read.joins.found, infer)
-        related = relate(read, alignment, as_globs(settings.get("step_name", ())), self.scratch)
+        related = relate(read, alignment, as_globs(settings.get("step_name", ())), self._workers)
         self.filter = Filter(settings.get("select") or Selection(), related, read.claims)
         self.selected = select(related, self.filter)
         self._arrows = find_arrows(self.selected, self._workers)

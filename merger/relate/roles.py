@@ -3,6 +3,7 @@
 import zlib
 from collections import defaultdict
 from collections.abc import Sequence
+from functools import partial
 from itertools import combinations
 from pathlib import Path
 
@@ -19,6 +20,7 @@ from tracemerge.timeline.model.roles import WORK
 from tracemerge.timeline.store.batch_file import unique_path
 from tracemerge.timeline.store.event_column import EventColumn
 
+from ..workers.pool import Shared, Workers
 from .intervals import Intervals
 from .placing import Events, PlacedSource
 from .tracks import Tracks
@@ -54,25 +56,33 @@ def default_roles(source: Participant, track_ids: Ints, tracks: Tracks, has_stat
 
 
 def without_duplicates(
-    sources: Sequence[PlacedSource], tracks: Tracks, alignment: Alignment, scratch: Path
+    sources: Sequence[PlacedSource], tracks: Tracks, alignment: Alignment, workers: Workers
 ) -> list[PlacedSource]:
     """Where two tools watched one process, what both saw keeps its role in the tool that knows more.
 
     Each tool shortens or demangles a kernel's name in its own way. So a kernel or a copy is a duplicate if
     the better tool has any at the same time on that device. A call must also have the same name.
     """
-    settled = list(sources)
-    for source, better in _better_witnesses(sources, tracks, alignment).items():
-        is_duplicate = EventColumn(unique_path(scratch), "bool")
-        for events in source.batches():
-            is_duplicate.write(_also_seen_by(better, events, tracks), 1)
-        settled[source.index] = evolve(source, is_duplicate=is_duplicate)
+    settled, tasks = list(sources), list(_better_witnesses(sources, tracks, alignment).items())
+    work = partial(_find_duplicates, workers.share((sources, tracks)), workers.scratch)
+    for (index, _), is_duplicate in zip(tasks, workers.map(work, tasks), strict=True):
+        settled[index] = evolve(sources[index], is_duplicate=is_duplicate)
     return settled
+
+
+def _find_duplicates(
+    shared: Shared[tuple[Sequence[PlacedSource], Tracks]], scratch: Path, task: tuple[int, list[int]]
+) -> EventColumn:
+    (sources, tracks), (index, better) = shared.get(), task
+    is_duplicate = EventColumn(unique_path(scratch), "bool")
+    for events in sources[index].batches():
+        is_duplicate.write(_also_seen_by([sources[other] for other in better], events, tracks), 1)
+    return is_duplicate
 
 
 def _better_witnesses(
     sources: Sequence[PlacedSource], tracks: Tracks, alignment: Alignment
-) -> dict[PlacedSource, list[PlacedSource]]:
+) -> dict[int, list[int]]:
     """For each profile of a GPU, the better ones of the same process."""
     profiles = {
         s.index: s for s in sources if s.placement.is_placed and SliceRole.COMPUTE in s.recording.stated_roles
@@ -88,7 +98,7 @@ def _better_witnesses(
     better = defaultdict(list)
     for pair in filter(set(profiles).issuperset, pairs):
         best, other = sorted((profiles[index] for index in pair), key=_knowledge)
-        better[other].append(best)
+        better[other.index].append(best.index)
     return better
 
 
@@ -106,7 +116,7 @@ def _also_seen_by(others: Sequence[PlacedSource], events: Events, tracks: Tracks
     """The ids of those of the events that one of the other sources has too."""
     keys, play = _comparable(events, tracks), np.where(tracks.on_device[events.track], _DEVICE_PLAY_NS, 0)
     begin, stop, is_unseen = events.begin - play, events.stop + play, keys > 0
-    for other, outline in ((other, outline) for other in others for outline in other.outlines):
+    for other, outline in ((source, own) for source in others for own in source.outlines):
         rows = np.flatnonzero(is_unseen & (begin <= outline.end) & (stop > outline.start))
         if not len(rows):
             continue

@@ -18,6 +18,7 @@ from tracemerge.timeline.model.origins import DeviceTime
 from ..read.dividing import Links
 from ..read.earlier_outputs import Saved
 from ..read.stage import Read
+from ..workers.pool import Workers
 from .collectives import Members, find_members
 from .edges import Launches, find_links
 from .intervals import Intervals
@@ -78,7 +79,8 @@ class Related:
         return StepFinder(self.steps, self.tracks, self.launches)
 
 
-def relate(read: Read, alignment: Alignment, step_names: Sequence[str], scratch: Path) -> Related:
+def relate(read: Read, alignment: Alignment, step_names: Sequence[str], workers: Workers) -> Related:
+    scratch = workers.scratch
     tree = TrackTree(read.sources, alignment.mappings[: len(read.sources)], read.devices)
     tracks = tree.finished()
     has_stated_work = devices_with_stated_work(tracks, read.sources)
@@ -92,7 +94,7 @@ def relate(read: Read, alignment: Alignment, step_names: Sequence[str], scratch:
         )
         for source, track_ids in zip(read.sources, tree.ids, strict=True)
     ]
-    sources = without_duplicates(sources, tracks, alignment, scratch)
+    sources = without_duplicates(sources, tracks, alignment, workers)
     links, contradicted = find_links(sources, alignment.matched, read.links, scratch)
     members = find_members(sources, tracks, alignment.pairings, read.saved)
     span, times = (alignment.start, alignment.end), _saved_times(sources, tracks, read.saved)
