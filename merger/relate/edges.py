@@ -96,6 +96,9 @@ class Launch(NamedTuple):
     is_known: Mask
     root: Ints
     time: Ints
+    track: Ints
+    end: Ints
+    """When the call returned."""
 
     def or_else(self, root: Ints, time: Ints) -> tuple[Ints, Ints]:
         return np.where(self.is_known, self.root, root), np.where(self.is_known, self.time, time)
@@ -113,21 +116,20 @@ class LaunchedWork(NamedTuple):
 class Launches:
     """The launch edges, stored so that device work can look up its own."""
 
-    columns: Sequence[tuple[EventColumn, EventColumn]]
-    """For each source: the launch's top-level track plus one, and its time."""
+    columns: Sequence[Sequence[EventColumn]]
+    """For each source: the launch's track plus one, its begin and its end."""
     work: BatchFile
+    roots: Ints
 
     @classmethod
     def find(
         cls, all_links: Sequence[Links], sources: Sequence[PlacedSource], tracks: Tracks, scratch: Path
     ) -> "Launches":
         columns = [
-            (EventColumn(unique_path(scratch), "int32"), EventColumn(unique_path(scratch), "int64"))
-            for _ in sources
+            [EventColumn(unique_path(scratch), kind) for kind in ("int32", "int64", "int64")] for _ in sources
         ]
         work = BatchFile.unique(scratch)
         for links in all_links:
-            roots, times = columns[links.effect]
             for causes, effects in links.file.column_blocks(LINKS_AT_ONCE):
                 cause, effect, kind, is_real = edges_of(links, causes, effects, sources, tracks)
                 if len(rows := np.flatnonzero(is_real & (kind == EdgeKind.LAUNCH))):
@@ -139,15 +141,15 @@ class Launches:
                         effect.begin,
                         stop,
                     )
-                    launched = LaunchedWork._make(column[rows] for column in found)
-                    roots.write(effect.id[rows], launched.launch_root + 1)
-                    times.write(effect.id[rows], launched.launch_time)
-                    work.append_columns(launched)
-        return cls(columns, work)
+                    work.append_columns([column[rows] for column in found])
+                    call = cause.track + 1, cause.begin, cause.end
+                    for column, values in zip(columns[links.effect], call, strict=True):
+                        column.write(effect.id[rows], values[rows])
+        return cls(columns, work, tracks.roots)
 
     def of(self, events: Events) -> Launch:
-        roots, times = (column.take(events.id) for column in self.columns[events.source])
-        return Launch(roots > 0, roots - 1, times)
+        track, begin, end = (column.take(events.id) for column in self.columns[events.source])
+        return Launch(track > 0, np.where(track > 0, self.roots[track - 1], -1), begin, track - 1, end)
 
     def all_work(self) -> Iterator[LaunchedWork]:
         return map(LaunchedWork._make, self.work.column_blocks(LINKS_AT_ONCE))

@@ -31,14 +31,14 @@ def find_parents(
         track, begin, stop, depth, ids = block
         order = np.lexsort((ids, depth, -stop, begin, track))
         track, begin, stop, _, ids = block = joined([*still_open, tuple(each[order] for each in block)])
-        parent, known = _nearest_cover(track, stop), len(track) - len(order)
+        parent, known = nearest_cover(track, stop), len(track) - len(order)
         parents.write(ids[known:], np.where(parent >= 0, ids[parent] + 1, 0)[known:])
         is_open = (track == track[-1]) & (stop > begin[-1])
         still_open = [tuple(each[is_open] for each in block)]
     return parents
 
 
-def _nearest_cover(track: Ints, stop: Ints) -> Ints:
+def nearest_cover(track: Ints, stop: Ints) -> Ints:
     """For rows by track and start: the nearest earlier row of the track that ends no sooner, or -1.
 
     If a candidate ends too soon, so do all the rows that it has passed over. So the search jumps to that
