@@ -36,6 +36,7 @@ _ROLES = {
     "xpu_sync": SliceRole.SYNC,
     "user_annotation": SliceRole.RANGE,
     "python_function": SliceRole.FRAME,
+    **dict.fromkeys(("Trace", "overhead"), SliceRole.ANNOTATION),
     # Other producers have categories too: ONNX Runtime for its nodes, and viztracer for function calls.
     "Node": SliceRole.OPERATOR,
     **dict.fromkeys(("FEE", "fee"), SliceRole.FRAME),

@@ -11,6 +11,7 @@ from tracemerge.timeline.arrays import Ints, Mask
 from tracemerge.timeline.model.communication import GLOO_PREFIX
 from tracemerge.timeline.model.evidence import Operations, RankGroup
 from tracemerge.timeline.model.roles import WORK, has_role
+from tracemerge.timeline.model.step_names import NVTX_NUMBERING
 
 from . import waits
 from .calls import Call, call_kinds, call_roles, without_suffixes
@@ -25,8 +26,7 @@ _COPY = re.compile(
     r"|__amd_rocclr_(?:copy|fill)|%?copy-(?:start|done)",
     re.IGNORECASE,
 )
-# PyTorch's `emit_nvtx` numbers each range, which hides that they are one operation.
-_NUMBERING = re.compile(r", (?:seq|op_id|sizes) = .*")
+_NUMBERING = re.compile(NVTX_NUMBERING)
 _NO_THREAD = ANY_THREAD - 1
 _STEP_PREFIX = "ProfilerStep#"
 _STEP = re.compile(rf"{_STEP_PREFIX}([0-9]{{1,9}})(?:{_NUMBERING.pattern})?")

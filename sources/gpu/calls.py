@@ -44,6 +44,8 @@ _PATTERNS = (
 )
 # Tools differ in whether they keep a call's version and its marks for per-thread streams.
 _SUFFIXES = re.compile(r"(?:_v\d+|_ptsz|_spt)+$")
+# PyTorch's `emit_nvtx` marks its operators like the program's own ranges, which never have a `seq`.
+_MARKED_OPERATOR = re.compile(r"(?:aten|autograd|c10d|torch)::.*, op_id = |.*, seq = \d")
 
 
 @lru_cache(maxsize=4096)
@@ -58,6 +60,11 @@ def call_kinds(names: Coded[str]) -> Ints:
 
 def call_roles(names: Coded[str]) -> Ints:
     return np.where(call_kinds(names) >= Call.BLOCKING_COPY, SliceRole.SYNC, SliceRole.CALL)
+
+
+def marker_roles(names: Coded[str]) -> Ints:
+    """Of the ranges of NVTX and ROCTX."""
+    return np.where(names.where(_MARKED_OPERATOR.match), SliceRole.OPERATOR, SliceRole.RANGE)
 
 
 def without_suffixes(name: str) -> str:

@@ -219,7 +219,8 @@ class Activity:
             threads = rows.integers("globalTid")[0]
             processes = Coded.from_integers(threads).map(self._owners.process)
             tracks = processes.map(lambda process: Track(process, "Profiler overhead"))
-            self._record(table, rows, tracks, more={"tid": tid_of(threads)})
+            spans, _ = self._record(table, rows, tracks, more={"tid": tid_of(threads)})
+            self._out.role(spans.ids, SliceRole.ANNOTATION)
 
     def _metrics(self) -> None:
         """The samples of `--gpu-metrics-devices` become counters of their GPUs."""

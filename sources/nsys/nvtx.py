@@ -9,7 +9,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from tracemerge.timeline import Coded, Kind, Recorder, SliceRole, Track, arrays
+from tracemerge.timeline import Coded, Kind, Recorder, Track, arrays
 from tracemerge.timeline.arrays import Ints, Mask
 from tracemerge.timeline.model import arguments
 from tracemerge.timeline.model.tracks import AnyTrack
@@ -18,6 +18,7 @@ from ..common import raw_json
 from ..common.rows import Rows
 from ..common.sqlite import Column, Database, integer, text
 from ..gpu import GpuActivity, Recorded
+from ..gpu.calls import marker_roles
 from .owners import Owners, pid_of, tid_of
 from .session import Session
 
@@ -105,7 +106,7 @@ class Nvtx:
         names, args = rows.distinct("name"), self._arguments(rows, threads, is_started)
         columns = tracks, names, begin, end
         ids = self._out.columns(
-            self._session.clock, *columns, kind=kind, category="nvtx", args=args, role=SliceRole.RANGE
+            self._session.clock, *columns, kind=kind, category="nvtx", args=args, role=marker_roles(names)
         )
         self._gpu.ranges(Recorded(ids, *columns).take(kind == Kind.SLICE))
 

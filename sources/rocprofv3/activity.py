@@ -17,6 +17,7 @@ from tracemerge.timeline.store.recording import Whereabouts
 from ..common.input import Input
 from ..common.rows import Rows
 from ..gpu import Correlation, GpuActivity, Recorded, queue_track
+from ..gpu.calls import marker_roles
 from ..gpu.queues import copy_track
 from ..gpu.recorded import ANY_THREAD
 from .run import DISPATCHES, Agents
@@ -147,7 +148,7 @@ class Activity:
                 self._gpu.calls(recorded, correlation, may_launch_unnamed=may_copy)
                 # A marker has a correlation id like a call, but is a range of the program's own.
                 markers = recorded.take(domains.where(_MARKER.match))
-                self._out.role(markers.ids, SliceRole.RANGE)
+                self._out.role(markers.ids, marker_roles(markers.name))
                 self._gpu.steps(markers.take(markers.end > markers.begin))
 
     def _tracks(self, table: Table, rows: Rows) -> Coded[AnyTrack]:

@@ -21,7 +21,10 @@ class SliceRole(IntEnum):
     WAIT = 4
     """A stream or a device waits for an event. That is no work."""
     ANNOTATION = 5
-    """Describes work that other slices show, as a module or the device's copy of a host range does."""
+    """Describes work that other slices show, as a module or the device's copy of a host range does.
+
+    On a host, it is the profiler's own span or overhead.
+    """
 
     # On a host.
     CALL = 6

@@ -5,6 +5,8 @@ import re
 import pyarrow as pa
 import pyarrow.compute as pc
 
+NVTX_NUMBERING = r", (?:seq|op_id|sizes) = .*"
+"""PyTorch's `emit_nvtx` numbers each range, which hides that they are one operation."""
 NUMBER = r"[ _#:]+([0-9]{1,9})"
 TRAINING = re.compile(rf"(?i:(ProfilerStep|(?:train(?:ing)?[ _])?(?:step|iter|iteration))(?:{NUMBER})?)")
 # vLLM and SGLang name a step after what is in its batch, like `step[DECODE bs=8]`.
