@@ -2,13 +2,13 @@
 
 import csv
 import os
+import select
 import socket
 import sys
-import threading
 import time
 from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager
+from contextlib import closing, contextmanager
 from pathlib import Path
 
 from tracemerge.sources.clock_samples import VERSION
@@ -19,6 +19,29 @@ from .outputs import STANDARD_OUTPUT, refuse_to_destroy, target_path
 DEFAULT_INTERVAL = 0.5
 _TRIES = 8
 _OUR_HEADER = b"version,host,monotonic_raw_before_ns,"
+
+
+class Stop:
+    """Tells a thread to end, like a `threading.Event`.
+
+    That waits for a reading of the clock, which never comes under libfaketime. This waits for a duration.
+    """
+
+    def __init__(self) -> None:
+        self.descriptor, self._inlet = os.pipe()
+        """It is readable once this is set."""
+
+    def set(self) -> None:
+        os.write(self._inlet, b"\n")
+
+    def wait(self, seconds: float) -> bool:
+        waiting = select.poll()
+        waiting.register(self.descriptor, select.POLLIN)
+        return bool(waiting.poll(max(seconds, 0) * 1000))
+
+    def close(self) -> None:
+        os.close(self.descriptor)
+        os.close(self._inlet)
 
 
 def sample_clocks(path: str | os.PathLike[str], *, force: bool = False) -> None:
@@ -35,8 +58,11 @@ def sampling_clocks(
     path: str | os.PathLike[str], interval: float = DEFAULT_INTERVAL, *, force: bool = False
 ) -> Iterator[None]:
     """Like `sample_clocks`, at the start and end of a `with` block and every `interval` seconds within it."""
-    stop = threading.Event()
-    with _sample_file(target_path(path), force) as write_sample, ThreadPoolExecutor(1) as thread:
+    with (
+        _sample_file(target_path(path), force) as write_sample,
+        closing(Stop()) as stop,
+        ThreadPoolExecutor(1) as thread,
+    ):
 
         def keep_sampling() -> None:
             while not stop.wait(interval):
