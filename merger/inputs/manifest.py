@@ -12,11 +12,21 @@ AnyPath: TypeAlias = str | PathLike[str]
 
 
 class ObservedHost(str):
-    """The host that `record` ran on. It is only a default: a program may gather traces of other hosts."""
+    """The host that `record` ran on. It is only a default: a program may gather traces of other hosts.
+
+    With a `machine`, it reads like `worker (3f9a0c21d4e7)`: containers on two machines may have one name.
+    """
+
+    name: str
+
+    def __new__(cls, name: str, machine: str | None = None) -> "ObservedHost":
+        host = super().__new__(cls, f"{name} ({machine})" if machine else name)
+        host.name = name
+        return host
 
     def is_same(self, name: str) -> bool:
         """`node7` and `node7.example.com` are one host."""
-        shorter, longer = sorted((f"{self}.".lower(), f"{name}.".lower()), key=len)
+        shorter, longer = sorted((f"{self.name}.".lower(), f"{name}.".lower()), key=len)
         return longer.startswith(shorter)
 
     def or_stated(self, stated: str | None) -> str:

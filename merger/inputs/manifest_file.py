@@ -119,17 +119,30 @@ def _build(kind: type[T], table: Any) -> T:
 
 
 def _source(table: dict[str, Any]) -> Source:
+    table = _with_machine(table, "host", "machine")
     check_keys([key for key in table if key != "path"], table.get("format"), also=("path",))
     if "path" not in table:
         raise UsageError("`path` is missing")
     _check_types({key: value for key, value in table.items() if key in (*SOURCE_KEYS, "path")})
-    if "command" in table and "host" in table:  # as `record` writes it
+    if "command" in table and type(table.get("host")) is str:  # as `record` writes it
         table = table | {"host": ObservedHost(table["host"])}
     return Source(**table)
 
 
 def _sync(table: dict[str, Any]) -> Sync:
+    table = _with_machine(_with_machine(table, "host", "machine"), "reference_host", "reference_machine")
     return _checked_sync(_build(Sync, table))
+
+
+def _with_machine(table: dict[str, Any], host: str, machine: str) -> dict[str, Any]:
+    """Makes one value of the two keys with which `record --with sync` names a host."""
+    if machine not in table:
+        return table
+    if host not in table:
+        raise UsageError(f"`{machine}` needs `{host}`")
+    _check_types({key: table[key] for key in (host, machine)})
+    rest = {key: value for key, value in table.items() if key != machine}
+    return rest | {host: ObservedHost(table[host], table[machine])}
 
 
 def _match(table: dict[str, Any]) -> Match:

@@ -1,7 +1,7 @@
 """Decides which reader gets which files, and under what name."""
 
 import glob
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Any, TypeAlias, cast
@@ -17,7 +17,7 @@ from tracemerge.timeline.wording import plural
 from .claims import Claim, Request, answers_to, detect, labelled, unused_requests
 from .ignoring import Ignored, Siblings, copied, head_key, is_named_like, repacked, settings_key
 from .lookalikes import NOT_READ, describe, is_earlier_output
-from .manifest import AnyInput, ClockSpec, Match, Source, Sync
+from .manifest import AnyInput, ClockSpec, Match, ObservedHost, Source, Sync
 from .manifest_file import check_keys, options_for
 from .perfetto_manifest import PerfettoManifests, is_perfetto_manifest
 from .walking import Candidate, Failures, Reach, Walk
@@ -56,6 +56,7 @@ def make_plan(
     walk = Walk(scratch, failures)
     for given in inputs:
         walk.add(given, Reach())
+    _shorten_hosts(walk)
     warnings = list(readers().warnings)
     candidates = _distinct(walk, warnings)
     overriding = [_override(pattern, settings, candidates) for pattern, settings in overrides.items()]
@@ -118,6 +119,32 @@ def make_plan(
         damage=[*walk.damage, *ignored.faults],
         warnings=list(dict.fromkeys([*warnings, *ignored.warnings, *manifests.warnings])),
     )
+
+
+def _shorten_hosts(walk: Walk) -> None:
+    """A recorded host goes by its plain name, unless several machines had that name."""
+    hosts = {candidate.source.host for candidate in walk.candidates}
+    hosts |= {host for sync in walk.syncs for host in (sync.host, sync.reference_host)}
+    marked = [host for host in hosts if isinstance(host, ObservedHost) and host != host.name]
+    machines = Counter(host.name for host in marked)
+    plain: dict[Any, str] = {host: ObservedHost(host.name) for host in marked if machines[host.name] == 1}
+
+    def shortened(settings: Mapping[str, Any]) -> dict[str, Any]:
+        return {key: plain.get(value, value) if key == "host" else value for key, value in settings.items()}
+
+    if plain:
+        walk.candidates = [
+            evolve(c, source=Source(c.source.path, **shortened(c.source.settings()))) for c in walk.candidates
+        ]
+        walk.requests = [evolve(request, settings=shortened(request.settings)) for request in walk.requests]
+        walk.syncs = [
+            evolve(
+                s,
+                host=plain.get(s.host, s.host),
+                reference_host=plain.get(s.reference_host, s.reference_host),
+            )
+            for s in walk.syncs
+        ]
 
 
 def _input(candidate: Candidate, scratch: Path) -> Input:
