@@ -51,7 +51,8 @@ Examples:
     "tools",
     multiple=True,
     metavar="TOOL,...",
-    help="Also run these: hip, zluda, vulkan, strace, rocprofv3, att, nsys, telemetry, npu, or a plugin's.",
+    help="Also run these: hip, zluda, vulkan, strace, rocprofv3, att, nsys, telemetry, npu, sync, or a"
+    " plugin's.",
 )
 @click.option("--delay", metavar="DURATION", help="Begin the timeline this long after the start: 30s.")
 @click.option("--duration", metavar="DURATION", help="End the timeline after this long. The program runs on.")
@@ -103,11 +104,12 @@ def record_command(
     with suppress(OSError):
         for warning in () if quiet else warnings:
             print_warning(warning)
-        if not (no_merge or plan.rank):
+        has_others = plan.rank or (plan.is_subfolder and list(plan.folder.parent.iterdir()) != [plan.folder])
+        if not (no_merge or has_others):
             has_merged = _merge(output, plan.account, window, quiet, ui if then_open else None)
             status = status or (0 if has_merged else 1)
         elif not quiet and not (plan.rank and plan.rank.number):
-            when = " once all ranks have ended" if plan.rank else ""
+            when = f" once all {'ranks' if plan.rank else 'hosts'} have ended" if has_others else ""
             line = _merge_command(output, window, then_open)
             click.echo(printable(f"recorded {output}; for its timeline{when}: {line}"), err=True)
     context.exit(status)

@@ -17,6 +17,7 @@ from tracemerge.timeline.errors import TracemergeError, UsageError, unknown
 
 from ..inputs.manifest import Manifest, Source
 from .child import check_runnable
+from .sync import SyncTool, machine_id
 from .tool import Rank, Run, Setup, rank_in
 from .tools import tools
 
@@ -76,7 +77,9 @@ class Account:
 @frozen
 class Plan:
     folder: Path
-    """This process's own. With a `rank`, it lies in the folder that the user named."""
+    """This process's own."""
+    is_subfolder: bool
+    """It lies in the folder that the user named, which other ranks or hosts record into as well."""
     rank: Rank | None
     account: Account | None
     command: Sequence[str]
@@ -91,19 +94,24 @@ def make_plan(
     output: Path, names: Sequence[str], command: Sequence[str], environment: Mapping[str, str]
 ) -> Plan:
     host, rank, account = socket.gethostname(), rank_in(environment), Account.behind_sudo(environment)
-    folder = _new_subfolder(output.absolute(), f"{host}-{rank.name}") if rank else output.absolute()
+    is_synced = SyncTool.name in names
+    is_subfolder, folder = bool(rank) or is_synced, output.absolute()
+    if is_subfolder:
+        folder = _new_subfolder(folder, f"{host}-{rank.name}" if rank else host)
     variables = {**(account.variables if account else {}), FOLDER_VARIABLE: str(folder)}
     setups = _prepare(names, Run(folder, {**environment, **variables}))
-    if not rank:
+    if not is_subfolder:
         _refuse_to_overwrite(output)
     check_runnable(command[0], environment)
     for setup in setups.values():
         variables |= setup.variables
     wrappers = [word for setup in setups.values() for word in setup.wrapper]
-    ranked: dict[str, Any] = {"rank": rank.number} if rank else {}
-    everything = Source(".", host=host, timezone=_timezone(), command=shlex.join(command), **ranked)
+    where: dict[str, Any] = {"machine": machine_id(environment)} if is_synced else {}
+    where |= {"rank": rank.number} if rank else {}
+    everything = Source(".", host=host, timezone=_timezone(), command=shlex.join(command), **where)
     manifest = _joined(everything, [setup.manifest for setup in setups.values()])
-    return Plan(folder, rank, account, [*wrappers, *command], variables, list(setups.values()), manifest)
+    command = [*wrappers, *command]
+    return Plan(folder, is_subfolder, rank, account, command, variables, list(setups.values()), manifest)
 
 
 def _prepare(names: Sequence[str], run: Run) -> dict[str, Setup]:
@@ -148,7 +156,11 @@ def _joined(everything: Source, manifests: Sequence[Manifest]) -> Manifest:
     """The tools' manifests as one, with all that they name on this host."""
     host = everything.host
     sources = [each if isinstance(each, Source) else Source(each) for m in manifests for each in m.sources]
-    sources = [everything, *(Source(each.path, **{"host": host} | each.settings()) for each in sources)]
+    here = {key: value for key, value in everything.settings().items() if key in ("host", "machine")}
+    sources = [
+        everything,
+        *(each if each.host else Source(each.path, **here | each.settings()) for each in sources),
+    ]
     clocks = {name: clock for manifest in manifests for name, clock in manifest.clocks.items()}
     syncs = [evolve(sync, host=sync.host or host) for manifest in manifests for sync in manifest.syncs]
     matches = [match for manifest in manifests for match in manifest.matches]

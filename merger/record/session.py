@@ -80,7 +80,7 @@ def _new_folder(plan: Plan, has_started: Callable[[], bool]) -> Iterator[None]:
     folder, account = plan.folder, plan.account
     missing = [path for path in (folder, *folder.parents) if not path.exists()]
     for path in reversed(missing):
-        is_the_runs = path == folder or (plan.rank and path == folder.parent)
+        is_the_runs = path == folder or (plan.is_subfolder and path == folder.parent)
         path.mkdir(_PRIVATE if is_the_runs else 0o777, exist_ok=True)
         if account:
             os.chown(path, account.uid, account.gid)

@@ -28,6 +28,7 @@ _ENVIRONMENT_ROWS = {
 }
 # An earlier tool's wrapper goes around a later one's.
 _BUILT_IN = (
+    "tracemerge.record.sync:SyncTool",
     "tracemerge.record.tools:Hip",
     "tracemerge.record.tools:Zluda",
     "tracemerge.record.tools:Vulkan",
