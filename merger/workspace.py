@@ -111,10 +111,10 @@ class Workspace:
         ordered = Ordered(selected, self._arrows, self._memory, self._workers, self._progress)
         return Stream(alignment, selected, ordered, self._workers, overview)
 
-    def database(self) -> "AbstractContextManager[Database]":
+    def database(self, for_figures: bool = False) -> "AbstractContextManager[Database]":
         from .analysis.database import open_database
 
-        return open_database(self.selected, self._workers, self._memory)
+        return open_database(self.selected, self._workers, self._memory, for_figures)
 
     def report(self, streamed: Streamed | None = None) -> Report:
         report = make_report(*self._stages, self._arrows, streamed or Streamed())
@@ -125,15 +125,17 @@ class Workspace:
     def _figures(self) -> "Figures":
         from .analysis.figures import find_figures
 
-        with self.database() as database:
+        with self.database(for_figures=True) as database:
             return find_figures(database, self.selected.related)
 
     def summary(self, report: Report) -> Summary:
-        tables, _, notes, is_empty = self._figures
+        from .report.html import notebook_cell
+
+        tables, waiting, notes, is_empty = self._figures
         if is_empty:
             reasons = why_nothing_is_kept(self.selected.related, self.filter)
             report.warnings += [reason for reason in reasons if reason not in report.warnings]
-        return Summary(**tables, notes=notes, report=report)
+        return Summary(**tables, notes=notes, report=report, waiting=waiting, as_html=notebook_cell)
 
     def save(self, report: Report, path: Path | None) -> None:
         if path is None:
@@ -141,7 +143,7 @@ class Workspace:
         if path.suffix.lower() in (".html", ".htm"):
             from .report.html import render
 
-            text = render(report, self.summary(report), self._figures.waiting)
+            text = render(report, self.summary(report))
         else:
             text = report.to_json()
         with self.outputs.create(path) as file:

@@ -223,10 +223,10 @@ def _swept(selected: Selected, blocks: Iterable[Activity]) -> Iterator[Activity]
         block, unfinished = Activity._make(joined([*unfinished, current])), []
         for rows in groups(block.owner):
             flat = flattened(block.take(rows))
-            if (is_done := (flat.begin < until) & (flat.doing != Doing.UNRECORDED)).any():
-                yield flat._replace(end=np.minimum(flat.end, until)).take(is_done)
+            if (is_done := (flat.end < until) & (flat.doing != Doing.UNRECORDED)).any():
+                yield flat.take(is_done)
             # What is hidden now stays hidden, so only the flattened rest needs to go on.
-            unfinished.append(flat._replace(begin=np.maximum(flat.begin, until)).take(flat.end > until))
+            unfinished.append(flat.take(flat.end >= until))
 
 
 def flattened(spans: Activity) -> Activity:

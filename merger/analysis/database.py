@@ -24,7 +24,8 @@ from tracemerge.timeline.store.event_column import EventColumn
 from ..relate.parents import find_parents
 from ..select.stage import Selected
 from ..workers.pool import Workers
-from .tables import SCHEMAS, write_tables
+from .stored import SCHEMAS
+from .tables import write_tables
 
 _LEAST_MEMORY = 256 * 2**20
 _ROWS_IN_BATCH = 8192
@@ -40,10 +41,12 @@ def check_syntax(sql: str) -> None:
 
 
 @contextmanager
-def open_database(selected: Selected, workers: Workers, memory: int) -> Iterator["Database"]:
+def open_database(
+    selected: Selected, workers: Workers, memory: int, for_figures: bool
+) -> Iterator["Database"]:
     """`memory` is the budget of each core."""
     folder = unique_path(workers.scratch)
-    write_tables(selected, workers, folder)
+    write_tables(selected, workers, folder, for_figures)
     limits: dict[str, Any] = {
         "threads": workers.cores,
         "memory_limit": f"{max(memory * workers.cores, _LEAST_MEMORY)}B",

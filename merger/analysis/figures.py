@@ -13,7 +13,7 @@ from tracemerge.timeline.wording import plural, some
 from ..relate.stage import Related
 from .database import Database
 
-_TABLES = ("collectives", "ranks", "steps", "devices", "kernels", "stalls")
+_TABLES = ("collectives", "ranks", "steps", "devices", "gaps", "operators", "ranges", "kernels", "stalls")
 
 
 class Figures(NamedTuple):

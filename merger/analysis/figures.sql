@@ -75,8 +75,64 @@ LEFT JOIN stepping USING (rank)
 LEFT JOIN hosts USING (rank)
 ORDER BY rank;
 
+-- Each time in which a device was idle, divided at the start and the end of the launch of the work that came next.
+-- `stored.work` has the unselected work too. Of the work that a saved output lacks, only the time is known.
+CREATE TABLE figures.idle AS
+WITH next AS (
+    SELECT
+        device, ts, min(launched) AS launched, arg_min(returned, launched) AS returned,
+        arg_min(thread, launched) AS thread
+    FROM (FROM stored.work WHERE role != 'annotation' UNION ALL BY NAME FROM stored.lacking)
+    GROUP BY device, ts
+), gap AS (
+    -- A TPU's kernels have no launch of their own, but the program around them has.
+    SELECT
+        track_id AS device, idle.ts, idle.dur, idle.ts + idle.dur AS end_ts,
+        if(next.launched IS NULL AND program.end_ts > next.ts, program.launched, next.launched) AS launched,
+        coalesce(next.returned, program.returned) AS returned,
+        coalesce(next.thread, program.thread) AS thread
+    FROM (FROM activity WHERE doing = 'idle') AS idle
+    ASOF LEFT JOIN next ON next.device = track_id AND next.ts >= idle.ts + idle.dur
+    ASOF LEFT JOIN (FROM stored.work WHERE role = 'annotation') AS program
+        ON program.device = track_id AND program.ts <= idle.ts + idle.dur
+)
+SELECT
+    device, ts, dur, thread,
+    if(launched IS NULL, dur, 0) AS unknown_ns,
+    least(greatest(launched, ts), end_ts) - ts AS unlaunched_ns,
+    if(launched IS NULL, 0, least(greatest(returned, ts), end_ts) - ts - unlaunched_ns) AS launching_ns,
+    dur - unknown_ns - unlaunched_ns - launching_ns AS queued_ns
+FROM gap;
+
+CREATE TABLE figures.launchers AS SELECT DISTINCT device, thread FROM stored.work WHERE thread IS NOT NULL;
+
+-- From one start to the next, each kind of work goes on until the latest end so far.
+CREATE VIEW figures.overlap AS
+WITH reach AS (
+    SELECT
+        device, ts, lead(ts) OVER so_far AS next_ts,
+        max(if(role = 'communication', ts + work_ns, 0)) OVER so_far AS communication,
+        max(if(role = 'compute', end_ts, 0)) OVER so_far AS compute
+    FROM stored.work
+    WHERE role IN ('compute', 'communication')
+        AND device IN (SELECT device FROM stored.work WHERE role = 'communication' AND work_ns > 0)
+        AND device NOT IN (SELECT device FROM stored.lacking)
+    WINDOW so_far AS (PARTITION BY device ORDER BY ts ROWS UNBOUNDED PRECEDING)
+)
+SELECT
+    device AS track_id,
+    sum(greatest(least(communication, compute, next_ts) - ts, 0))::BIGINT AS hidden_ns,
+    sum(greatest(least(communication, next_ts) - ts, 0))::BIGINT AS whole_ns
+FROM reach
+GROUP BY device;
+
 CREATE VIEW figures.devices AS
-WITH times AS (
+WITH reasons AS (
+    SELECT device AS track_id, sum(coalesce(COLUMNS('_ns$'), 0))::BIGINT
+    FROM (SELECT DISTINCT device FROM figures.launchers)
+    LEFT JOIN figures.idle USING (device)
+    GROUP BY device
+), times AS (
     SELECT
         track_id,
         min(ts) AS ts,
@@ -97,17 +153,88 @@ SELECT
     compute_ns, communication_ns, copy_ns,
     if(is_unsure, NULL, idle_ns) AS idle_ns,
     if(id IN (SELECT owner FROM stored.member), waiting_ns, NULL) AS wait_ns,
-    if(is_unsure, NULL, left_out_ns) AS left_out_ns
+    if(is_unsure, NULL, left_out_ns) AS left_out_ns,
+    unlaunched_ns AS idle_unlaunched_ns, launching_ns AS idle_launching_ns,
+    queued_ns AS idle_queued_ns, if(is_unsure, NULL, coalesce(unknown_ns, idle_ns)) AS idle_unknown_ns,
+    hidden_ns AS hidden_communication_ns, hidden_ns / whole_ns AS hidden_communication_share
 FROM times
-JOIN stored.track ON id = track_id
+JOIN stored.track ON id = times.track_id
+LEFT JOIN reasons ON reasons.track_id = id AND NOT is_unsure
+LEFT JOIN figures.overlap ON overlap.track_id = id AND NOT is_unsure
 ORDER BY coalesce(rank, 0), position;
+
+-- Slices that cover over half of a gap all hold its middle, so the shortest is the innermost.
+-- Only the few slices that hold the start or the middle of some gap are compared with each.
+CREATE VIEW figures.gaps AS
+WITH longest AS MATERIALIZED (
+    FROM figures.idle ORDER BY dur DESC, ts, device LIMIT 100
+), moment AS (
+    SELECT thread.thread, unnest([ts, ts + dur // 2]) AS ts
+    FROM longest JOIN figures.launchers AS thread USING (device)
+), candidate AS MATERIALIZED (
+    SELECT id, track_id, slice.ts, dur, name, role, step
+    FROM (FROM stored.slice WHERE role = 'sync' OR dur > (SELECT min(dur) // 2 FROM longest)) AS slice
+    ASOF JOIN moment ON thread = track_id AND moment.ts >= slice.ts
+    WHERE moment.ts <= slice.ts + dur AND role != 'duplicate'
+), host AS (
+    SELECT
+        device, gap.ts, name, role, step,
+        least(slice.ts + slice.dur, gap.ts + gap.dur) - greatest(slice.ts, gap.ts) > gap.dur / 2 AS covers,
+        role = 'sync' AND slice.ts < gap.ts AND slice.ts + slice.dur BETWEEN gap.ts AND gap.ts + gap.dur AS drained,
+        (launchers.thread IS DISTINCT FROM gap.thread, slice.dur, -slice.id) AS nearness
+    FROM longest AS gap
+    JOIN figures.launchers USING (device)
+    JOIN candidate AS slice ON track_id = launchers.thread
+        AND slice.ts < gap.ts + gap.dur AND slice.ts + slice.dur >= gap.ts
+), named AS (
+    SELECT
+        device, ts,
+        arg_min(step, nearness) FILTER (covers) AS step,
+        arg_min(name, nearness) FILTER (covers) AS name,
+        arg_min(role, nearness) FILTER (covers) AS kind,
+        arg_min(name, nearness) FILTER (covers AND role = 'range') AS range,
+        arg_min(name, nearness) FILTER (drained) AS after_sync
+    FROM host
+    GROUP BY device, ts
+)
+SELECT
+    track.name AS device, rank, ts, dur AS dur_ns, if(unknown_ns > 0, NULL, unlaunched_ns) AS unlaunched_ns,
+    step, named.name, named.kind, range, after_sync
+FROM longest
+LEFT JOIN named USING (device, ts)
+JOIN stored.track ON id = longest.device
+ORDER BY dur DESC, ts, position;
+
+CREATE TABLE figures.scopes AS
+WITH by_key AS (
+    SELECT key, role, sum(COLUMNS('count|_ns$')) FROM stored.scope GROUP BY key, role
+), by_name AS (
+    SELECT name, role, sum(COLUMNS('count|_ns$'))::BIGINT
+    FROM by_key JOIN (SELECT DISTINCT * FROM stored.scope_name) USING (key)
+    GROUP BY name, role
+)
+SELECT
+    name, role, count,
+    if(has_launches, device_ns, NULL) AS device_ns,
+    if(has_launches, total_device_ns, NULL) AS total_device_ns,
+    greatest(host_ns, 0) AS host_ns, total_host_ns
+FROM by_name, (SELECT count(*) > 0 AS has_launches FROM stored.work WHERE role != 'annotation' AND thread IS NOT NULL AND work_ns > 0)
+WHERE count > 0 OR by_name.total_device_ns > 0;
+
+CREATE VIEW figures.operators AS
+SELECT * EXCLUDE (role) FROM figures.scopes WHERE role = 'operator'
+ORDER BY device_ns DESC, host_ns DESC, name LIMIT 10000;
+
+CREATE VIEW figures.ranges AS
+SELECT * EXCLUDE (role) FROM figures.scopes WHERE role = 'range'
+ORDER BY total_device_ns DESC, total_host_ns DESC, name LIMIT 10000;
 
 CREATE VIEW figures.kernels AS
 SELECT
     name, role AS kind, count(*) AS count,
     sum(work_ns)::BIGINT AS total_ns, min(work_ns) AS min_ns, max(work_ns) AS max_ns
 FROM slice
-WHERE work_ns IS NOT NULL AND role != 'copy'
+WHERE work_ns IS NOT NULL
 GROUP BY name, role
 ORDER BY total_ns DESC, name, kind;
 

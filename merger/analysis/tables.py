@@ -1,12 +1,8 @@
-"""Writes the selected events as Parquet files for DuckDB to read. `tables.sql` gives them their public form.
-
-Parquet keeps a long kernel name once, and DuckDB scans it in bounded memory as often as a query needs.
-"""
+"""Writes the selected events as Parquet files for DuckDB to read. `tables.sql` gives them their form."""
 
 import re
-from collections.abc import Collection, Iterable, Sequence
+from collections.abc import Collection, Sequence
 from contextlib import closing
-from enum import IntEnum
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -22,7 +18,6 @@ from tracemerge.timeline.coded import groups
 from tracemerge.timeline.merged import TrackKind
 from tracemerge.timeline.model import arguments, events
 from tracemerge.timeline.model.roles import WORK, has_role
-from tracemerge.timeline.store.batch_file import unique_path
 
 from ..relate.collectives import NOBODY
 from ..relate.edges import EdgeKind
@@ -31,83 +26,15 @@ from ..relate.steps import NO_STEP, StepFinder, without_number
 from ..select.stage import TASK_EVENTS, Selected, Verdict, weight_of
 from ..workers.pool import Shared, Workers, packed
 from .activity import Doing, all_times, owners_tasks, work_ends
+from .launching import launching_tasks, write_launching
+from .stored import SCHEMAS, Files, words
 
 _CYCLES = ("stall_cycles", "duration_cycles", "idle_cycles")
-
-
-def _schema(names: str, **types: pa.DataType) -> pa.Schema:
-    return pa.schema((name, types.get(name, pa.int64())) for name in names.split())
-
-
-_TEXT, _WORD = pa.string(), events.TEXT
-SCHEMAS = {
-    "source": _schema(
-        "id label format host rank placement error_ns start_ns end_ns",
-        **dict.fromkeys(("label", "format", "host", "placement"), _TEXT),
-    ),
-    "track": _schema(
-        "id parent_id kind name host rank device number unit position",
-        **dict.fromkeys(("kind", "name", "host", "device", "unit"), _TEXT),
-    ),
-    "slice": _schema(
-        "id source track_id rank ts dur name category role step work_ns",
-        **dict.fromkeys(("name", "category", "role"), _WORD),
-    ),
-    "counter": _schema("track_id ts value", value=pa.float64()),
-    "edge": _schema("cause effect kind", kind=_WORD),
-    "step": _schema("id rank number name ts dur source slice_id verdict", name=_TEXT, verdict=_WORD),
-    "member": _schema(
-        "position collective slice_id source owner rank ts dur operation step_id size last_rank wait_ns"
-        " caused_ns verdict",
-        operation=_TEXT,
-        verdict=_WORD,
-    ),
-    "activity": _schema("track_id ts dur doing", doing=_WORD),
-    "instruction": _schema(
-        "source name code_object address line stall_cycles duration_cycles idle_cycles",
-        name=_WORD,
-        line=_TEXT,
-    ),
-    "traced_kernel": _schema("source name unread", name=_WORD),
-}
 _HEXADECIMAL = re.compile("0x[0-9a-fA-F]{1,16}")
 
 
-class _Files:
-    """A new file for each table that is written to."""
-
-    def __init__(self, folder: Path) -> None:
-        self._folder = folder
-        self._writers: dict[str, ParquetWriter] = {}
-
-    def write(self, table: str, **columns: Any) -> None:
-        schema = SCHEMAS[table]
-        if table not in self._writers:
-            texts = [field.name for field in schema if field.type == _WORD]
-            self._writers[table] = ParquetWriter(
-                unique_path(self._folder / table),
-                schema,
-                compression="none",
-                use_dictionary=texts,
-                store_schema=False,
-            )
-        self._writers[table].write_batch(events.build(schema, columns))
-
-    def write_rows(self, table: str, rows: Iterable[Sequence[Any]]) -> None:
-        # A name that came from a file's name need not be UTF-8.
-        cells = [[arrays.utf8(cell) if isinstance(cell, str) else cell for cell in row] for row in rows]
-        fields = enumerate(SCHEMAS[table])
-        self.write(
-            table, **{field.name: pa.array([row[at] for row in cells], field.type) for at, field in fields}
-        )
-
-    def close(self) -> None:
-        for writer in self._writers.values():
-            writer.close()
-
-
-def write_tables(selected: Selected, workers: Workers, folder: Path) -> None:
-    """Each table becomes a folder with at least one file."""
+def write_tables(selected: Selected, workers: Workers, folder: Path, for_figures: bool) -> None:
+    """Each table becomes a folder with at least one file. Figures need launches, and queries need edges."""
     related = selected.related
     for table, schema in SCHEMAS.items():
         (folder / table).mkdir(parents=True)
@@ -116,20 +43,23 @@ def write_tables(selected: Selected, workers: Workers, folder: Path) -> None:
     ranks = np.array(
         [NOBODY if track.rank is None else track.rank for track in related.tracks.all] or [NOBODY]
     )
-    tables = _Tables(selected, steps, ranks, folder)
+    tables = _Tables(selected, steps, ranks, folder, has_edges=not for_figures)
     devices = [index for index, track in enumerate(related.tracks.all) if track.kind is TrackKind.DEVICE]
     by_source = packed(((source.index, weight_of(source)) for source in related.sources), TASK_EVENTS)
     tasks = [(_Tables.events, sources) for sources in by_source]
     tasks += [(_Tables.activity, sources) for sources in owners_tasks(selected, devices)]
+    if for_figures:
+        related.launches  # noqa: B018 - found once here, and not by each worker
+        tasks += [(_Tables.launching, sources) for sources in launching_tasks(selected)]
     used = set[int]().union(*workers.map(partial(_run, workers.share(tables)), tasks))
-    with closing(_Files(folder)) as files:
+    with closing(Files(folder)) as files:
         tables.descriptions(files, used)
         tables.steps_and_members(files)
 
 
 def _run(tables: Shared["_Tables"], task: tuple[Any, Sequence[int]]) -> set[int]:
     write, sources = task
-    with closing(_Files(tables.get().folder)) as files:
+    with closing(Files(tables.get().folder)) as files:
         used: set[int] = write(tables.get(), files, sources)
     return used
 
@@ -141,8 +71,9 @@ class _Tables:
     ranks: Ints
     """By track."""
     folder: Path
+    has_edges: bool
 
-    def events(self, files: _Files, sources: Sequence[int]) -> set[int]:
+    def events(self, files: Files, sources: Sequence[int]) -> set[int]:
         """The slices, counters and edges of consecutive sources. Returns the tracks that they are on."""
         selected, used = self.selected, set[int]()
         for _, own, kept in (batch for source in sources for batch in selected.batches(source)):
@@ -156,13 +87,14 @@ class _Tables:
                     "counter", track_id=own.track[rows], ts=self._clipped(own.begin[rows]), value=value
                 )
             _thread_trace(files, own, kept, selected.related.sources[own.source].recording.stated_roles)
-        for links in (each for each in selected.related.links if sources[0] <= each.effect <= sources[-1]):
+        all_links = selected.related.links if self.has_edges else ()
+        for links in (each for each in all_links if sources[0] <= each.effect <= sources[-1]):
             for cause, effect, kind, rows in selected.edges(links):
                 ids = (selected.related.slice_ids(end)[rows] for end in (cause, effect))
-                files.write("edge", cause=next(ids), effect=next(ids), kind=_words(EdgeKind, kind[rows]))
+                files.write("edge", cause=next(ids), effect=next(ids), kind=words(EdgeKind, kind[rows]))
         return used
 
-    def _slices(self, files: _Files, own: Events, rows: Ints) -> None:
+    def _slices(self, files: Files, own: Events, rows: Ints) -> None:
         related, (first, last) = self.selected.related, self.selected.window
         begin, end, role, track = own.begin[rows], own.end[rows], own.role[rows], own.track[rows]
         is_work = has_role(role, WORK) & related.tracks.on_device[track] & (own.kind[rows] == Kind.SLICE)
@@ -178,7 +110,7 @@ class _Tables:
             dur=arguments.only(self._clipped(end) - self._clipped(begin), own.kind[rows] != Kind.UNFINISHED),
             name=own.batch["name"].take(arrays.to_arrow(rows)),
             category=own.batch["category"].take(arrays.to_arrow(rows)),
-            role=_words(SliceRole, role),
+            role=words(SliceRole, role),
             step=arguments.only(np.append(related.steps.number, 0)[step], step != NO_STEP),
             work_ns=arguments.only((work_end - np.maximum(begin, first)).clip(min=0), is_work),
         )
@@ -186,15 +118,19 @@ class _Tables:
     def _clipped(self, times: Ints) -> Ints:
         return times.clip(*self.selected.window) if self.selected.selection.clip else times
 
-    def activity(self, files: _Files, sources: Sequence[int]) -> set[int]:
+    def activity(self, files: Files, sources: Sequence[int]) -> set[int]:
         devices = set()
         for block in all_times(self.selected, sources, Verdict.DETAIL):
             devices.add(int(block.owner[0]))
-            lengths, doing = block.end - block.begin, _words(Doing, block.doing)
+            lengths, doing = block.end - block.begin, words(Doing, block.doing)
             files.write("activity", track_id=block.owner, ts=block.begin, dur=lengths, doing=doing)
         return devices
 
-    def descriptions(self, files: _Files, used: set[int]) -> None:
+    def launching(self, files: Files, sources: Sequence[int]) -> set[int]:
+        write_launching(self.selected, files, sources)
+        return set()
+
+    def descriptions(self, files: Files, used: set[int]) -> None:
         """The sources, and the tracks that are used or lie above one that is."""
         related, tracks = self.selected.related, self.selected.related.tracks
         for index in reversed(range(len(tracks.all))):
@@ -208,6 +144,11 @@ class _Tables:
             place = own.host, own.rank, device, number
             rows.append((index, own.parent, own.kind.value, own.name, *place, own.unit or None, own.order))
         files.write_rows("track", rows)
+        for device_id, saved in related.device_times.items():
+            if saved.left_out:
+                files.write(
+                    "lacking", device=np.full(len(saved.left_out), device_id), ts=saved.left_out.starts
+                )
         files.write_rows(
             "source",
             (
@@ -223,7 +164,7 @@ class _Tables:
             ),
         )
 
-    def steps_and_members(self, files: _Files) -> None:
+    def steps_and_members(self, files: Files) -> None:
         """These hold the unselected ones too, since a selected member may have waited for one of those."""
         selected, related = self.selected, self.selected.related
         steps, members = related.steps, related.members
@@ -237,7 +178,7 @@ class _Tables:
             dur=steps.end - steps.begin,
             source=steps.source,
             slice_id=related.first_ids[steps.source] + steps.event,
-            verdict=_words(Verdict, selected.verdict_of_ids(steps.source, steps.event)),
+            verdict=words(Verdict, selected.verdict_of_ids(steps.source, steps.event)),
         )
         step = np.full(len(members.event), NO_STEP)
         if self.step_finder:
@@ -261,7 +202,7 @@ class _Tables:
             last_rank=_unless(NOBODY, members.last_rank),
             wait_ns=members.wait,
             caused_ns=_unless(NOBODY, members.caused),
-            verdict=_words(Verdict, selected.verdict_of_ids(members.source, members.event)),
+            verdict=words(Verdict, selected.verdict_of_ids(members.source, members.event)),
         )
 
 
@@ -269,11 +210,7 @@ def _unless(unknown: int, values: Ints) -> pa.Array:
     return arguments.only(values.astype(np.int64), values != unknown)
 
 
-def _words(kind: type[IntEnum], values: Ints) -> pa.DictionaryArray:
-    return arrays.coded(values, arrays.strings([each.name.lower() for each in kind]))
-
-
-def _thread_trace(files: _Files, own: Events, kept: Mask, roles: Collection[int]) -> None:
+def _thread_trace(files: Files, own: Events, kept: Mask, roles: Collection[int]) -> None:
     """The arguments that the stalls need, as columns. Millions of them would be slow to take from JSON."""
     names, args = own.batch["name"], own.batch["args"]
     if (own.role == SliceRole.WAVE).any():
@@ -300,7 +237,7 @@ def _thread_trace(files: _Files, own: Events, kept: Mask, roles: Collection[int]
             "instruction",
             source=np.full(len(rows), own.source),
             name=names.take(arrays.to_arrow(rows)),
-            line=_column(lines, _TEXT),
+            line=_column(lines, pa.string()),
             **numbers,
         )
 

@@ -12,7 +12,7 @@ from ..inputs.lookalikes import NOT_READ
 from ..notation import exact_duration, number_ranges
 from ..read.hosts import rank_host
 from ..relate.tracks import natural_order
-from ..report.model import Report, SourceReport
+from ..report.model import Report, SourceReport, folded
 from .terminal import printable
 
 _MOST_IGNORED = 5
@@ -46,9 +46,10 @@ def _written(report: Report) -> str:
     return line
 
 
-def _table(sources: Sequence[SourceReport]) -> Iterator[str]:
+def _table(sources: list[SourceReport]) -> Iterator[str]:
     # Manifests in several folders may each have a file of one name.
     namesakes = Counter(source.path for source in sources)
+    apart, healthy = folded(sources)
     rows = [
         (
             printable(s.label if namesakes[s.path] > 1 else s.path),
@@ -57,14 +58,28 @@ def _table(sources: Sequence[SourceReport]) -> Iterator[str]:
             placement(s),
             losses(s),
         )
-        for s in sources[:MOST_ROWS]
+        for s in apart[:MOST_ROWS]
     ]
+    alike = defaultdict(list)
+    for source in healthy:
+        alike[source.format, source.placement].append(source)
+    for (kind, _), own in alike.items():
+        worst = max(own, key=lambda source: source.error_ns or 0)
+        how = (
+            f"{worst.placement} ±{format_duration(worst.error_ns)} or better"
+            if worst.error_ns
+            else worst.placement
+        )
+        if furthest := max((source.moved_ns or 0 for source in own), key=abs):
+            how += f", moved by up to {format_duration(abs(furthest))}"
+        events = plural(sum(source.events for source in own), "event")
+        rows.append((printable(some([source.path for source in own], 1)), kind, events, how, ""))
     widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
     for row in rows:
         cells = (f"{cell:{side}{width}}" for cell, side, width in zip(row, "<<><<", widths, strict=True))
         yield "  ".join(cells).rstrip()
-    if len(sources) > MOST_ROWS:
-        yield f"and {len(sources) - MOST_ROWS:,} more; --report lists them all"
+    if len(apart) > MOST_ROWS:
+        yield f"and {len(apart) - MOST_ROWS:,} more; --report lists them all"
 
 
 def remarks(sources: Sequence[SourceReport], report: Report) -> Iterator[str]:

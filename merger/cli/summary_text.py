@@ -1,21 +1,25 @@
 """A summary as one screen of text."""
 
+import textwrap
 from collections.abc import Collection, Iterator, Mapping, Sequence
 
-from ..report.summary import Section, Summary, headline, sections
+from ..report.answer import answer
+from ..report.sections import Section, sections
+from ..report.summary import Summary
 from .terminal import printable
 
 _MOST_LINES = 50
-_MOST_ROWS, _FEWEST_ROWS = 16, 4
+_MOST_ROWS, _FEWEST_ROWS = 16, 2
 _NARROWEST_TEXT = 16
 _GAP = "  "
 
 
 def screen(summary: Summary, width: int) -> str:
     """The fewer tables there are, the more rows each has."""
-    for most in range(_MOST_ROWS, _FEWEST_ROWS - 1, -1):
+    opening = [line for text in answer(summary) for line in _wrapped(text, width)]
+    for most in range(_MOST_ROWS, _FEWEST_ROWS - 1, -2):
         blocks = [
-            [printable(headline(summary))],
+            opening,
             *(list(_lines(each, width)) for each in sections(summary, most)),
         ]
         blocks.append([f"note: {printable(note)}" for note in summary.notes])
@@ -23,6 +27,10 @@ def screen(summary: Summary, width: int) -> str:
         if text.count("\n") < _MOST_LINES:
             break
     return text
+
+
+def _wrapped(text: str, width: int) -> list[str]:
+    return textwrap.wrap(printable(text), width, subsequent_indent=_GAP, break_on_hyphens=False)
 
 
 def _lines(section: Section, width: int) -> Iterator[str]:

@@ -11,6 +11,7 @@ from tracemerge.timeline.errors import TracemergeError
 from tracemerge.timeline.wording import format_duration, plural
 
 _MOST_PRINTED = 8
+FOLDED_FROM = 9
 _SOURCE_COLUMNS = pa.schema(
     [
         *((name, pa.string()) for name in ("label", "path", "format", "host")),
@@ -117,6 +118,19 @@ class SourceReport:
         if self.warnings:
             facts.append(plural(len(self.warnings), "warning"))
         return f"<SourceReport {self.label!r}: {', '.join(facts)}>"
+
+
+def folded(sources: list[SourceReport]) -> tuple[list[SourceReport], list[SourceReport]]:
+    """Those that need a row each, and the healthy ones if they are so many as to hide the others."""
+
+    def is_healthy(source: SourceReport) -> bool:
+        has_fault = source.skipped or source.lost != 0 or source.damaged or source.warnings
+        return not (has_fault or source.large_errors or source.error_ns is None)
+
+    healthy = list(filter(is_healthy, sources))
+    if len(healthy) < FOLDED_FROM:
+        return sources, []
+    return [source for source in sources if not is_healthy(source)], healthy
 
 
 @define(kw_only=True, repr=False)

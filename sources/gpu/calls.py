@@ -45,7 +45,7 @@ _PATTERNS = (
 # Tools differ in whether they keep a call's version and its marks for per-thread streams.
 _SUFFIXES = re.compile(r"(?:_v\d+|_ptsz|_spt)+$")
 # PyTorch's `emit_nvtx` marks its operators like the program's own ranges, which never have a `seq`.
-_MARKED_OPERATOR = re.compile(r"(?:aten|autograd|c10d|torch)::.*, op_id = |.*, seq = \d")
+_MARKED_OPERATOR = re.compile(r"(?:[a-z_]\w*::.*|record_param_comms), op_id = |.*, seq = \d")
 
 
 @lru_cache(maxsize=4096)

@@ -66,7 +66,12 @@ def test_the_parts_of_a_split_together_answer_as_the_whole(tmp_path, suffix):
     inputs = FIXTURES / "faults/figures/fused-allreduce"
     parts = tracemerge.merge(inputs, tmp_path / f"part{suffix}", split=150, jobs=1).outputs
     whole, joined = figures(inputs), figures(parts)
-    assert len(parts) > 1 and (joined["devices"], joined["kernels"]) == (whole["devices"], whole["kernels"])
+    assert len(parts) > 1 and joined["kernels"] == whole["kernels"]
+    for found, expected in zip(joined["devices"], whole["devices"], strict=True):
+        # Work does not know a launch that lies in another part.
+        reasons = {key for key in found if key.startswith("idle_")} - {"idle_ns"}
+        assert all(found[key] == expected[key] for key in found.keys() - reasons)
+        assert all(found[key] <= expected[key] for key in reasons - {"idle_unknown_ns"})
     assert [each["wait_ns"] for each in joined["collectives"]] == [
         each["wait_ns"] for each in whole["collectives"]
     ]

@@ -116,6 +116,7 @@ def test_each_moment_of_a_device_counts_once(tmp_path, monkeypatch, block_rows):
         ("gemm", "compute", 2, 150 * US, 50 * US, 100 * US),
         (ALL_REDUCE, "communication", 1, 100 * US, 100 * US, 100 * US),
         ("relu", "compute", 1, 70 * US, 70 * US, 70 * US),
+        ("Memcpy HtoD (Pinned -> Device)", "copy", 1, 40 * US, 40 * US, 40 * US),
     ]
 
 
@@ -124,6 +125,7 @@ def test_a_window_cuts_devices_and_kernels(tmp_path):
     assert rows(summary, "devices", *TIMES) == [tuple(time * US for time in (210, 140, 30, 80, 30, 70))]
     assert rows(summary, "kernels", "name", "total_ns") == [
         (ALL_REDUCE, 90 * US),
+        ("Memcpy HtoD (Pinned -> Device)", 40 * US),
         ("gemm", 20 * US),
         ("relu", 10 * US),
     ]
@@ -246,7 +248,7 @@ def test_an_output_without_roles_gives_no_false_times(tmp_path):
 
 def test_json_has_the_tables(job):
     printed, summary = json.loads(run("summary", job[0], "--json", "-j1").stdout), summarise(job[0])
-    assert list(summary) == ["collectives", "ranks", "steps", "devices", "kernels", "stalls"]
+    assert list(printed) == ["timeline", *summary, "notes"]
     assert all(printed[name] == table.to_pylist() for name, table in summary.items())
     assert printed["stalls"] == [] and "stall_cycles" in summary.stalls.schema.names
 

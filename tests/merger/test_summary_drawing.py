@@ -13,9 +13,12 @@ from support.command import run
 from support.data import FIXTURES
 from support.jobs import MS, Job, wall
 from support.summaries import write_trace
+from tracemerge.cli import report_text
 from tracemerge.cli.summary_text import screen
+from tracemerge.report.html import render
 from tracemerge.report.html.summary import wait_grid
-from tracemerge.report.model import Report
+from tracemerge.report.model import Report, SourceReport
+from tracemerge.report.sections import sections
 
 
 class Page(HTMLParser):
@@ -36,7 +39,7 @@ def test_a_thousand_ranks_fit_one_screen_and_the_late_one_leads():
 
     def table(name, **changes):
         schema = schemas[name]
-        plain = {field.name: 5 if field.type == "int64" else "name " * 50 for field in schema}
+        plain = {field.name: "name " * 50 if field.type == "string" else 5 for field in schema}
         rows = [plain | {key: value(at) for key, value in changes.items()} for at in range(1000)]
         return pa.Table.from_pylist(rows, schema)
 
@@ -45,15 +48,14 @@ def test_a_thousand_ranks_fit_one_screen_and_the_late_one_leads():
         ranks=table("ranks", rank=int, caused_wait_ns=lambda rank: 4000 if rank == 617 else 1),
         steps=table("steps", step=lambda at: at // 10, rank=int),
         devices=table("devices", rank=int),
-        kernels=table("kernels"),
-        stalls=table("stalls"),
+        **{name: table(name) for name in ("gaps", "operators", "ranges", "kernels", "stalls")},
         notes=[],
         report=Report(timeline="realtime"),
     )
     lines = screen(summary, 100).splitlines()
     assert len(lines) <= 50 and max(map(len, lines)) <= 100
     assert lines[0] == "Ranks waited 5 µs in all, in 1,000 collectives; 80% of it was for rank 617."
-    assert lines[4].split()[0] == "617"
+    assert lines[lines.index("") + 3].split()[0] == "617"
 
 
 def test_without_ranks_the_late_input_is_named(tmp_path):
@@ -74,6 +76,47 @@ def test_without_ranks_the_late_input_is_named(tmp_path):
     ] * 6
 
 
+def test_rows_and_columns_of_zeros_are_left_out(tmp_path):
+    job = Job(3, 3)
+    for _ in range(6):
+        job.compute([1], 10 * MS)
+        job.train(1, compute=MS)
+    summary = tracemerge.summary(job.write(tmp_path, dict.fromkeys(job.ranks, wall())), jobs=1)
+    shown = {section.table: section.rows for section in sections(summary, 16)}
+    assert "1" in [row["rank"] for row in shown["ranks"]] and "copies" not in shown["devices"][0]
+    assert "0 ns" not in [row["made others wait"] for row in shown["ranks"]]
+
+
+def test_ranges_that_differ_in_a_number_share_a_row(tmp_path):
+    ranges = [("user_annotation", f"batch {n}", 1, 10 * n, 5) for n in range(20)]
+    ranges += [("user_annotation", f"layer {n}", 1, 300 + 10 * n, 2 - n) for n in range(2)]
+    summary = tracemerge.summary(write_trace(tmp_path / "a.json", ranges), jobs=1)
+    (section,) = sections(summary, 16)
+    assert [tuple(row.values()) for row in section.rows] == [
+        ("100 µs", "20", "batch #"),
+        ("2 µs", "1", "layer 0"),
+        ("1 µs", "1", "layer 1"),
+    ]
+    assert len(summary.ranges) == 22
+
+
+def test_many_healthy_sources_are_folded_and_a_damaged_one_is_not():
+    sources = [
+        SourceReport(
+            path=f"{n}.json", label=f"{n}.json", format="chrome", placement="inferred", events=5, error_ns=n
+        )
+        for n in range(1, 21)
+    ]
+    sources[7].skipped = 3
+    report = Report(timeline="realtime", sources=sources)
+    assert [" ".join(line.split()) for line in report_text.summary(report).splitlines()] == [
+        "8.json chrome 5 events inferred ±8 ns 3 skipped",
+        "1.json and 18 more chrome 95 events inferred ±20 ns or better",
+    ]
+    shown, folded = render(report).split("<details>")
+    assert "8.json" in shown and "9.json" not in shown and "19 sources are whole" in folded
+
+
 def test_users_text_stays_text(tmp_path):
     name = "\x1b[2J\u202e</td><img src=x>"
     trace = write_trace(
@@ -84,6 +127,9 @@ def test_users_text_stays_text(tmp_path):
     assert not re.search("[\x1b\u202e]", printed + tracemerge.summary(trace, jobs=1).to_json())
     page = Page(tmp_path / "a.html")
     assert name in page.texts and "img" not in dict(page.tags)
+    (tmp_path / "cell.html").write_text(tracemerge.summary(trace, jobs=1)._repr_html_())
+    cell = Page(tmp_path / "cell.html")
+    assert name in cell.texts and not {"img", "html"} & dict(cell.tags).keys()
 
 
 @pytest.mark.parametrize("labels", [("groups", "steps"), ("groups",)])

@@ -1,5 +1,5 @@
 """The report as one self-contained page."""
 
-from .page import render
+from .page import notebook_cell, render
 
-__all__ = ["render"]
+__all__ = ["notebook_cell", "render"]

@@ -3,18 +3,16 @@
 from collections.abc import Iterator
 from xml.etree.ElementTree import Element, tostring
 
-import pyarrow as pa
-
 from tracemerge.timeline.arrays import utf8
 from tracemerge.timeline.signature import MARK
 from tracemerge.timeline.wording import format_duration, plural
 
-from ..model import ClockReport, Report, SourceReport
+from ..model import FOLDED_FROM, ClockReport, Report, SourceReport, folded
 from ..summary import Summary
 from . import plot
 from .markup import Content, tag
 from .plot import Axis
-from .style import STYLE
+from .style import CELL_STYLE, PAGE_STYLE
 from .summary import draw as draw_summary
 
 _PLACEMENTS = {
@@ -35,7 +33,7 @@ _LEGEND = (
 )
 
 
-def render(report: Report, summary: Summary | None = None, waiting: pa.Table | None = None) -> str:
+def render(report: Report, summary: Summary | None = None) -> str:
     """The report as an HTML page that needs no other file and runs no script."""
     title = f"Merge report: {report.outputs[0]}" if report.outputs else "Merge report"
     head = tag(
@@ -48,14 +46,20 @@ def render(report: Report, summary: Summary | None = None, waiting: pa.Table | N
             content="default-src 'none'; style-src 'unsafe-inline'",
         ),
         tag("title", title),
-        tag("style", STYLE),
+        tag("style", PAGE_STYLE),
     )
     body = tag("body", tag("h1", title), *_totals(report))
     if summary is not None:
-        body.extend(list(draw_summary(summary, waiting)))
+        body.extend(list(draw_summary(summary)))
     body.extend([*_sources(report), *_clocks(report), *_ignored(report)])
     page = tostring(tag("html", head, body, lang="en", data_kind=MARK), "unicode", method="html")
     return utf8(f"<!doctype html>\n{page}\n").decode()
+
+
+def notebook_cell(summary: Summary) -> str:
+    warnings = _list([("warning", warning) for warning in summary.report.warnings])
+    cell = tag("div", tag("style", CELL_STYLE), *draw_summary(summary), *warnings, class_="tracemerge")
+    return utf8(tostring(cell, "unicode", method="html")).decode()
 
 
 def _totals(report: Report) -> Iterator[Element]:
@@ -83,9 +87,20 @@ def _sources(report: Report) -> Iterator[Element]:
         *(tag("th", name, class_="number") for name in ("Error", "Moved", "Events", "Skipped", "Lost")),
         tag("th", tag("svg", *labels), class_="span"),
     )
-    rows = (_source(source, axis, report.start_ns) for source in report.sources)
+
+    def table(sources: list[SourceReport]) -> Element:
+        return tag("table", tag("thead", header), *(_source(each, axis, report.start_ns) for each in sources))
+
+    shown, healthy = folded(report.sources)
     yield tag("h2", "Sources")
-    yield tag("table", tag("thead", header), *rows)
+    if shown:
+        yield table(shown)
+    if healthy:
+        error = max(source.error_ns or 0 for source in healthy)
+        placed = f"placed within ±{format_duration(error)}" if error else "on the timeline's clock"
+        yield tag(
+            "details", tag("summary", f"{len(healthy):,} sources are whole, and {placed}"), table(healthy)
+        )
 
 
 def _source(source: SourceReport, axis: Axis, start: int) -> Element:
@@ -177,8 +192,12 @@ def _clocks(report: Report) -> Iterator[Element]:
         legend += tag("span", symbol, class_=kind), meaning
     yield tag("p", *legend, class_="legend faint")
     several_hosts = len({source.host for source in report.sources}) > 1
-    for clock in report.clocks:
-        yield _clock(clock, several_hosts)
+    quiet = [clock for clock in report.clocks if not clock.set_aside]
+    is_folded = len(quiet) >= FOLDED_FROM
+    yield from (_clock(clock, several_hosts) for clock in report.clocks if clock.set_aside or not is_folded)
+    if is_folded:
+        words = tag("summary", f"{len(quiet):,} clocks fit all their evidence")
+        yield tag("details", words, *(_clock(clock, several_hosts) for clock in quiet))
 
 
 def _clock(clock: ClockReport, several_hosts: bool) -> Element:

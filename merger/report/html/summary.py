@@ -11,7 +11,9 @@ from tracemerge.timeline import Coded
 from tracemerge.timeline.arrays import Ints
 from tracemerge.timeline.wording import format_duration, plural
 
-from ..summary import Row, Section, Summary, headline, sections, shown_devices
+from ..answer import answer
+from ..sections import Row, Section, sections, shown_devices
+from ..summary import Summary
 from .markup import Content, tag
 
 MOST_RANKS, MOST_COLUMNS = 64, 96
@@ -19,7 +21,6 @@ _MOST_ROWS = 20
 _LONGEST_NAME = 110
 _WIDTH, _TOP, _LETTER_WIDTH, _LONGEST_LABEL = 1000.0, 20.0, 7.5, 32
 _WIDEST_CELL, _LABEL_WIDTH = 120.0, 48.0
-_PARTS = {"compute": "compute_ns", "communication": "communication_ns", "copies": "copy_ns"}
 
 
 @frozen(eq=False)
@@ -53,11 +54,11 @@ def wait_grid(waiting: pa.Table) -> WaitGrid:
     )
 
 
-def draw(summary: Summary, waiting: pa.Table | None) -> Iterator[Element]:
-    if text := headline(summary):
-        yield tag("p", text, class_="headline")
+def draw(summary: Summary) -> Iterator[Element]:
+    for position, text in enumerate(answer(summary)):
+        yield tag("p", text, class_="answer" if position else "headline")
     yield from (tag("p", note, class_="faint") for note in summary.notes)
-    if waiting:
+    if waiting := summary._waiting:
         yield from _waiting(wait_grid(waiting))
     for section in sections(summary, _MOST_ROWS):
         yield tag("h2", section.title, tag("span", f" {section.remark}", class_="remark"))
@@ -85,20 +86,31 @@ def _cell(text: str, style: str) -> Element:
 def _add_bars(table: Element, devices: list[Row]) -> None:
     """All bars have one scale, so a device that was at work for longer has a longer one."""
     header, *rows = table.iter("tr")
-    header.append(tag("th", *_legend(*((part, part) for part in (*_PARTS, "idle"))), class_="span legend"))
+    parts = list(map(_parts, devices))
+    used = [part for part in parts[0] if any(own[part] for own in parts)]
+    header.append(tag("th", *_legend(*((part, part) for part in used)), class_="span legend"))
     longest = max(device["span_ns"] for device in devices) or 1
-    for row, device in zip(rows, devices, strict=True):
+    for row, own in zip(rows, parts, strict=True):
         bars, left = [], 0.0
-        for part, key in (_PARTS | {"idle": "idle_ns"}).items():
-            if device[key] is None:
-                continue
-            width, words = (
-                100 * device[key] / longest,
-                tag("title", f"{part}: {format_duration(device[key])}"),
-            )
+        for part in filter(own.get, used):
+            width, words = 100 * own[part] / longest, tag("title", f"{part}: {format_duration(own[part])}")
             bars.append(tag("rect", words, x=f"{left:.2f}%", width=f"{width:.2f}%", height=20, class_=part))
             left += width
         row.append(tag("td", tag("svg", *bars), class_="span parts"))
+
+
+def _parts(device: Row) -> dict[str, int]:
+    """Communication is divided into transfer and waiting only where the waiting is known."""
+    waiting, unlaunched = device["wait_ns"], device["idle_unlaunched_ns"] or 0
+    return {
+        "compute": device["compute_ns"],
+        "communication": device["communication_ns"] if waiting is None else 0,
+        "transfer": 0 if waiting is None else device["communication_ns"] - waiting,
+        "waiting": waiting or 0,
+        "copies": device["copy_ns"],
+        "unlaunched": unlaunched,
+        "idle": (device["idle_ns"] or 0) - unlaunched,
+    }
 
 
 def _waiting(grid: WaitGrid) -> Iterator[Element]:

@@ -43,7 +43,7 @@ def figures(path):
         ("tpu-async", (248, 752, 0), None),
         ("tpu-json", (200, 200, 0), {"fusion.1": (1, 100), "fusion.2": (1, 100), "all-reduce.1": (1, 200)}),
         ("ascend-summary", (300, 400, 0), None),
-        ("mtia", (700, 0, 50), {"pe_exe": (2, 700)}),
+        ("mtia", (700, 0, 50), {"pe_exe": (2, 700), "dma_request": (1, 50)}),
     ],
 )
 def test_figures(folder, device, kernels):
