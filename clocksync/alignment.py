@@ -11,9 +11,12 @@ from tracemerge.timeline.model.clocks import HOST_CLOCKS, REALTIME
 from tracemerge.timeline.wording import format_duration
 
 from .mapping import ClockMapping, Placement, Readings, covering
-from .pairing.following import Pairing
+from .pairing.families import load_families
 from .pairing.joins import Join
-from .pairing.partners import RankPairings, pair_ranks, pair_tools
+from .pairing.membership import Collectives, Position, find_collectives, with_members
+from .pairing.pairs import Pairing
+from .pairing.partners import Ties, doubt_hosts, tie_clocks
+from .pairing.tools import pair_tools
 from .participant import Node, Participant
 from .route.clock_pairs import ClockPairs
 from .route.machines import with_true_machines
@@ -35,8 +38,7 @@ class Alignment:
     shift: int
     start: int
     end: int
-    pairings: Sequence[Pairing]
-    """The proved operations between ranks, also of those that share a clock."""
+    collectives: Sequence[Collectives]
     same_events: Sequence[Pairing]
     """Where two tools were proved to have timed one process."""
     matched: Sequence[Join]
@@ -79,26 +81,18 @@ class Alignment:
 
 def align(sources: Sequence[Participant], joins: Sequence[Join], infer: bool = True) -> Alignment:
     warnings: defaultdict[int, list[str]] = defaultdict(list)
-    ranks, tools = (pair_ranks(sources), pair_tools(sources)) if infer else (RankPairings(), [])
+    families, ties, tools = load_families(sources), Ties((), {}), pair_tools(sources) if infer else []
     if infer:
-        sources, doubts = with_true_machines(sources, ranks, tools)
+        sources, doubts = with_true_machines(sources, dict(doubt_hosts(families)), tools)
         for source, doubt in doubts:
             warnings[source.index].append(doubt)
-    pairs = ClockPairs()
-    for source in sources:
-        pairs.add_own(source, infer)
-    for join in joins if infer else ():
-        pairs.add_join(join, sources)
-    for pairing in ranks.proved:
-        pairs.add_pairing(pairing, sources, 0.0)
-    for pairing in tools:
-        pairs.add_pairing(pairing, sources, _TWO_DEVICE_CLOCKS if pairing.is_timed_by_a_device else 0.0)
-    clocks = Clocks(sources, pairs)
-    timeline = clocks.timeline()
-    router = Router(pairs, clocks.assumptions(), clocks.spans, clocks.pinned)
-    is_adrift = any(side.declared.needs_host for side in clocks.used.get(timeline, ()))
-    router.spread(Route(timeline, Placement.UNALIGNED if is_adrift else Placement.SHARED))
-    Unaligned(clocks, router).place()
+        families = [family.with_sources(sources) for family in families]
+        ties = tie_clocks(families, sources)
+    timeline, router = _route(sources, joins, ties.proved, tools, infer)
+    # A few proofs place the clocks well enough to match all other operations, and those tighten the bounds.
+    membership = find_collectives(families, _positions(router, ties.proved))
+    if infer and membership.pairings:
+        timeline, router = _route(sources, joins, with_members(ties.proved, membership), tools, infer)
 
     mappings = [[router.routes[side.node].mapping_for(side) for side in sides_of(s)] for s in sources]
     start, end = covering(mapping.span for row in mappings for mapping in row) or (0, 0)
@@ -113,7 +107,7 @@ def align(sources: Sequence[Participant], joins: Sequence[Join], infer: bool = T
             " offsets and the clocks' rates"
         )
     shift = -start if start < 0 or end >= 2**63 else 0
-    for source, warning in explain(sources, mappings, router, timeline, ranks.refusals if infer else None):
+    for source, warning in explain(sources, mappings, router, timeline, ties.refusals if infer else None):
         warnings[source.index].append(warning)
     mappings = [[evolve(mapping, shift=shift) for mapping in row] for row in mappings]
     return Alignment(
@@ -124,12 +118,47 @@ def align(sources: Sequence[Participant], joins: Sequence[Join], infer: bool = T
         shift=shift,
         start=start + shift,
         end=end + shift,
-        pairings=ranks.proved,
+        collectives=membership.collectives,
         same_events=tools,
         matched=[join for join in joins if join not in router.refused_joins],
         refused=[join for join in joins if join in router.refused_joins],
         warnings=warnings,
     )
+
+
+def _route(
+    sources: Sequence[Participant],
+    joins: Sequence[Join],
+    ranks: Sequence[Pairing],
+    tools: Sequence[Pairing],
+    infer: bool,
+) -> tuple[Node, Router]:
+    pairs = ClockPairs()
+    for source in sources:
+        pairs.add_own(source, infer)
+    for join in joins if infer else ():
+        pairs.add_join(join, sources)
+    for pairing in ranks:
+        pairs.add_pairing(pairing, sources, 0.0)
+    for pairing in tools:
+        pairs.add_pairing(pairing, sources, _TWO_DEVICE_CLOCKS if pairing.is_timed_by_a_device else 0.0)
+    clocks = Clocks(sources, pairs)
+    timeline = clocks.timeline()
+    router = Router(pairs, clocks.assumptions(), clocks.spans, clocks.pinned)
+    is_adrift = any(side.declared.needs_host for side in clocks.used.get(timeline, ()))
+    router.spread(Route(timeline, Placement.UNALIGNED if is_adrift else Placement.SHARED))
+    Unaligned(clocks, router).place()
+    return timeline, router
+
+
+def _positions(router: Router, proved: Sequence[Pairing]) -> dict[Node, Position]:
+    """Partners are on one island even if the user's offset placed one of them."""
+    islands = {node: route.island for node, route in router.routes.items()}
+    for pairing in proved:
+        own, other = islands[pairing.own.side.node], islands[pairing.other.side.node]
+        if own != other:
+            islands = {node: other if island == own else island for node, island in islands.items()}
+    return {node: Position(route.steps, islands[node], route.leeway) for node, route in router.routes.items()}
 
 
 def _reading_at(route: Route, time: int) -> int:

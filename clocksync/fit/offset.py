@@ -171,7 +171,9 @@ def _levelled_off(curve: Curve, first: float, last: float) -> Curve:
     if not (curve.slope_before or curve.slope_after):
         return curve
     reach = _RATE_REACH * (last - first)
-    x = np.union1d(curve.x, [first - reach, last + reach])
+    # The slope of a short last piece is mostly noise.
+    slope = float(curve(last) - curve(first)) / max(last - first, 1)
+    curve, x = Curve(curve.x, curve.y, slope, slope), np.union1d(curve.x, [first - reach, last + reach])
     return Curve(x, curve(x))
 
 

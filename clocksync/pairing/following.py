@@ -8,30 +8,30 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 import numpy as np
-from attrs import evolve, frozen
+from attrs import evolve
 
-from tracemerge.timeline import Device
-from tracemerge.timeline.arrays import Floats, Ints, Mask
-from tracemerge.timeline.coded import groups
+from tracemerge.timeline.arrays import Mask
 from tracemerge.timeline.model.clocks import DEFAULT_TOLERANCE
 from tracemerge.timeline.model.evidence import NO_STEP
 
-from ..curve import least_of_each, running_median
+from ..curve import running_median
 from .joins import pair_keys
-from .proof import Kinship, Prior, Refusal, prove
-from .series import LAG_SHARE, Agreement, Series, median
+from .proof import Kinship, Prior, Refusal, prove, prove_by_ends
+from .series import LONG, TIGHT_ENDS, Agreement, Series, median
 
 _WINDOW, _SHORTEST_WINDOW = 128, 8
 _MOST_PROOFS = 256
-_ENOUGH_FOR_A_SCATTER = 8
-# Profilers place GPU work on the host's clock only this well, so a smaller miss says nothing against a host.
-_DEVICE_PLACING = 50e3
+_ENOUGH_SURPRISE = 10.0
 
 
 class Followed(NamedTuple):
     pairs: Agreement
     unexplained: Agreement
     """What is left over in both series, paired by position. A clock may have leapt there."""
+
+    @classmethod
+    def whole(cls, pairs: Agreement) -> "Followed":
+        return cls(pairs, pairs.take(slice(0)))
 
 
 class _Rest(NamedTuple):
@@ -45,20 +45,35 @@ class _Rest(NamedTuple):
 
 
 def pair_series(own: Series, other: Series, prior: Prior) -> Followed | Refusal:
+    if own.is_unaddressed.all():
+        return _by_ends(own, other, prior._replace(kinship=Kinship.UNKNOWN))
     if own.keys is not None and other.keys is not None:
         theirs, rows = pair_keys(other.keys, own.keys)
         refusal = Refusal("have no sequence number in common")
         if len(rows):
             numbered = _by_number(own.take(rows), other.take(theirs), prior)
             if not isinstance(numbered, Refusal):
-                pairs = Agreement(own, other, rows, theirs)
-                return Followed(pairs, pairs.take(slice(0)))
+                return Followed.whole(Agreement(own, other, rows, theirs))
             refusal = numbered
         # Ranks that count differently can still prove themselves partners by their times.
         own, other = (evolve(each, steps=np.full(len(each), NO_STEP)) for each in (own, other))
         found = _by_position(own, other, prior._replace(kinship=Kinship.UNKNOWN, apart=True))
         return refusal if isinstance(found, Refusal) else found
     return _by_position(own, other, prior)
+
+
+def _by_ends(own: Series, other: Series, prior: Prior) -> Followed | Refusal:
+    """There is no order to follow, so each window is proved by itself."""
+    parts, refusals = [], []
+    for rows in np.array_split(np.arange(len(own)), -(-len(own) // _WINDOW)):
+        verdict = prove_by_ends(own.take(rows), other, prior)
+        if isinstance(verdict, Refusal):
+            refusals.append(verdict)
+        else:
+            parts.append(Agreement(own, other, rows[verdict.rows], verdict.other_rows))
+        if len(refusals) > len(parts) + 1:
+            break
+    return Followed.whole(_joined(parts)) if len(parts) > len(refusals) else refusals[0]
 
 
 def _by_number(own: Series, other: Series, prior: Prior) -> Agreement | Refusal:
@@ -84,7 +99,22 @@ def _by_position(own: Series, other: Series, prior: Prior) -> Followed | Refusal
             waiting += _around(part, rest.rows, rest.other_rows)
     parts.sort(key=lambda part: part.rows[0])
     pairs = _joined(parts)
+    if _may_be_chance(pairs, prior):
+        return Refusal("agree only for a few steps that are much alike, so they could be of another group")
     return Followed(pairs, _unexplained(pairs, parts[0].shift, parts[-1].shift))
+
+
+def _may_be_chance(pairs: Agreement, prior: Prior) -> bool:
+    """Whether unrelated ranks that run the same steps would agree as well, as two servers do.
+
+    Within a step those keep pace to a microsecond, so its many operations are one piece of evidence.
+    """
+    if pairs.scatter > TIGHT_ENDS or len(pairs.own) < 2 * LONG:
+        return False
+    stays = prior.offset is not None and abs(median(pairs.offsets) - prior.offset) <= pairs.lag
+    if prior.kinship is Kinship.SAME_GROUP and (stays or pairs.step_vote > 0):
+        return False
+    return pairs.surprise() < _ENOUGH_SURPRISE
 
 
 def _unexplained(pairs: Agreement, first_shift: int, last_shift: int) -> Agreement:
@@ -157,70 +187,3 @@ def _around(part: Agreement, rows: range, other_rows: range) -> Iterator[_Rest]:
         yield _Rest(*before, Prior(Kinship.ALREADY_PAIRED, median(part.offsets[:5])), backward=True)
     if all(after):
         yield _Rest(*after, Prior(Kinship.ALREADY_PAIRED, median(part.offsets[-5:])))
-
-
-# The pairs that serve as evidence
-
-
-@frozen(eq=False)
-class Pairing:
-    """Row by row, the same operations in two series."""
-
-    own: Series
-    other: Series
-    scatter: Floats
-    """How far each one's two ends may differ by chance."""
-    work: Floats
-    """How long each one took once all had arrived."""
-    unexplained: tuple[Series, Series]
-    events: tuple[Ints, Ints] | None
-    """The event ids of every pair, where the series have them. The rows above are only the tightest."""
-
-    @classmethod
-    def of(cls, followed: Followed, most: int) -> "Pairing":
-        pairs = followed.pairs
-        scatter = _scatter_by_kind(pairs)
-        own, other = pairs.own.take(pairs.rows), pairs.other.take(pairs.other_rows)
-        # An operation that need not wait for all, or may be another group's, counts only if its ends meet.
-        is_sure = own.synchronises & other.synchronises & own.group.is_certain
-        stray = np.abs(pairs.levels - running_median(pairs.levels, 5))
-        coincides = stray <= np.maximum(6 * scatter, LAG_SHARE * pairs.lengths)
-        rows: Ints = np.flatnonzero(is_sure | coincides)
-        events = None
-        if own.events is not None and other.events is not None:
-            events = own.events[rows], other.events[rows]
-        # The shorter an operation is on a rank, the closer its start there is to everybody's end.
-        rows = rows[np.union1d(*(least_of_each((s.end - s.begin)[rows], most // 2) for s in (own, other)))]
-        rest = followed.unexplained.take(least_of_each(np.zeros(len(followed.unexplained)), most))
-        unexplained = pairs.own.take(rest.rows), pairs.other.take(rest.other_rows)
-        return cls(own.take(rows), other.take(rows), scatter[rows], pairs.lengths[rows], unexplained, events)
-
-    @property
-    def is_timed_by_a_device(self) -> bool:
-        return isinstance(self.own.owner, Device) or isinstance(self.other.owner, Device)
-
-    def disagreement(self) -> float:
-        """By how much the two miss each other if they are on one clock; 0 if that could be so."""
-        own, other = self.own, self.other
-        pairs = Agreement(own, other, *np.tile(np.arange(len(own)), (2, 1)))
-        offset, play = (
-            float(own.origin - other.origin),
-            _DEVICE_PLACING if self.is_timed_by_a_device else 2000,
-        )
-        least, most = pairs.brackets
-        misses = np.maximum(least - offset, offset - most)
-        # Ends that differ by more than any lag speak too, where the operations are too long to miss.
-        apart = np.abs(running_median(pairs.offsets, 5) - offset)
-        lag = np.maximum(6 * self.scatter, LAG_SHARE * self.work) + own.doubt + other.doubt
-        against = (misses > play) | (apart > lag + play)
-        is_shown = np.count_nonzero(against) >= max(min(2, len(own)), len(own) / 50)
-        return float(np.median(np.abs(pairs.offsets - offset)[against])) if is_shown else 0.0
-
-
-def _scatter_by_kind(pairs: Agreement) -> Floats:
-    """Ends agree far better for some operations than for others."""
-    scatter = np.full(len(pairs), pairs.scatter)
-    for rows in groups(pairs.own.kinds[pairs.rows]):
-        if _ENOUGH_FOR_A_SCATTER <= len(rows) < len(pairs):
-            scatter[rows] = pairs.take(rows).scatter
-    return scatter

@@ -1,229 +1,250 @@
-"""Chooses which series to compare: those of different ranks, and those of two tools in one process.
+"""Chooses which series of different ranks to compare, to tie their clocks or to check that they share one.
 
-The work must grow with the number of ranks, and not with its square. So ranks are taken in order, and one
-that its predecessors do not account for becomes a *hub*, which later ranks are compared with. A group thus
-has one hub, or a few if its lowest rank lost records.
+A proof is costly, and the work must grow with the number of ranks, not with its square. So ranks are taken in
+order, and each series is compared with a few earlier ones, and only while nothing ties their clocks at that
+time. All other operations are matched after alignment, which needs no proof of an offset.
 """
 
-from collections import defaultdict
-from collections.abc import Iterator, Sequence
-from functools import lru_cache
-from itertools import chain, pairwise
+from collections import Counter, defaultdict
+from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
+from itertools import islice
+from typing import NamedTuple
 
 import numpy as np
-from attrs import Factory, define, evolve, frozen
+from attrs import evolve
 
-from tracemerge.timeline.arrays import Floats
+from tracemerge.timeline.arrays import Floats, Ints
 from tracemerge.timeline.model.clocks import REALTIME
-from tracemerge.timeline.model.evidence import Role
+from tracemerge.timeline.model.evidence import Direction, Role
+from tracemerge.timeline.wording import format_duration
 
-from ..participant import Participant
-from .following import Followed, Pairing, pair_series
-from .joins import Parked, gather
-from .proof import Kinship, Prior, Refusal
-from .series import Series, load_series
+from ..participant import Node, Participant
+from .families import Families, Family, most_kept
+from .following import Followed, pair_series
+from .joins import gather
+from .meeting import meet
+from .pairs import Pairing
+from .proof import Hunch, Kinship, Prior, Refusal
+from .series import Series
 
-# How many operations become evidence: over all ranks and series, and at least for each.
-_KEPT_IN_ALL, _FEWEST_KEPT = 2**18, 64
 _SAME_TIME = 1e9  # nanoseconds; no job starts again as soon as this
-_LOWEST_HUBS, _LATEST_HUBS = 8, 2
-_ENOUGH_PAIRED = 0.8
+_LOWEST_TRIED, _LATEST_TRIED, _MOST_FAILURES, _MOST_LOOKED_AT = 8, 2, 16, 256
+_ENOUGH_TO_VOUCH = 8
 _REMEDY = "Record more steps on all ranks at once, keep runs in separate folders, or add a [[sync]]"
-_KEPT_FOR_TOOLS = 2**14
-_MOST_TRIED = 16
-# Two tools time one thing alike to about a microsecond. Two ranks of one job keep step, but not so closely.
-_SAME_EVENT = 10e3
 
 
-@frozen
-class RankPairings:
-    proved: Sequence[Pairing] = ()
-    refusals: dict[int, str] = Factory(dict)
+class Ties(NamedTuple):
+    proved: Sequence[Pairing]
+    refusals: Mapping[int, str]
     """By source: why some of its operations could not be used."""
-    disagreeing: Sequence[tuple[Participant, Participant]] = ()
-    """Their operations are not paired, but cannot be on one clock."""
 
 
-@define(eq=False)
-class _Hub:
-    series: Series
-    shortest: Floats
-    """Each operation's length on the rank that came last, which is about that of its own work."""
-
-
-def pair_ranks(sources: Sequence[Participant]) -> RankPairings:
-    families = gather(sources, Role.COLLECTIVE)
-    search = _Search(max(_FEWEST_KEPT, _KEPT_IN_ALL // max(1, sum(map(len, families.values())))))
-    proved = [pairing for family in families.values() for pairing in search.pair_family(family)]
+def tie_clocks(families: Families, sources: Sequence[Participant]) -> Ties:
+    search = _Search(families, most_kept(families), lambda series: series.side.node)
+    proved = list(search.run())
+    refusals: dict[int, str] = {}
+    for own, other, refusal in search.refusals:
+        for first, second in ((own, other), (other, own)):
+            reason = f"its {first.name} and those of {second.source.label} {refusal.reason}. {_REMEDY}"
+            refusals.setdefault(first.source.index, reason)
     for name, family in gather(sources, Role.EXCHANGE).items():
         for parked in family if len({each.source for each in family}) > 1 else ():
             reason = f"its {name} operations need not overlap on all ranks, so they bound nothing"
-            search.refusals.setdefault(parked.source.index, reason)
-    return RankPairings(proved, search.refusals, search.disagreeing)
+            refusals.setdefault(parked.source.index, reason)
+    return Ties(proved, refusals)
+
+
+def doubt_hosts(families: Families) -> Iterator[tuple[Participant, str]]:
+    """The sources whose collectives show that they are not on the clock of others that name their host."""
+    by_node: defaultdict[Node, list[Family]] = defaultdict(list)
+    for family in families:
+        members = defaultdict(list)
+        for series in family.series:
+            if ordered := series.take(~series.is_unaddressed) if series.is_unaddressed.any() else series:
+                members[series.side.node].append(ordered)
+        for node, own in members.items():
+            by_node[node].append(family._replace(series=own))
+    most = most_kept(families)
+    for own_families in by_node.values():
+        search = _Search(own_families, most, lambda series: series.source.index, vouches=True)
+        for pairing in search.run():
+            if miss := pairing.disagreement():
+                yield _doubt(pairing.own, pairing.other, f"end {format_duration(miss)} apart")
+        for first, second, refusal in search.refusals:
+            if refusal.clocks_disagree:
+                yield _doubt(first, second, "do not meet on one clock")
+
+
+def _doubt(own: Series, other: Series, fault: str) -> tuple[Participant, str]:
+    return own.source, f"the collectives of {own.source.label} and {other.source.label} {fault}"
+
+
+class _Tie(NamedTuple):
+    """When a unit was tied to another, by its own clock, and how closely."""
+
+    start: float
+    stop: float
+    leeway: float
 
 
 class _Search:
-    def __init__(self, most: int) -> None:
-        self._most = most
-        self.refusals: dict[int, str] = {}
-        self.disagreeing: list[tuple[Participant, Participant]] = []
+    """Ties *units* together: clocks, or else the sources that claim one clock."""
 
-    def pair_family(self, family: list[Parked]) -> Iterator[Pairing]:
-        """A family is all the series of one name."""
-        if len({parked.source for parked in family}) < 2:
-            return
-        family = sorted(
-            family, key=lambda each: (each.source.recording.rank is None, each.source.recording.rank)
-        )
-        has_twins, hubs = _has_twins([parked.source for parked in family]), _Hubs()
-        found: list[tuple[Pairing, _Hub]] = []
-        for own in chain.from_iterable(map(load_series, family)):
-            is_paired = np.zeros(len(own), bool)
-            for hub in hubs.to_try(own):
-                if followed := self._compare(own, hub.series, has_twins):
-                    pairs = followed.pairs
-                    is_paired[np.searchsorted(own.begin, pairs.own.begin[pairs.rows])] = True
-                    at = np.searchsorted(hub.series.begin, pairs.other.begin[pairs.other_rows])
-                    hub.shortest[at] = np.minimum(hub.shortest[at], pairs.lengths)
-                    found.append((Pairing.of(followed, self._most), hub))
-                if is_paired.mean() >= _ENOUGH_PAIRED:
-                    break
+    def __init__(
+        self, families: Families, most: int, unit_of: Callable[[Series], Hashable], vouches: bool = False
+    ) -> None:
+        """With `vouches`, series that meet as they are tie their units without a proof."""
+        self._families, self._most, self._vouches, self._unit_of = families, most, vouches, unit_of
+        units = dict.fromkeys(unit_of(series) for family in families for series in family.series)
+        self._numbers = {unit: number for number, unit in enumerate(units)}
+        self._sets = np.arange(len(units))
+        """Units that are tied, directly or not, have the same number here."""
+        self._ties: defaultdict[int, list[_Tie]] = defaultdict(list)
+        self._hunches: defaultdict[Hashable, dict[Hashable, Hunch]] = defaultdict(dict)
+        """By the two parties, and then by the series of the first."""
+        self._tried: dict[Hashable, int] = {}
+        """By the two series: how many hunches there were at their last comparison."""
+        self.refusals: list[tuple[Series, Series, Refusal]] = []
+
+    def run(self) -> Iterator[Pairing]:
+        """Operations whose ends meet give the best ties, so they go first."""
+
+        def firm(series: Series) -> Series | None:
+            return series if series.ends_meet.any() else None
+
+        def loose(series: Series) -> Series | None:
+            return None if series.ends_meet.any() or series.is_unaddressed.all() else series
+
+        def unaddressed(series: Series) -> Series | None:
+            return series.take(series.is_unaddressed) if series.is_unaddressed.any() else None
+
+        # The later rounds try again where there are new hunches.
+        for part in (firm, loose, unaddressed, firm, loose) if len(self._sets) > 1 else ():
+            for family in self._families:
+                yield from self._search(family._replace(series=[*filter(None, map(part, family.series))]))
+
+    def _search(self, family: Family) -> Iterator[Pairing]:
+        series, failures = list(family.series), Counter[int]()
+        units = np.array([self._numbers[self._unit_of(each)] for each in series], np.int64)
+        spans = np.array(list(map(_span, series)))
+        for row, unit in enumerate(units.tolist()):
+            is_tied, is_chain = self._is_tied(unit, series[row]), _is_in_chain(series[row])
+            if is_chain:
+                # What a stage shares with one neighbour is of no use with the other, tied or not.
+                is_open = len(set(self._sets[units])) > 1 or not is_tied
+                rows = _neighbours(family, row) if is_open else []
             else:
-                hubs.add(own)
-        for pairing, hub in found:
-            yield evolve(pairing, work=hub.shortest[np.searchsorted(hub.series.begin, pairing.other.begin)])
+                apart = self._sets[units[: row + 1]] if is_tied else units[: row + 1]
+                rows = _worth_trying(family, row, np.flatnonzero(apart != apart[-1]), spans)
+            for at in rows:
+                sets = self._sets[unit], self._sets[units[at]]
+                if is_tied and sets[0] == sets[1] and not is_chain:
+                    continue
+                # Failures count against the smaller set, so that a few odd ranks do not stop the search.
+                smaller = min(sets, key=lambda each: np.count_nonzero(self._sets == each))
+                if failures[smaller] >= _MOST_FAILURES:
+                    continue
+                verdict = self._compare(family, series[row], series[at])
+                if isinstance(verdict, Followed):
+                    yield self._tie(unit, int(units[at]), verdict)
+                    is_tied = self._is_tied(unit, series[row])
+                    if is_chain:
+                        paired = verdict.pairs.own.begin[verdict.pairs.rows]
+                        series[row] = series[row].take(~np.isin(series[row].begin, paired)) or series[row]
+                elif verdict:
+                    self.refusals.append((series[row], series[at], verdict))
+                    failures[smaller] += 1
 
-    def _compare(self, own: Series, other: Series, has_twins: bool) -> Followed | None:
-        common = np.intersect1d(own.kinds, other.kinds)
-        if not len(common):
+    def _tie(self, unit: int, other_unit: int, followed: Followed) -> Pairing:
+        pairing = Pairing.of(followed, self._most)
+        if unit != other_unit and len(pairing.own):
+            self._sets[self._sets == self._sets[unit]] = self._sets[other_unit]
+            self._ties[unit].append(_Tie(*_span(pairing.own), pairing.leeway))
+            self._ties[other_unit].append(_Tie(*_span(pairing.other), pairing.leeway))
+        return pairing
+
+    def _is_tied(self, unit: int, own: Series) -> bool:
+        """Whether these operations can be matched by their times, once the ties so far have been fitted."""
+        (first, last), untied = _span(own), 0.0
+        spacing, reached = (last - first) / len(own), first
+        for tie in sorted(self._ties[unit][-_MOST_LOOKED_AT:]):
+            if tie.leeway <= spacing / 2 or not own.ends_meet.any():
+                margin = max(_SAME_TIME, (tie.stop - tie.start) / 4)
+                untied += max(min(tie.start - margin, last) - reached, 0)
+                reached = max(reached, min(tie.stop + margin, last))
+        return bool(self._ties[unit]) and untied + last - reached <= 0.1 * (last - first)
+
+    def _compare(self, family: Family, own: Series, other: Series) -> Followed | Refusal | None:
+        """None if there is nothing new to compare."""
+        is_sure = family.are_of_one_group(own, other) and not own.is_unaddressed.all()
+        known = self._hunches[own.party, other.party] if is_sure else {}
+        hunches = [hunch for series, hunch in known.items() if series != own.identity and hunch.odds]
+        key = own.identity, other.identity, own.is_unaddressed.all()
+        if self._tried.get(key, -1) >= len(hunches):
+            return None
+        self._tried[key] = len(hunches)
+        if not len(common := np.intersect1d(own.kinds, other.kinds)):
             return None
         own, other = (each.take(np.isin(each.kinds, common)) for each in (own, other))
-        verdict = pair_series(own, other, _prior(own, other, has_twins))
+        met = _as_they_are(own, other) if self._vouches else None
+        verdict = met or pair_series(own, other, _prior(own, other, is_sure)._replace(hunches=hunches))
         if isinstance(verdict, Followed):
-            return verdict
-        self._refuse(own, other, verdict)
+            self._tried[key], known[own.identity] = _MOST_LOOKED_AT, Hunch.of(verdict.pairs)
+        elif verdict.hunch:
+            known[own.identity] = verdict.hunch
+        return verdict
+
+
+def _as_they_are(own: Series, other: Series) -> Followed | None:
+    """The pairs of two series on one clock, if nearly all of them meet."""
+    offset = own.origin - other.origin
+    own = evolve(own, origin=other.origin, begin=own.begin + offset, end=own.end + offset)
+    pairs = meet(own, other, 0.0)
+    if not pairs or len(pairs) < 0.98 * min(len(own), len(other)):
         return None
-
-    def _refuse(self, own: Series, other: Series, refusal: Refusal) -> None:
-        for first, second in ((own, other), (other, own)):
-            reason = f"its {first.name} and those of {second.source.label} {refusal.reason}. {_REMEDY}"
-            self.refusals.setdefault(first.source.index, reason)
-        if refusal.clocks_disagree:
-            self.disagreeing.append((own.source, other.source))
+    is_enough = len(pairs) >= _ENOUGH_TO_VOUCH or (own.group.is_certain and other.group.is_certain)
+    return Followed.whole(pairs) if is_enough else None
 
 
-def _prior(own: Series, other: Series, has_twins: bool) -> Prior:
+def _is_in_chain(series: Series) -> bool:
+    """True for the batches of a known group, which as a rule are those of a pipeline's stage."""
+    return series.group.is_certain and bool(series.group.ranks) and bool(series.is_unaddressed.all())
+
+
+def _neighbours(family: Family, row: int) -> list[int]:
+    """The series of the group's rank before this one. Ranks further apart only pass each other's pace on."""
+    own = family.series[row]
+    before = max((rank for rank in own.group.ranks if rank < (own.rank or 0)), default=None)
+    rows = (at for at in range(row) if family.series[at].rank == before)
+    return [at for at in rows if family.may_be_partners(own, family.series[at])]
+
+
+def _worth_trying(family: Family, row: int, earlier: Ints, spans: Floats) -> list[int]:
+    """Some of the `earlier` rows, nearest in time first. A rank's partners are the lowest or the latest."""
+    own = family.series[row]
+    gaps = np.maximum(spans[earlier, 0] - spans[row, 1], spans[row, 0] - spans[earlier, 1]).clip(_SAME_TIME)
+
+    def possible(rows: Ints, count: int) -> list[int]:
+        found = (at for at in rows.tolist() if family.may_be_partners(own, family.series[at]))
+        if own.group.is_named:
+            return list(islice(found, count))
+        alike_first = sorted(islice(found, 8 * count), key=lambda at: family.series[at].stream != own.stream)
+        return alike_first[:count]
+
+    lowest = possible(earlier[np.argsort(gaps, kind="stable")], _LOWEST_TRIED)
+    latest = possible(earlier[gaps == gaps.min(initial=np.inf)][::-1], _LATEST_TRIED)
+    is_sure = own.group.is_certain and own.group.direction is Direction.BOTH
+    return list(dict.fromkeys([*lowest, *latest] if is_sure else [*lowest[:1], *latest, *lowest]))
+
+
+def _prior(own: Series, other: Series, is_sure: bool) -> Prior:
     are_walls = own.side.declared.name == other.side.declared.name == REALTIME.name
     if not are_walls and own.side.node != other.side.node:
-        is_certain = own.group.is_certain and other.group.is_certain
-        return Prior(Kinship.SAME_GROUP if is_certain else Kinship.UNKNOWN, None)
+        return Prior(Kinship.SAME_GROUP if is_sure else Kinship.UNKNOWN, None)
     offset = float(own.origin - other.origin)
-    gap = max(own.begin[0] + offset - other.end[-1], other.begin[0] - own.end[-1] - offset)
-    is_certain = own.group.is_certain and other.group.is_certain and not has_twins and gap <= _SAME_TIME
-    return Prior(Kinship.SAME_GROUP if is_certain else Kinship.UNKNOWN, offset, apart=gap > _SAME_TIME)
-
-
-def _has_twins(sources: list[Participant]) -> bool:
-    """Whether some rank was recorded twice at one time, as when two jobs lie in one folder."""
-    spans = defaultdict(list)
-    for source in dict.fromkeys(sources):
-        if source.recording.rank is not None and (span := source.wall_span):
-            spans[source.recording.rank].append(span)
-    return any(a[1] > b[0] for own in spans.values() for a, b in pairwise(sorted(own)))
-
-
-class _Hubs:
-    def __init__(self) -> None:
-        self._hubs: list[_Hub] = []
-        self._spans: Floats = np.empty((0, 2))
-        self._by_rank: defaultdict[int | None, list[_Hub]] = defaultdict(list)
-
-    def add(self, series: Series) -> None:
-        hub = _Hub(series, series.end - series.begin)
-        self._hubs.append(hub)
-        self._by_rank[series.rank].append(hub)
-        self._spans = np.vstack([self._spans, _span(series)])
-
-    def to_try(self, own: Series) -> list[_Hub]:
-        """The nearest in time. Ranks in a row have the latest hub, and strided ones one of the lowest."""
-        first, last = _span(own)
-        gaps = np.maximum(self._spans[:, 0] - last, first - self._spans[:, 1]).clip(_SAME_TIME)
-        order = np.argsort(gaps, kind="stable")
-        nearest = order[gaps[order] == gaps.min(initial=np.inf)]
-        rows = [*nearest[-_LATEST_HUBS:][::-1]] if not own.group.is_certain else []
-        hubs = [self._hubs[row] for row in dict.fromkeys([*order[:1], *rows, *order[:_LOWEST_HUBS]])]
-        if own.group.peer is not None:
-            hubs = self._by_rank[own.group.peer]
-        hubs = [hub for hub in hubs if _may_be_partners(own, hub.series)]
-        return sorted(hubs, key=lambda hub: not own.group.is_named and hub.series.stream != own.stream)
+    is_apart = max(own.begin[0] + offset - other.end[-1], other.begin[0] - own.end[-1] - offset) > _SAME_TIME
+    return Prior(Kinship.SAME_GROUP if is_sure and not is_apart else Kinship.UNKNOWN, offset, is_apart)
 
 
 def _span(series: Series) -> tuple[float, float]:
     return series.origin + series.begin[0], series.origin + series.end[-1]
-
-
-def _may_be_partners(own: Series, other: Series) -> bool:
-    if own.source is other.source or (own.rank is not None and own.rank == other.rank):
-        return False
-    return own.group.direction.value == -other.group.direction.value and other.group.peer in (None, own.rank)
-
-
-# Two tools in one process
-
-
-def pair_tools(sources: Sequence[Participant]) -> list[Pairing]:
-    """Pairs the launches that two tools timed in one process or, failing those, the kernels."""
-    found: dict[frozenset[Participant], Pairing] = {}
-    load = lru_cache(maxsize=_MOST_TRIED + 1)(lambda parked: list(load_series(parked)))
-    # Launches come first, since they are timed on the host's clock itself.
-    for _, family in sorted(gather(sources, Role.SAME).items(), reverse=True):
-        for own, others in _candidates(family):
-            if any(frozenset((own.source, other.source)) in found for other in others):
-                continue
-            pairs = [(series, other) for series in load(own) for each in others for other in load(each)]
-            proved = list(filter(None, (_compare_tools(*pair) for pair in pairs[: 4 * _MOST_TRIED])))
-            if proved:
-                best = Pairing.of(min(proved, key=lambda each: each.pairs.scatter), _KEPT_FOR_TOOLS)
-                found[frozenset((own.source, best.other.source))] = best
-    return list(found.values())
-
-
-def _candidates(family: list[Parked]) -> Iterator[tuple[Parked, list[Parked]]]:
-    """Each source with the earlier ones that may have watched its process, on another clock."""
-    earlier: defaultdict[tuple[str, int | None], list[Parked]] = defaultdict(list)
-    by_clock: defaultdict[str, list[Parked]] = defaultdict(list)
-    for own in family:
-        node, rank = own.source.node(own.heading.clock), own.source.recording.rank
-        clock = node.name if node.owner < 0 else f"{node.name} {node.owner}"
-        # On one kind of clock, sources are ranks or runs, unless only one of two knows its rank.
-        others = [each for name, known in by_clock.items() if name != clock for each in known]
-        if rank is not None:
-            others += earlier[clock, None][:_MOST_TRIED] + earlier[clock, rank]
-        else:
-            others += [
-                each for each in by_clock[clock][:_MOST_TRIED] if each.source.recording.rank is not None
-            ]
-        pids = own.source.pids
-        others = [
-            each
-            for each in others
-            if each.source is not own.source and each.source.node(each.heading.clock) != node
-            if None in (rank, each.source.recording.rank) or rank == each.source.recording.rank
-            if not (pids and each.source.pids) or pids & each.source.pids
-        ]
-        if others:
-            yield own, others[:_MOST_TRIED]
-        earlier[clock, rank].append(own)
-        by_clock[clock].append(own)
-
-
-def _compare_tools(own: Series, other: Series) -> Followed | None:
-    if None not in (own.pid, other.pid) and own.pid != other.pid:
-        return None
-    is_known = [np.isin(each.kinds, np.intersect1d(own.kinds, other.kinds)) for each in (own, other)]
-    if max(known.mean() for known in is_known) >= 0.5:
-        own, other = own.take(is_known[0]), other.take(is_known[1])
-    else:  # one tool writes names mangled or cut short
-        own, other = (evolve(each, kinds=np.zeros_like(each.kinds)) for each in (own, other))
-    verdict = pair_series(own, other, Prior(Kinship.UNKNOWN, None))
-    return verdict if isinstance(verdict, Followed) and verdict.pairs.scatter <= _SAME_EVENT else None

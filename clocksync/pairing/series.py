@@ -1,7 +1,7 @@
 """A series of operations, and how well two series agree if some of their operations are the same ones."""
 
 import math
-from collections.abc import Iterator
+from collections.abc import Hashable, Iterator
 from functools import cached_property
 from typing import Any
 
@@ -13,7 +13,7 @@ from tracemerge.timeline import Device, Process, arrays
 from tracemerge.timeline.arrays import Floats, Ints, Mask
 from tracemerge.timeline.coded import Coded, groups
 from tracemerge.timeline.model.clocks import DEFAULT_TOLERANCE
-from tracemerge.timeline.model.evidence import NO_STEP, Direction, RankGroup, Role
+from tracemerge.timeline.model.evidence import NO_STEP, Direction, Pattern, RankGroup, Role
 from tracemerge.timeline.model.tracks import AnyTrack, root_of
 from tracemerge.timeline.table import Table
 
@@ -25,12 +25,19 @@ from .joins import Parked
 # A rank ends steadily later than its partners by its place in the ring. On real GPUs that has been 22 µs of a
 # short operation and hundreds of a long one.
 LAG_SHARE = 0.12
+# By `Pattern`: the share of an operation by which ends may differ for good, though the clocks agree. In trees
+# it has been up to 39%. A move can be wrong by that much, so it must be half as large again to do no harm.
+_LAG_SHARES = np.array([LAG_SHARE, 0.6, 1.0, 1.0, 1.0, 1.0])
+# Profilers place GPU work on the host's clock only this well, in nanoseconds.
+DEVICE_PLACING = 50e3
+TIGHT_ENDS = 25e3  # nanoseconds; the ends of kernels that waited for each other scatter less
 _ENOUGH_FOR_A_RATE, _ENOUGH_FOR_ANY_RATE = 4, 16
 _NEIGHBOURS = 3
 LONG = 24  # operations; with fewer, another run of the program cannot be told by how its offsets wander
 _WANDERING = 10e3  # nanoseconds
 # A few dozen independent offsets reach this correlation once in a hundred times. A random walk mostly does.
 _MOST_MEMORY = 0.45
+_MOST_SURPRISES = 512  # intervals that are looked at
 _FINEST = 100.0  # nanoseconds; ends that agree better than this do so by chance
 
 
@@ -50,6 +57,7 @@ class Series(Table):
     """Nanoseconds since `origin`."""
     kinds: Ints
     synchronises: Mask
+    patterns: Ints
     steps: Ints
     places: Ints
     """Each one's position within its step."""
@@ -66,6 +74,37 @@ class Series(Table):
     @property
     def rank(self) -> int | None:
         return self.source.recording.rank
+
+    @cached_property
+    def party(self) -> Hashable:
+        """Who takes part: a rank, or one process or device of a file that holds several."""
+        if self.rank is None:
+            return self.source.label, self.owner
+        return self.rank, self.owner if isinstance(self.owner, Device) else None
+
+    @property
+    def identity(self) -> Hashable:
+        """The same for all parts of one series."""
+        return self.source.index, self.name, self.group, self.owner, self.stream
+
+    @property
+    def is_unaddressed(self) -> Mask:
+        unaddressed: Mask = self.patterns == Pattern.UNADDRESSED
+        return unaddressed
+
+    @property
+    def ends_meet(self) -> Mask:
+        """Set where partners end at about the same time. A send may return long before its receive."""
+        return (self.patterns <= Pattern.TREE) & (self.group.direction is Direction.BOTH)
+
+    @property
+    def lag_shares(self) -> Floats:
+        return _LAG_SHARES[self.patterns]
+
+    @property
+    def placing(self) -> float:
+        """By how much these may miss a partner on the same clock, with no clock being wrong."""
+        return DEVICE_PLACING if isinstance(self.owner, Device) else 2000.0
 
     @property
     def pid(self) -> int | None:
@@ -112,6 +151,7 @@ def load_series(parked: Parked) -> Iterator[Series]:
             end=end.since(begin.base),
             kinds=np.zeros(len(rows), np.int64) if own.kinds is None else own.kinds,
             synchronises=np.ones(len(rows), bool) if own.synchronises is None else own.synchronises,
+            patterns=np.full(len(rows), Pattern.RING) if own.patterns is None else own.patterns,
             steps=steps,
             places=arrays.rows_since(arrays.run_starts(steps)),
             keys=own.keys,
@@ -129,6 +169,22 @@ def typical(sizes: Floats) -> float:
     """The geometric mean of the middle half, which neither a few leaps nor a few zeros can move."""
     logs, quarter = np.log(np.sort(sizes)), len(sizes) // 4
     return math.exp(logs[quarter : len(logs) - quarter].mean())
+
+
+def nearest_ends(own: Series, other: Series, offset: float = 0.0) -> tuple[Ints, Floats, Floats]:
+    """For each of `own`: the row of that kind in `other` that ends nearest, how near, and how near the next.
+
+    The distances are infinite where there is no such row.
+    """
+    # Complex numbers sort by their real part first.
+    keys = other.kinds + 1j * other.end
+    order, ends = np.argsort(keys), own.end + offset
+    around = np.searchsorted(keys[order], own.kinds + 1j * ends) + np.arange(-2, 2)[:, None]
+    rows = order.take(around, mode="clip")
+    is_usable = (around >= 0) & (around < len(order)) & (other.kinds[rows] == own.kinds)
+    distances = np.where(is_usable, np.abs(other.end[rows] - ends), math.inf)
+    nearest, second = np.sort(distances, axis=0)[:2]
+    return rows[distances.argmin(axis=0), np.arange(len(own))], nearest, second
 
 
 @frozen(eq=False)
@@ -149,6 +205,14 @@ class Agreement:
         rows = np.arange(max(within.start, others.start - shift), min(within.stop, others.stop - shift))
         rows = rows[own.kinds[rows] == other.kinds[rows + shift]]
         return cls(own, other, rows, rows + shift)
+
+    @classmethod
+    def at_offset(cls, own: Series, other: Series, offset: float = 0.0) -> "Agreement":
+        """Pairs those that end nearest to each other, and that are of one kind."""
+        theirs, distances, _ = nearest_ends(own, other, offset)
+        is_mutual = nearest_ends(other, own, -offset)[0][theirs] == np.arange(len(own))
+        rows = np.flatnonzero(is_mutual & np.isfinite(distances))
+        return cls(own, other, rows, theirs[rows])
 
     def __len__(self) -> int:
         return len(self.rows)
@@ -178,6 +242,13 @@ class Agreement:
         own = self.times - self.own.begin[self.rows]
         lengths: Floats = np.minimum(own, self.other.end[self.other_rows] - self.other.begin[self.other_rows])
         return lengths
+
+    @cached_property
+    def gaps(self) -> Floats:
+        """How far each two are from overlapping at offset 0. Negative where they do overlap."""
+        own, other = self.own.begin[self.rows], self.other.begin[self.other_rows]
+        gaps: Floats = np.maximum(other - self.times, own - self.times - self.offsets)
+        return gaps
 
     @cached_property
     def rate(self) -> float:
@@ -210,12 +281,34 @@ class Agreement:
     @cached_property
     def lag(self) -> float:
         """How far the ends can differ between clocks that agree."""
-        return max(3 * self.scatter, LAG_SHARE * median(self.lengths))
+        return max(3 * self.scatter, median(self.own.lag_shares[self.rows] * self.lengths))
+
+    def lag_share(self, work: Floats) -> float:
+        """How much later `other` ends for each nanosecond of an operation's `work`.
+
+        Such a lag grows with the operation, and an offset does not. So it shows in how the offset changes
+        from one operation to a longer or shorter next one, which no leap or drift disturbs.
+        """
+        growth, change = np.diff(work), np.diff(self.levels)
+        differs = np.abs(growth) > np.maximum(work[1:], work[:-1]) / 4
+        growth, change = growth[differs], change[differs]
+        if len(growth) < _ENOUGH_FOR_A_RATE:
+            return 0.0
+        weights = np.minimum(np.abs(growth), np.quantile(np.abs(growth), 0.9, method="lower"))
+        share = float(np.quantile(change / growth, 0.5, weights=weights, method="inverted_cdf"))
+        # It counts as far as the operations differ enough to show it.
+        variance = (3 * median(np.abs(change - share * growth))) ** 2 / float(weights @ weights)
+        expected = median(self.own.lag_shares[self.rows]) / 3
+        return share * expected**2 / (expected**2 + 4 * variance) if abs(share) < 1 else 0.0
 
     @cached_property
     def brackets(self) -> tuple[Floats, Floats]:
         """The least and the greatest offset at which each two overlap. A send may end before its receive."""
-        doubt, direction = self.own.doubt + self.other.doubt, self.own.group.direction
+        is_free = (self.own.patterns[self.rows] == Pattern.SPARSE) | (
+            self.other.patterns[self.other_rows] == Pattern.SPARSE
+        )
+        doubt = np.where(is_free, math.inf, self.own.doubt + self.other.doubt)
+        direction = self.own.group.direction
         least = self.other.begin[self.other_rows] - self.times - doubt
         most = self.other.end[self.other_rows] - self.own.begin[self.rows] + doubt
         return (
@@ -260,6 +353,27 @@ class Agreement:
             typical(bends(self.times, self.levels, apart) + _FINEST) for apart in (1, min(8, len(self) // 5))
         )
         return far > max(2 * near, LAG_SHARE * median(self.lengths), _WANDERING)
+
+    def surprise(self) -> float:
+        """How unlikely it is that the two have the same intervals by chance, in logarithms of the odds.
+
+        An interval counts as far as it is rare after the two before it. So steps that are all alike, and
+        the many operations of a step that is slow throughout, add next to nothing.
+        """
+        first = max(0, len(self) - _MOST_SURPRISES) // 2
+        some = self.take(slice(first, first + _MOST_SURPRISES))
+        start = max(0, int(some.rows[0]) - _MOST_SURPRISES // 2)
+        intervals = np.diff(self.own.end[start : start + 2 * _MOST_SURPRISES])
+        is_judged = (np.diff(some.rows) == 1) & (some.rows[:-1] - start < len(intervals))
+        agrees = np.abs(np.diff(some.levels)) <= 4 * self.scatter
+        rows = some.rows[:-1][is_judged & agrees] - start
+        alike = np.abs(intervals[:, None] - intervals) <= 8 * self.scatter
+        follows = np.zeros_like(alike)
+        follows[2:, 2:] = alike[1:-1, 1:-1] & alike[:-2, :-2]
+        # Where the two before it occur nowhere else, any interval may follow them.
+        follows[follows.sum(axis=1) <= 1] = True
+        shares = (follows & alike)[rows].sum(axis=1) / follows[rows].sum(axis=1)
+        return float(-np.log(shares[shares < 0.2]).sum())
 
     def is_memoryless(self) -> bool:
         """Whether each offset is clearly independent of the one before, as only true partners' are."""

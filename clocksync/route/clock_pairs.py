@@ -1,5 +1,6 @@
 """Gathers the evidence by pair of clocks, as bounds and hints in nanoseconds."""
 
+import math
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
@@ -15,9 +16,8 @@ from tracemerge.timeline.model.evidence import Direction, Hints, Role, Samples
 from ..curve import Points
 from ..fit.offset import Evidence
 from ..mapping import Readings
-from ..pairing.following import Pairing
 from ..pairing.joins import Join
-from ..pairing.series import LAG_SHARE
+from ..pairing.pairs import Pairing
 from ..participant import Node, Participant, Side
 
 
@@ -38,6 +38,8 @@ class ClockPair:
     joins: list[Join] = Factory(list)
     lags: list[float] = Factory(list)
     """For each pairing of operations: how far their ends can differ for good, though the clocks agree."""
+    excess: float = -math.inf
+    """By how much more than that the ends of any pairing differ."""
     _bounds: list[_Times] = Factory(list)
     _hints: list[_Times] = Factory(list)
     _suspects: list[_Times] = Factory(list)
@@ -148,20 +150,23 @@ class ClockPairs:
         """
         own, other = pairing.own, pairing.other
         side, other_side = (Side(sources[each.source.index], each.side.clock) for each in (own, other))
-        if not (pair := self.between(side, other_side)):
+        if not len(own) or not (pair := self.between(side, other_side)):
             return
         doubt = own.doubt + other.doubt + extra_doubt
         # The pair allows for the clocks' own resolution.
         doubt -= side.resolution + other_side.resolution
-        ends, other_ends = own.readings(own.end), other.readings(other.end)
-        if own.group.direction is not Direction.RECEIVES:
-            pair.bound(side, own.readings(own.begin - doubt), other_side, other_ends)
-        if own.group.direction is not Direction.SENDS:
-            pair.bound(other_side, other.readings(other.begin - doubt), side, ends)
-        # A long operation's ends may lag more, so it counts for less.
-        lags = LAG_SHARE * pairing.work
-        pair.hint(side, ends, other_side, other_ends, pairing.scatter + (lags + doubt) / 6)
-        pair.lags.append(float(np.quantile(lags, 0.1)))
+        overlaps = np.isfinite(pairing.play)
+        for first, first_side, second, second_side in (
+            (own, side, other, other_side),
+            (other, other_side, own, side),
+        ):
+            if overlaps.any() and first.group.direction is not Direction.RECEIVES:
+                begins = first.readings((first.begin - pairing.play - doubt)[overlaps])
+                pair.bound(first_side, begins, second_side, second.readings(second.end[overlaps]))
+        other_ends = other.readings(other.end - pairing.lags)
+        pair.hint(side, own.readings(own.end), other_side, other_ends, pairing.spreads + doubt / 6)
+        pair.lags.append(pairing.leeway)
+        pair.excess = max(pair.excess, pairing.excess)
         own, other = pairing.unexplained
         if len(own):
             pair.suspect(side, own.readings(own.end), other.readings(other.end))

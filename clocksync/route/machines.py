@@ -1,25 +1,23 @@
 """Decides which sources really share a host's clocks. A name is only a hint: containers repeat them."""
 
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Mapping, Sequence
 
 from attrs import evolve
 
 from tracemerge.timeline import Counter, Device
-from tracemerge.timeline.wording import format_duration
 
-from ..pairing.following import Pairing
-from ..pairing.partners import RankPairings
+from ..pairing.pairs import Pairing
 from ..participant import Machine, Participant
 
 _Process = list[Participant]
 
 
 def with_true_machines(
-    sources: Sequence[Participant], ranks: RankPairings, tools: Sequence[Pairing]
+    sources: Sequence[Participant], doubts: Mapping[Participant, str], tools: Sequence[Pairing]
 ) -> tuple[list[Participant], list[tuple[Participant, str]]]:
     """The sources, each on the machine whose clocks it read, and warnings."""
-    doubts, warnings = dict(_disagreements(ranks)), []
+    warnings = []
     machines = {source: source.machine for source in sources}
     by_host = defaultdict(list)
     for source in sources:
@@ -54,16 +52,6 @@ def with_true_machines(
 
 def _says_where(source: Participant) -> bool:
     return source.host_is_stated or bool(source.recording.host) or source.recording.rank is not None
-
-
-def _disagreements(ranks: RankPairings) -> Iterator[tuple[Participant, str]]:
-    for own, other in ranks.disagreeing:
-        if own.host == other.host:
-            yield own, f"the collectives of {own.label} and {other.label} do not meet on one clock"
-    for pairing in ranks.proved:
-        own, other = pairing.own.source, pairing.other.source
-        if pairing.own.side.node == pairing.other.side.node and (miss := pairing.disagreement()):
-            yield own, f"the collectives of {own.label} and {other.label} end {format_duration(miss)} apart"
 
 
 def _processes(sources: list[Participant]) -> list[_Process]:

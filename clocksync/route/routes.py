@@ -1,13 +1,14 @@
 """Finds each clock's way to the timeline: the path of least error, over the best kind of evidence."""
 
 import heapq
+import math
 from collections import defaultdict
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from enum import IntEnum
 from itertools import count
 
 import numpy as np
-from attrs import frozen
+from attrs import evolve, frozen
 
 from tracemerge.timeline.model.clocks import HOST_CLOCKS, REALTIME
 
@@ -45,10 +46,23 @@ class Route:
     via: "Route | None" = None
     hop: Hop | None = None
     cost: float = 0.0
+    leeway: float = 0.0
+    """How far from `island` its clock is likely to be at most. That is often far less than its error."""
 
     def extended(self, node: Node, placement: Placement, step: Step, hop: Hop | None, cost: float) -> "Route":
-        worst = Placement.worst(self.placement, placement)
-        return Route(node, worst, (step, *self.steps), self, hop, self.cost + cost)
+        worst, leeway = Placement.worst(self.placement, placement), 0.0
+        if hop:
+            lag = hop.evidence.lag
+            leeway = self.leeway + cost if lag is None else math.hypot(self.leeway, min(lag, cost or lag))
+        return Route(node, worst, (step, *self.steps), self, hop, self.cost + cost, leeway)
+
+    @property
+    def island(self) -> Node:
+        """The last clock on the way to the timeline that evidence ties this one to."""
+        route = self
+        while route.hop and route.via:
+            route = route.via
+        return route.node
 
     def mapping_for(self, side: Side) -> ClockMapping:
         use, offset = side.use, side.source.offset
@@ -113,7 +127,10 @@ class Router:
         if rival := next(filter(None, map(better_shift, pair.joins)), None):
             raise Contradiction(rival)
         evidence, origin, next_origin = pair.seen_from(node)
-        fitted = fit(evidence)
+        # If the ends of operations give no reason to move a clock, only a bound can. The clock that it is
+        # compared with may itself be a little off, and have stayed where it was.
+        stays = pair.lags and pair.excess <= math.hypot(route.leeway, min(pair.lags)) - min(pair.lags)
+        fitted = fit(evolve(evidence, lag=math.inf) if stays else evidence)
         cost = 0.0
         if fitted.error:
             # A clock with no events serves others, wherever its evidence reaches.

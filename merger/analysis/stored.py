@@ -40,8 +40,10 @@ SCHEMAS = {
     "step": _schema("id rank number name ts dur source slice_id verdict", name=_TEXT, verdict=_WORD),
     "member": _schema(
         "position collective slice_id source owner rank ts dur operation step_id size last_rank wait_ns"
-        " caused_ns verdict",
+        " caused_ns bytes group missing verdict",
         operation=_TEXT,
+        group=_TEXT,
+        missing=pa.list_(pa.int64()),
         verdict=_WORD,
     ),
     "activity": _schema("track_id ts dur doing", doing=_WORD),

@@ -4,6 +4,7 @@ import re
 from collections.abc import Collection, Sequence
 from contextlib import closing
 from functools import partial
+from itertools import chain
 from pathlib import Path
 from typing import Any
 
@@ -202,6 +203,12 @@ class _Tables:
             last_rank=_unless(NOBODY, members.last_rank),
             wait_ns=members.wait,
             caused_ns=_unless(NOBODY, members.caused),
+            bytes=_unless(NOBODY, members.bytes),
+            group=arrays.strings(members.group.tolist()),
+            missing=arrays.lists(
+                arrays.offsets_of(np.fromiter(map(len, members.missing), np.int64)),
+                arrays.to_arrow(np.fromiter(chain.from_iterable(members.missing), np.int64)),
+            ),
             verdict=words(Verdict, selected.verdict_of_ids(members.source, members.event)),
         )
 

@@ -45,6 +45,10 @@ SELECT
     any_value(size) AS members,
     any_value(last_rank) AS last_rank,
     any_value(member.source) FILTER (caused_ns IS NOT NULL) AS last_source,
+    any_value(owner) FILTER (caused_ns IS NOT NULL) AS last_track_id,
+    any_value(missing) AS missing,
+    nullif(any_value("group"), '') AS "group",
+    max(bytes) AS bytes,
     coalesce(
         any_value(caused_ns) FILTER (member.is_selected), sum(wait_ns) FILTER (member.is_selected)
     )::BIGINT AS wait_ns,

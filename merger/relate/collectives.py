@@ -1,18 +1,18 @@
-"""Joins the proved pairs of operations into collectives, and finds who waited for whom in each.
+"""Finds who waited for whom in each collective, from the members that alignment has matched.
 
 A member *waits* from its own start to the last start among the members. The rest is the operation's own work.
 """
 
 from collections.abc import Mapping, Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
-from tracemerge.clocksync.pairing.following import Pairing
-from tracemerge.clocksync.pairing.series import LAG_SHARE
+from tracemerge.clocksync.alignment import Alignment
+from tracemerge.clocksync.pairing.membership import Collectives
 from tracemerge.timeline import Coded, Kind, SliceRole, arrays
-from tracemerge.timeline.arrays import Floats, Ints, Mask
+from tracemerge.timeline.arrays import Ints, Mask
 from tracemerge.timeline.model.evidence import Direction
 from tracemerge.timeline.model.facts import Fact
 from tracemerge.timeline.store.batch_file import joined
@@ -23,8 +23,7 @@ from .tracks import Tracks
 
 NOBODY = -1
 _EVENT_BITS = 40
-# Profilers place GPU work on the host's clock only this well.
-_PLAY_NS = 50_000
+_MOST_LISTED = 8
 
 
 class Members(NamedTuple):
@@ -40,28 +39,44 @@ class Members(NamedTuple):
     begin: Ints
     end: Ints
     operation: NDArray[np.object_]
+    bytes: Ints
+    """What this member gave or got, whichever is more. `NOBODY` if its file does not say."""
     collective: Ints
     """They are numbered by their first start, whatever is selected."""
     size: Ints
     """How many members the collective has."""
     last_rank: Ints
-    """`NOBODY` if the last member states no rank, or if its lead is within the scatter of the ends."""
+    """`NOBODY` if the last member states no rank, or if it is not clearly the last."""
     wait: Ints
     caused: Ints
     """For the member that clearly came last, the sum of all waits. `NOBODY` for the others."""
+    group: NDArray[np.object_]
+    """What the program calls the group, and its ranks. Empty if neither is known."""
+    missing: NDArray[np.object_]
+    """A tuple of the ranks that never entered the collective."""
 
     def take(self, rows: Ints | Mask) -> "Members":
         return Members._make(column[rows] for column in self)
 
+    @property
+    def texts(self) -> dict[Fact, list[str]]:
+        """The columns that an output keeps as positions in a list. An empty text is left out."""
+        return {
+            Fact.OPERATION: self.operation.tolist(),
+            Fact.GROUP: self.group.tolist(),
+            Fact.MISSING: [" ".join(map(str, ranks)) if ranks else "" for ranks in self.missing],
+        }
+
 
 MEMBER_FACTS = {
+    "bytes": Fact.BYTES,
     "collective": Fact.COLLECTIVE,
     "size": Fact.MEMBERS,
     "last_rank": Fact.LAST_RANK,
     "wait": Fact.WAIT_NS,
     "caused": Fact.CAUSED_NS,
 }
-"""The columns that an output keeps. A value of `NOBODY` is left out."""
+"""The columns that an output keeps as numbers. A value of `NOBODY` is left out."""
 
 
 class _Operations(NamedTuple):
@@ -73,29 +88,20 @@ class _Operations(NamedTuple):
     begin: Ints
     end: Ints
     operation: NDArray[np.object_]
+    bytes: Ints
 
-    def take(self, rows: Ints) -> "_Operations":
+    def take(self, rows: Ints | Mask) -> "_Operations":
         return _Operations._make(column[rows] for column in self)
 
 
-class _Pairs(NamedTuple):
-    """Rows of `_Operations` that are one collective."""
-
-    own: Ints
-    other: Ints
-    scatter: Floats
-    ends_meet: Mask
-    """False for a send, which may return long before its receive."""
-
-
-_NO_OPERATIONS = _Operations._make([*np.empty((5, 0), np.int64), np.empty(0, object)])
-_NO_PAIRS = _Pairs(np.empty(0, np.int64), np.empty(0, np.int64), np.empty(0), np.empty(0, bool))
+_TEXT_COLUMNS = ("operation", "group", "missing")
+_NO_MEMBERS = Members._make(np.empty(0, object if n in _TEXT_COLUMNS else np.int64) for n in Members._fields)
 
 
 def find_members(
-    sources: Sequence[PlacedSource], tracks: Tracks, pairings: Sequence[Pairing], saved: Mapping[int, Saved]
+    sources: Sequence[PlacedSource], tracks: Tracks, alignment: Alignment, saved: Mapping[int, Saved]
 ) -> Members:
-    members = _from_pairings(sources, tracks, [each for each in pairings if _is_placed(each, sources)])
+    members = _matched(sources, tracks, alignment)
     for output in dict.fromkeys(each.output for each in saved.values()):
         own = (sources[index] for index, each in saved.items() if each.output == output)
         restored = Members._make(joined([_restored(source, tracks) for source in own]))
@@ -106,113 +112,136 @@ def find_members(
     return members
 
 
-def _from_pairings(sources: Sequence[PlacedSource], tracks: Tracks, pairings: Sequence[Pairing]) -> Members:
-    paired = sorted({series.source.index for each in pairings for series in (each.own, each.other)})
-    operations = _Operations._make(
-        joined([_NO_OPERATIONS, *(_operations(sources[i], tracks) for i in paired)])
+def _matched(sources: Sequence[PlacedSource], tracks: Tracks, alignment: Alignment) -> Members:
+    found = [own for own in alignment.collectives if all(each.events is not None for each in own.members)]
+    if not found:
+        return _NO_MEMBERS
+    indices = sorted({member.source.index for own in found for member in own.members})
+    operations = _Operations._make(joined([_operations(sources[index], tracks) for index in indices]))
+    keys, parts, count = _keys(operations.source, operations.event), [], 0
+    ranks = np.array([NOBODY if track.rank is None else track.rank for track in tracks.all])
+    for own in found:
+        columns = zip(own.members, own.rows.T, strict=True)
+        wanted = [
+            _keys(each.source.index, each.events[rows]) for each, rows in columns if each.events is not None
+        ]
+        rows, is_found = arrays.find(keys, np.stack(wanted, axis=1))
+        # Where a better tool saw a kernel too, the collective is that tool's.
+        if (is_whole := np.asarray(is_found.all(axis=1))).any():
+            part = _with_waits(own, is_whole, operations.take(rows[is_whole]), ranks, alignment)
+            parts.append(part._replace(collective=part.collective + count))
+            count += int(is_whole.sum())
+    members = Members._make(joined([_NO_MEMBERS, *parts]))
+    members = members.take(arrays.stable_order(members.begin))
+    numbers = Coded.from_integers(members.collective).indices.astype(np.int64)
+    return members._replace(collective=numbers).take(arrays.stable_order(numbers))
+
+
+def _with_waits(
+    found: Collectives, chosen: Mask, own: _Operations, ranks: Ints, alignment: Alignment
+) -> Members:
+    """Each column of `own` has a row for each of the `chosen` collectives, and in it their members."""
+    begin, end = own.begin, own.end
+    count, size = begin.shape
+    awaited = begin.max(axis=1, keepdims=True)
+    if found.is_ring:
+        awaited = np.maximum(begin, np.maximum(np.roll(begin, 1, axis=1), np.roll(begin, -1, axis=1)))
+    wait = np.minimum(awaited, end) - begin
+    last = np.arange(count), begin.argmax(axis=1)
+    is_clear = _is_clearly_last(found, chosen, begin, end, alignment)
+    caused = np.full(begin.shape, NOBODY)
+    caused[last] = np.where(is_clear, wait.sum(axis=1), NOBODY)
+    last_rank = np.where(is_clear, ranks[own.owner[last]], NOBODY)
+    group, missing = np.empty((2, begin.size), object)
+    group.fill(_group_title(found, ranks[own.owner[0]].tolist()))
+    missing.fill(tuple(found.missing))
+    return Members(
+        *_Operations._make(column.ravel() for column in own),
+        collective=np.repeat(np.arange(count), size),
+        size=np.full(begin.size, size),
+        last_rank=np.repeat(last_rank, size),
+        wait=wait.ravel(),
+        caused=caused.ravel(),
+        group=group,
+        missing=missing,
     )
-    keys = _keys(operations.source, operations.event)
-    pairs = _Pairs._make(
-        joined([_NO_PAIRS, *(_pairs_that_meet(each, operations, keys) for each in pairings)])
-    )
-    rows, collective = _members(operations, pairs)
-    own, sizes = operations.take(rows), np.bincount(collective)
-    firsts, lasts = np.cumsum(sizes) - sizes, np.cumsum(sizes) - 1
-    is_clear = own.begin[lasts] - own.begin[lasts - 1] > _scatter(operations, pairs, rows, firsts)
-    ranks = np.array([NOBODY if each.recording.rank is None else each.recording.rank for each in sources])
-    last_rank = np.where(is_clear, ranks[own.source[lasts]], NOBODY)
-    wait = np.minimum(own.begin[lasts][collective], own.end) - own.begin
-    caused = np.full(len(rows), NOBODY)
-    caused[lasts[is_clear]] = np.add.reduceat(wait, firsts)[is_clear]
-    return Members(*own, collective, sizes[collective], last_rank[collective], wait, caused)
+
+
+def _is_clearly_last(found: Collectives, chosen: Mask, begin: Ints, end: Ints, alignment: Alignment) -> Mask:
+    """Whether the member that started last did so by more than the clocks may be off."""
+    if found.missing or found.is_ring or begin.shape[1] < 2:
+        return np.zeros(len(begin), bool)
+    starts = np.sort(begin, axis=1)
+    lead, doubt = starts[:, -1] - starts[:, -2], np.full(len(begin), found.scatter)
+    # A send may return long before its receive.
+    if found.members[0].group.direction is Direction.BOTH:
+        doubt = np.maximum(doubt, np.ptp(end, axis=1))
+    if len(clocks := {member.side.node for member in found.members}) > 1:
+        doubt = np.maximum(doubt, max(alignment.routes[clock].leeway for clock in clocks) / 2)
+    if found.usual_work is not None:
+        # If it took longer than usual, this member may have waited for one that was not recorded.
+        doubt = np.maximum(doubt, (found.work - found.usual_work)[chosen])
+    is_clear: Mask = lead > doubt
+    return is_clear
+
+
+def _group_title(found: Collectives, present: list[int]) -> str:
+    """Like `default_pg: 0-7`, or `0, 8, 16`."""
+    stated = found.members[0].group
+    is_listed = stated.direction is Direction.BOTH and not found.members[0].is_unaddressed.any()
+    ranks = sorted(stated.ranks if stated.ranks and is_listed else set(present) - {NOBODY})
+    listed = ", ".join(map(str, ranks))
+    if len(ranks) > 2 and ranks[-1] - ranks[0] == len(ranks) - 1:
+        listed = f"{ranks[0]}-{ranks[-1]}"
+    elif len(ranks) > _MOST_LISTED:
+        listed = f"{ranks[0]}, {ranks[1]}, …, {ranks[-1]}"
+    return ": ".join(filter(None, (stated.title, listed)))
 
 
 def _restored(source: PlacedSource, tracks: Tracks) -> Members:
-    operations, columns = _operations(source, tracks), {}
-    for name, fact in MEMBER_FACTS.items():
-        events, values = source.recording.stated_facts(fact)
-        at, is_stated = arrays.find(events, operations.event)
-        columns[name] = np.where(is_stated, np.append(values, 0)[at], NOBODY)
-    return Members(*operations, **columns).take(columns["collective"] != NOBODY)
-
-
-def _is_placed(pairing: Pairing, sources: Sequence[PlacedSource]) -> bool:
-    sides = pairing.own.side, pairing.other.side
-    return all(sources[side.source.index].mappings[side.clock].placement.is_placed for side in sides)
+    operations = _operations(source, tracks)
+    columns: dict[str, Any] = operations._asdict()
+    columns |= {name: _stated(source, fact, operations.event) for name, fact in MEMBER_FACTS.items()}
+    group, listed = (
+        _texts(source, _stated(source, f, operations.event), "") for f in (Fact.GROUP, Fact.MISSING)
+    )
+    ranks = (
+        tuple(int(word) for word in text.split() if word.isdecimal() and len(word) < 10) for text in listed
+    )
+    missing = np.fromiter(ranks, object, len(listed))
+    restored = Members(**columns, group=group, missing=missing)
+    return restored.take(restored.collective != NOBODY)
 
 
 def _operations(source: PlacedSource, tracks: Tracks) -> _Operations:
     """By event id."""
     ids, numbers = source.recording.stated_facts(Fact.OPERATION)
-    # A damaged output may point beyond its list of names.
-    events, names = source.take(ids), np.array([*source.recording.operations, "collective"], object)
+    events = source.take(ids)
     found = _Operations(
         np.full(len(ids), source.index),
         ids,
         tracks.roots[events.track],
         events.begin,
         events.end,
-        names.take(numbers, mode="clip"),
+        _texts(source, numbers, "collective"),
+        _stated(source, Fact.BYTES, ids),
     )
-    return found.take(np.flatnonzero((events.kind == Kind.SLICE) & (events.role == SliceRole.COMMUNICATION)))
+    return found.take((events.kind == Kind.SLICE) & (events.role == SliceRole.COMMUNICATION))
+
+
+def _stated(source: PlacedSource, fact: Fact, events: Ints) -> Ints:
+    ids, values = source.recording.stated_facts(fact)
+    at, is_stated = arrays.find(ids, events)
+    return np.where(is_stated, np.append(values, 0)[at], NOBODY)
+
+
+def _texts(source: PlacedSource, positions: Ints, default: str) -> NDArray[np.object_]:
+    """A damaged output may point beyond its list."""
+    texts = np.array([*source.recording.operations, default], object)
+    found: NDArray[np.object_] = texts[positions.clip(-1, len(texts) - 1)]
+    return found
 
 
 def _keys(source: Ints | int, events: Ints) -> Ints:
     keys: Ints = events.astype(np.int64) + (source << _EVENT_BITS)
     return keys
-
-
-def _pairs_that_meet(pairing: Pairing, operations: _Operations, keys: Ints) -> _Pairs:
-    """None if alignment refused the pairing or an offset overruled it: the waits would be clock errors."""
-    own_events, other_events = pairing.events or (np.empty(0, np.int64), np.empty(0, np.int64))
-    own, has_own = arrays.find(keys, _keys(pairing.own.source.index, own_events))
-    other, has_other = arrays.find(keys, _keys(pairing.other.source.index, other_events))
-    own, other = own[has_own & has_other], other[has_own & has_other]
-    if not len(own):
-        return _NO_PAIRS
-    begin, end, direction = operations.begin, operations.end, pairing.own.group.direction
-    play, scatter = _PLAY_NS + pairing.own.doubt + pairing.other.doubt, float(np.median(pairing.scatter))
-    meets = (begin[own] <= end[other] + play) | (direction is Direction.RECEIVES)
-    meets &= (begin[other] <= end[own] + play) | (direction is Direction.SENDS)
-    is_off = meets.mean() < 0.9
-    if direction is Direction.BOTH:
-        lag = max(6 * scatter, LAG_SHARE * float(np.mean(pairing.work)))
-        is_off |= abs(np.median(end[own] - end[other])) > lag + play
-    if is_off:
-        return _NO_PAIRS
-    count = np.count_nonzero(meets)
-    return _Pairs(
-        own[meets], other[meets], np.full(count, scatter), np.full(count, direction is Direction.BOTH)
-    )
-
-
-def _scatter(operations: _Operations, pairs: _Pairs, rows: Ints, firsts: Ints) -> Floats:
-    """How far apart each collective's members end, and at least how far those ranks' ends usually differ."""
-    usual, ends_meet = np.zeros(len(operations.event)), np.zeros(len(operations.event), bool)
-    for side in (pairs.own, pairs.other):
-        np.maximum.at(usual, side, pairs.scatter)
-        ends_meet[side] = pairs.ends_meet
-    ends = operations.end[rows]
-    spread = np.maximum.reduceat(ends, firsts) - np.minimum.reduceat(ends, firsts)
-    scatter: Floats = np.maximum(np.maximum.reduceat(usual[rows], firsts), spread * ends_meet[rows[firsts]])
-    return scatter
-
-
-def _members(operations: _Operations, pairs: _Pairs) -> tuple[Ints, Ints]:
-    """The rows of the operations that are members, by collective and start, and the collective of each."""
-    # Hubs chain, so each row takes the least label among its partners until none changes.
-    label = np.arange(len(operations.event))
-    while (label[pairs.own] != label[pairs.other]).any():
-        least = np.minimum(label[pairs.own], label[pairs.other])
-        np.minimum.at(label, pairs.own, least)
-        np.minimum.at(label, pairs.other, least)
-        label = label[label]
-    rows = np.union1d(pairs.own, pairs.other)
-    # Pairings that lead to two operations of one device contradict each other.
-    rows = rows[np.lexsort((operations.owner[rows], label[rows]))]
-    is_repeat = ~arrays.run_starts(label[rows], operations.owner[rows])
-    rows = rows[~np.isin(label[rows], label[rows[is_repeat]])]
-    rows = rows[arrays.stable_order(operations.begin[rows])]
-    collective = Coded.from_integers(label[rows]).indices.astype(np.int64)
-    order = arrays.stable_order(collective)
-    return rows[order], collective[order]

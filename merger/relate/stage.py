@@ -96,7 +96,7 @@ def relate(read: Read, alignment: Alignment, step_names: Sequence[str], workers:
     ]
     sources = without_duplicates(sources, tracks, alignment, workers)
     links, contradicted = find_links(sources, alignment.matched, read.links, scratch)
-    members = find_members(sources, tracks, alignment.pairings, read.saved)
+    members = find_members(sources, tracks, alignment, read.saved)
     span, times = (alignment.start, alignment.end), _saved_times(sources, tracks, read.saved)
     roleless = [index for index, saved in read.saved.items() if not saved.has_roles]
     return Related(

@@ -44,8 +44,11 @@ class Derived:
         members = self._members = related.members.take(
             np.lexsort((related.members.event, related.members.source))
         )
-        operations = Coded.from_list(members.operation.tolist())
-        self.operations, self._operation = tuple(operations.values), operations.indices
+        texts = members.texts
+        coded = Coded.from_list([text for own in texts.values() for text in own])
+        self.operations = tuple(coded.values)
+        positions = np.where(coded.where(bool), coded.indices, NOBODY).reshape(len(texts), -1)
+        self._text_facts = dict(zip(texts, positions, strict=True))
         self._steps = related.steps.take(np.lexsort((related.steps.event, related.steps.source)))
         self._overruns = {source.index: source.overruns for source in related.sources}
 
@@ -63,9 +66,9 @@ class Derived:
             facts.append((shared, Fact.SOURCE.of(np.full(len(shared), position))))
         if len(rows := _rows_of(events, self._members.source, self._members.event)):
             members = self._members.take(rows)
-            facts.append((members.event - first, Fact.OPERATION.of(self._operation[rows])))
-            for name, fact in MEMBER_FACTS.items():
-                values = getattr(members, name)
+            stated = {fact: positions[rows] for fact, positions in self._text_facts.items()}
+            stated |= {fact: getattr(members, name) for name, fact in MEMBER_FACTS.items()}
+            for fact, values in stated.items():
                 facts.append((members.event[values != NOBODY] - first, fact.of(values[values != NOBODY])))
         return facts
 

@@ -6,6 +6,7 @@
 
 import collections
 import re
+from itertools import repeat
 from typing import Any
 
 import numpy as np
@@ -13,10 +14,8 @@ import pyarrow as pa
 from attrs import evolve
 
 from tracemerge.timeline import Clock, Coded, Counter, Device, Process, Recorder, SliceRole, Thread, Track
-from tracemerge.timeline.arrays import INT64_MAX, Ints, Mask, to_arrow
+from tracemerge.timeline.arrays import Ints, Mask, to_arrow
 from tracemerge.timeline.model import arguments
-from tracemerge.timeline.model.communication import is_part
-from tracemerge.timeline.model.evidence import Direction
 from tracemerge.timeline.model.tracks import AnyTrack
 
 from ..gpu import Correlation, GpuActivity, Recorded, stream_track
@@ -25,6 +24,7 @@ from ..gpu.queues import device_counter
 from ..gpu.recorded import integer_argument
 from .chunk import Chunk, Id, opaque_id
 from .container import Container
+from .kineto_collectives import MESSAGE_OPERATORS, described, job_of, message
 from .layout import Layout, Spot
 
 # By category. Those with capitals are the spelling of 2021. Whatever else a device has is an annotation.
@@ -113,12 +113,11 @@ class Kineto:
         # A source counts as one rank, so the collectives of joined ranks would be taken for one series.
         is_matched = lasts & (rank == 0)
         is_range = (role == SliceRole.RANGE) | (role == SliceRole.OPERATOR)
-        is_range &= lasts & recorded.name.where(self._gpu.is_step_or_collective)
+        is_range &= lasts & recorded.name.where(_is_step_or_collective)
         if is_range.any():
             self._gpu.steps(recorded.take(is_range & ~is_matched))
-            ranges = recorded.take(own := np.flatnonzero(is_range & is_matched))
-            known = ranges.name.used().map(self._gpu.collective_of_range)
-            self._gpu.ranges(ranges, _collectives(known, known.where(bool), args, own))
+            own = np.flatnonzero(is_range & is_matched)
+            self._read_ranges(recorded.take(own), chunk.thread.take(rows[own]), args, own)
         is_call, is_device = role == SliceRole.CALL, _on_device(chunk)[rows] & (role != SliceRole.UNSTATED)
         if is_call.any() or is_device.any():
             ids, is_known = integer_argument(args, "correlation")
@@ -129,6 +128,17 @@ class Kineto:
                 # On a device the pid is its number, and the tid is the stream.
                 events = evolve(recorded, stream=chunk.thread.take(rows)).take(own)
                 self._read_device(events, correlation.take(own), args, own, role[own], is_matched[own])
+
+    def _read_ranges(
+        self, ranges: Recorded, threads: Coded[tuple[Id, Id]], args: pa.ListArray, rows: Ints
+    ) -> None:
+        """`rows` are the places of these ranges in `args`."""
+        known = ranges.name.used().map(self._gpu.collective_of_range)
+        self._gpu.ranges(ranges, _collectives(known, known.where(bool), args, rows, threads))
+        if len(own := np.flatnonzero(ranges.name.among(MESSAGE_OPERATORS))):
+            stated = arguments.to_rows(args.take(to_arrow(rows[own])))
+            messages = list(map(message, ranges.name.take(own).to_list(), stated))
+            self._gpu.collectives.add_callers(ranges.take(own), Coded.from_list(messages))
 
     def _read_device(
         self,
@@ -178,57 +188,29 @@ class Kineto:
         if len(self._ranks) > 1:
             self._out.note("another tool joined ranks into this file, so their clocks are left as they are")
         else:
-            self._out.identify(rank=rank_of(container))
+            self._out.identify(rank=job_of(container).rank)
         self.tracks.decide(container)
         return True
 
 
+def _is_step_or_collective(name: str) -> bool:
+    return GpuActivity.is_step_or_collective(name) or name in MESSAGE_OPERATORS
+
+
 def _collectives(
-    by_name: Coded[Collective | None], is_chosen: Mask, args: pa.ListArray, rows: Ints
+    by_name: Coded[Collective | None],
+    is_chosen: Mask,
+    args: pa.ListArray,
+    rows: Ints,
+    threads: Coded[tuple[Id, Id]] | None = None,
 ) -> Coded[Collective | None]:
     """Adds what their arguments say to the chosen events. `rows` are the places of all events in `args`."""
     if not is_chosen.any():
         return by_name
     stated = arguments.to_rows(args.take(to_arrow(rows[is_chosen])))
-    found = list(map(_collective, by_name.take(is_chosen).to_list(), stated))
+    tids = [tid for _, tid in threads.take(is_chosen).to_list()] if threads else repeat(None)
+    found = list(map(described, by_name.take(is_chosen).to_list(), stated, tids))
     return Coded([None, *found], np.where(is_chosen, np.cumsum(is_chosen), 0))
-
-
-def _collective(by_name: Collective | None, args: dict[str, Any]) -> Collective:
-    known = by_name or Collective("Generic", is_whole=False)
-    if operation := args.get("Collective name"):
-        known = known._replace(operation=str(operation), is_evidence=not is_part(known.operation))
-    members = str(args.get("Process Group Ranks", ""))
-    return known._replace(
-        group=str(args["Process Group Name"]) if "Process Group Name" in args else None,
-        members=members,
-        is_pair=re.fullmatch(r"\[\d+, ?\d+\]", members) is not None,
-        sequence=_natural(args.get("Seq")),
-        peer=_natural(args.get("Dst Rank" if known.direction is Direction.SENDS else "Src Rank")),
-        size=str(args.get("In msg nelems") or args.get("Input Dims") or ""),
-    )
-
-
-def _natural(value: Any) -> int | None:
-    number = None if value is None else opaque_id(value)
-    return number if isinstance(number, int) and 0 <= number <= INT64_MAX else None
-
-
-def rank_of(container: Container) -> int | None:
-    return _natural(container.key("distributedInfo", dict).get("rank"))
-
-
-def job_sizes(container: Container) -> tuple[int, list[int]]:
-    """The number of ranks in the job, and in each group of this rank. It is 0 where it is not given."""
-    job = container.key("distributedInfo", dict)
-    listed = job.get("pg_config")
-    groups = [group for group in listed if isinstance(group, dict)] if isinstance(listed, list) else []
-    sizes = [_count(group.get("pg_size") or group.get("ranks")) for group in groups]
-    return _count(job.get("world_size")), sizes
-
-
-def _count(value: Any) -> int:
-    return len(value) if isinstance(value, list) else _natural(value) or 0
 
 
 def _on_device(chunk: Chunk) -> Mask:

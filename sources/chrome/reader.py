@@ -10,7 +10,7 @@ from ..common import json_stream, limits
 from ..common.input import HEAD_BYTES, Input
 from ..reader import Option
 from .container import EVENTS_KEY, PHASE_KEY, containers, hole_before_events, is_cut_short
-from .kineto import rank_of
+from .kineto_collectives import job_of
 from .trace import Trace
 
 _LEADING_KEY = re.compile(
@@ -47,7 +47,7 @@ class ChromeReader:
             for chunk in container.chunks():
                 trace.read(chunk)
             trace.finish()
-            writers.add((container.key("host_name", str), rank_of(container)))
+            writers.add((container.key("host_name", str), job_of(container).rank))
             if len(writers) > 1:
                 raise file.error(
                     "holds traces of several ranks or hosts end to end; give each one's own file"

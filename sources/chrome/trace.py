@@ -15,6 +15,7 @@ from ..gpu import GpuActivity, Recorded
 from . import async_events, flows, header, kineto, producers
 from .chunk import Chunk
 from .container import Container
+from .kineto_collectives import job_of
 from .layout import Layout
 from .named_ends import NamedEnds
 from .producers import OUR_MARK, OURS, Producer
@@ -150,9 +151,8 @@ class Trace:
         others = producers.Devices(out, self._layout, self._gpu, self._file.name)
         if producer := OURS if self._is_ours else others.recognise():
             others.decide(producer)
-        world_size, group_sizes = kineto.job_sizes(container)
         has_gpu = is_kineto or producer is not None
-        missing_kernels = self._gpu.finish(world_size=world_size, group_sizes=group_sizes) if has_gpu else 0
+        missing_kernels = self._gpu.finish(job_of(container)) if has_gpu else 0
         self._flows.link(self._gpu.launches.linked)
         if self._times.first <= self._times.last:
             header.report_losses(container, out, self._clock, self._times, missing_kernels)

@@ -1,7 +1,6 @@
 """Turns a GPU profiler's calls and kernels into roles, arrows, waits, and evidence that aligns clocks."""
 
 import re
-from collections.abc import Sequence
 
 import numpy as np
 from attrs import evolve
@@ -15,9 +14,10 @@ from tracemerge.timeline.model.step_names import NVTX_NUMBERING
 
 from . import waits
 from .calls import Call, call_kinds, call_roles, without_suffixes
-from .collectives import Collective, Collectives, kind_number
+from .collectives import NCCL_RANGE_PREFIX, Collective, Collectives, kind_number
 from .correlated import BLOCKING_WORK, KERNEL, NO_WORK, OTHER_WORK, Correlated
 from .launches import Launches, MissingKernels
+from .process_groups import Job
 from .recorded import ANY_THREAD, Correlation, Recorded
 
 # Some profilers list copies among the kernels, and ROCm does many copies with kernels of its own.
@@ -41,7 +41,7 @@ class GpuActivity:
     def __init__(self, out: Recorder, clock: Clock) -> None:
         self._out, self._clock = out, clock
         self.table, self.launches = Correlated(out), Launches(out)
-        self._collectives, self._missing = Collectives(out, clock), MissingKernels(self.table)
+        self.collectives, self._missing = Collectives(out, clock), MissingKernels(self.table)
         self._steps: dict[int, int] = {}
         """Their numbers, by their begins."""
 
@@ -72,12 +72,13 @@ class GpuActivity:
         The others keep their roles. Without `described`, the names say which of them communicate.
         """
         self.steps(ranges)
-        self._collectives.add(ranges, described or ranges.name.map(self.collective_of_range))
+        self.collectives.add(ranges, described or ranges.name.map(self.collective_of_range))
+        self.collectives.add_callers(ranges, ranges.name.map(Collective.launched_in))
 
     @staticmethod
     def is_step_or_collective(name: str) -> bool:
         """Without `described`, other ranges need not be handed over."""
-        return name.startswith((_STEP_PREFIX, GLOO_PREFIX))
+        return name.startswith((_STEP_PREFIX, GLOO_PREFIX, NCCL_RANGE_PREFIX))
 
     def steps(self, ranges: Recorded) -> None:
         """Finds PyTorch's steps among ranges."""
@@ -103,7 +104,7 @@ class GpuActivity:
             return
         kernels = evolve(kernels, name=kernels.name.used())
         self._add_effects(kernels, correlation, _roles_by_name(kernels.name), KERNEL)
-        self._collectives.add(kernels, described or kernels.name.map(self.collective_of_kernel))
+        self.collectives.add(kernels, described or kernels.name.map(self.collective_of_kernel))
         self._missing.note_kernels(correlation.is_known)
         self._state_same("kernels", kernels)
 
@@ -114,7 +115,7 @@ class GpuActivity:
         names = kernels.name.used()
         self._add_effects(kernels, correlation or Correlation.unknown(len(kernels)), _roles_by_name(names))
         described = names.map(self.collective_of_kernel)
-        self._collectives.add(kernels, described.map(lambda each: each and Collective(each.operation)))
+        self.collectives.add(kernels, described.map(lambda each: each and Collective(each.operation)))
 
     def work(
         self,
@@ -153,19 +154,16 @@ class GpuActivity:
             operations=Operations(RankGroup(), kinds),
         )
 
-    def finish(self, *, world_size: int = 0, group_sizes: Sequence[int] = ()) -> int:
-        """Returns how many launches have no kernel.
-
-        If the file has them, give the job's number of ranks, and the size of each group of this rank.
-        """
-        collectives, for_waits = self._collectives.events(), self._out.spill()
+    def finish(self, job: Job | None = None) -> int:
+        """Returns how many launches have no kernel."""
+        collectives, for_waits = self.collectives.events(), self._out.spill()
         for rows in self.table.sorted_blocks():
             self._missing.search(rows)
             self.launches.link(rows, collectives)
             for_waits.add(*rows.take(waits.is_needed(rows)))
         if self.launches.finish():
             waits.state(for_waits.blocks(), self.table, self._out, self._clock)
-        self._collectives.finish(self.launches.times, self._steps, group_sizes, world_size)
+        self.collectives.finish(self.launches.calls, self._steps, job or Job())
         return self._missing.report(self._out, self._clock)
 
 

@@ -22,8 +22,8 @@ class Launches:
         self._out, self._unsure, self._ids_repeat = out, 0, False
         self.linked = out.spill()
         """The correlation id, the track and the begin of all work that got an arrow."""
-        self.times: dict[int, int] = {}
-        """When the work that `link` was asked about was launched, by its event id."""
+        self.calls: dict[int, tuple[int, int]] = {}
+        """The track and time of the launch of the work that `link` was asked about, by its event id."""
 
     def link(self, rows: Rows, asked_about: Ints) -> None:
         # Only the rows of one group may be paired.
@@ -40,8 +40,9 @@ class Launches:
         self._out.link(rows.event[calls], rows.event[work])
         self.linked.add(rows.id[work], rows.track[work], rows.begin[work])
         at, is_found = arrays.find(rows.event[work], asked_about)
-        times = rows.begin[calls[at[is_found]]]
-        self.times.update(zip(asked_about[is_found].tolist(), times.tolist(), strict=True))
+        own = rows.take(calls[at[is_found]])
+        launches = zip(own.track.tolist(), own.begin.tolist(), strict=True)
+        self.calls.update(zip(asked_about[is_found].tolist(), launches, strict=True))
 
     def finish(self) -> bool:
         """True if ids give the order of the calls: some work found its call, and no launches share one."""

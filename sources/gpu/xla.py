@@ -13,7 +13,8 @@ from tracemerge.timeline.model.communication import synchronises, xla_operation
 from tracemerge.timeline.wording import UNKNOWN
 
 from .activity import GpuActivity
-from .collectives import Collective
+from .collectives import Collective, kind_number
+from .process_groups import ProcessGroup
 from .recorded import Correlation, Recorded, integer_argument, text_argument
 
 STREAM_LINE = re.compile(r"Stream #([0-9]+)")
@@ -23,6 +24,10 @@ _COPY_NAME = re.compile(r"Memcpy|Copy(?:Host|Device)To")
 _MEMSET_NAME = re.compile(r"Memset|FillBuffer")
 # These ops only hold others.
 _CONTROL_FLOW = ("while", "conditional", "call")
+# Like `{{0,1},{2,3}}`, or `[2,2]<=[4]` for the same. `{}` is one group of all devices.
+_REPLICA_GROUPS = re.compile(
+    r"replica_groups=(?:\{[{}0-9, ]*\}|\[(?P<count>[0-9]+),(?P<size>[0-9]{1,9})\]\S*)"
+)
 _HOST_TRANSFER = re.compile("infeed|outfeed|host (?:send|recv)")
 
 
@@ -94,29 +99,41 @@ def hand_over(out: Recorder, gpu: GpuActivity, events: Recorded, stats: EventSta
             gpu.kernels(events.take(is_kernel), correlation.take(is_kernel))
             gpu.work(events.take(~is_kernel), correlation.take(~is_kernel), roles[~is_kernel])
         case Content.OPS:
-            _tpu_ops(out, gpu, events, stats.texts("hlo_category"))
+            _tpu_ops(out, gpu, events, stats)
         case Content.DERIVED_OPS:
             out.role(events.ids, SliceRole.DUPLICATE)
         case Content.ANNOTATIONS:
             out.role(events.ids, SliceRole.ANNOTATION)
 
 
-def _tpu_ops(out: Recorder, gpu: GpuActivity, ops: Recorded, categories: Coded[str]) -> None:
-    def described(category: str, name: str) -> Collective | None:
+def _tpu_ops(out: Recorder, gpu: GpuActivity, ops: Recorded, stats: EventStats) -> None:
+    def described(category: str, name: str, text: str) -> Collective | None:
         # The category of an asynchronous op does not say what it does.
         says = name if category.startswith("async-") or not category else category
         if operation := xla_operation(says):
-            return Collective(operation, says == category and _is_evidence(operation, says), is_whole=False)
+            known = Collective(operation, says == category and _is_evidence(operation, says), is_whole=False)
+            return _with_replica_groups(known, text or name)
         # A custom call, such as a Pallas kernel, may communicate too.
         operation = out.communication_names.operation(name)
         return Collective(operation) if operation else None
 
+    categories = stats.texts("hlo_category")
     is_holder, is_transfer = categories.among(_CONTROL_FLOW), categories.where(_HOST_TRANSFER.search)
     out.role(ops.ids[is_holder], SliceRole.ANNOTATION)
     out.device_work(ops.ids[is_transfer], SliceRole.COPY)
     if kernels := ops.take(rows := np.flatnonzero(~is_holder & ~is_transfer)):
-        kinds = Coded.from_columns(categories.take(rows), kernels.name)
+        kinds = Coded.from_columns(categories.take(rows), kernels.name, stats.texts("long_name").take(rows))
         gpu.kernels(kernels, Correlation.unknown(len(kernels)), kinds.map(lambda kind: described(*kind)))
+
+
+def _with_replica_groups(known: Collective, text: str) -> Collective:
+    """An op's text lists the groups that run it side by side, but not which of them a device is in."""
+    if not (found := _REPLICA_GROUPS.search(text)):
+        return known
+    if found["count"] == "1" or (not found["count"] and "},{" not in found[0].replace(" ", "")):
+        size = int(found["size"]) if found["size"] else len(re.findall("[0-9]+", found[0]))
+        return known._replace(group=ProcessGroup("all", size=size))
+    return known._replace(queue=kind_number(found[0]))
 
 
 def _host(out: Recorder, gpu: GpuActivity, events: Recorded, stats: EventStats) -> None:
@@ -140,7 +157,9 @@ def _host(out: Recorder, gpu: GpuActivity, events: Recorded, stats: EventStats) 
 def _cpu_collective(module: str, name: str) -> Collective:
     """XLA runs these through Gloo, and only the op's name says what it does."""
     operation = xla_operation(name) or ""
-    return Collective(operation, _is_evidence(operation, name), is_gloo=True, instruction=f"{module} {name}")
+    return Collective(
+        operation, _is_evidence(operation, name), library="Gloo", instruction=f"{module} {name}"
+    )
 
 
 def _is_evidence(operation: str, category_or_name: str) -> bool:

@@ -17,6 +17,7 @@ from ..common.sqlite import Column, Database, integer, text
 from ..gpu import Correlation, GpuActivity, Recorded, queue_track
 from ..gpu.queues import device_counter
 from ..gpu.recorded import stream_of
+from .mpi import mpi_collectives
 from .owners import Owners, pid_of, tid_of
 
 _CUPTI = "CUPTI_ACTIVITY_KIND_"
@@ -72,8 +73,11 @@ _VULKAN_LABELS = _Table("VULKAN_DEBUG_API", "vulkan", "correlationId", strings="
 _VULKAN_WORK = _Table(
     "VULKAN_WORKLOAD", "vulkan_workload", "correlationId endCorrelationId", "textId nameId", "Workload"
 )
+_MPI_COLLECTIVES = _Table(
+    "MPI_COLLECTIVES_EVENTS", "mpi", "commHandle commUid size recvSize rootRank", named_by="textId"
+)
 _MPI_TRANSFERS = (
-    _Table("MPI_COLLECTIVES_EVENTS", "mpi", "commHandle size recvSize rootRank", named_by="textId"),
+    _MPI_COLLECTIVES,
     _Table("MPI_P2P_EVENTS", "mpi", "commHandle size remoteRank tag", named_by="textId"),
 )
 _MPI_REQUESTS = _Table("MPI_START_WAIT_EVENTS", "mpi", "requestHandle", named_by="textId")
@@ -207,9 +211,11 @@ class Activity:
             repeats = np.maximum(rows.integers("rowCount")[0] - 1, 0).sum()
             self._out.tally(f"rows of {table.name} for further requests of one call", repeats)
             lists = {f"{name}s": rows.columns[f"{name}s"] for name in own if is_whole}
-            calls, _ = self._record(table, rows, self._threads(rows), more=lists)
+            calls, usable = self._record(table, rows, self._threads(rows), more=lists)
             if table is _MPI_REQUESTS:
                 self._out.role(calls.ids, SliceRole.CALL)
+            elif table is _MPI_COLLECTIVES:
+                self._gpu.collectives.add(calls, mpi_collectives(self._database, calls.name, rows, usable))
             else:
                 self._out.communication(calls.ids, calls.name.map(lambda name: name.removeprefix("MPI_")))
 

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from support.clocks import SECOND, Scene, SimulatedClock, brackets
-from tracemerge.clocksync.pairing import partners
+from tracemerge.clocksync.pairing import families
 from tracemerge.timeline import BOOTTIME, REALTIME, Clock, Group, Role
 from tracemerge.timeline.store import thinning
 
@@ -15,7 +15,7 @@ HOST = SimulatedClock(zero=5 * 10**12)
 @pytest.fixture(autouse=True)
 def low_limits(monkeypatch):
     monkeypatch.setattr(thinning, "KEPT_READINGS", 500)
-    monkeypatch.setattr(partners, "_KEPT_IN_ALL", 400)
+    monkeypatch.setattr(families, "_KEPT_IN_ALL", 400)
 
 
 def sampled(scene, declared, ticks, moments):

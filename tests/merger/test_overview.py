@@ -86,7 +86,7 @@ def test_a_lead_within_the_scatter_of_the_ends_names_nobody(tmp_path):
 def test_no_waits_are_made_of_clock_errors(tmp_path):
     folder, _ = straggling(tmp_path)
     moved = rows_of(folder, overrides={"*rank2*": {"offset": "3ms"}})
-    assert {row["rank"] for row in moved if row["collective"] is not None} == {0, 1}
+    assert all(row["collective"] is None for row in moved)
     assert all(row["collective"] is None for row in rows_of(folder, infer=False))
 
 

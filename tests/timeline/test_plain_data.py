@@ -28,8 +28,8 @@ def test_values_come_back_with_their_types(value):
 
 
 def test_other_classes_are_refused_both_ways():
-    with pytest.raises(plain_data.NotPlain, match="range"):
-        plain_data.encode([range(3)])
+    with pytest.raises(plain_data.NotPlain, match="slice"):
+        plain_data.encode([slice(3)])
     for tagged in (["os.system", "true"], ["recording.Path", "a"], ["array", "O", bytes(8)], [], ["int"]):
         with pytest.raises(plain_data.NotPlain):
             plain_data.decode(msgspec.msgpack.encode(tagged))

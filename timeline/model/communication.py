@@ -135,6 +135,7 @@ def is_part(operation: str) -> bool:
     return operation.endswith(_PART)
 
 
+@lru_cache(maxsize=4096)
 def operation_name(operation: str) -> str:
     """One name for `AllReduce`, `allreduce_coalesced` and `all_reduce part`."""
     word = operation.partition(" ")[0].lower()

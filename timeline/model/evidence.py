@@ -1,6 +1,6 @@
 """What a source knows about how clocks relate. Clocks are given by their index in the source's list."""
 
-from enum import Enum
+from enum import Enum, IntEnum
 from typing import NamedTuple, TypeAlias
 
 import numpy as np
@@ -68,15 +68,47 @@ class Direction(Enum):
     RECEIVES = -1
 
 
+class Pattern(IntEnum):
+    """How an operation passes its data on, which decides how far apart its members can end."""
+
+    RING = 0
+    """They end nearly together. So do a send and the receive that waited for it."""
+    TREE = 1
+    """Some end steadily later than others, by a good part of the operation. Also any unknown algorithm."""
+    THREADS = 2
+    """Each ends when its host next runs the thread that slept in it, as with Gloo."""
+    EXCHANGE = 3
+    """Each ends when its own shares have arrived, as in an all-to-all."""
+    SPARSE = 4
+    """An exchange in which some shares are empty, so one member may end before another begins."""
+    UNADDRESSED = 5
+    """Sends or receives that do not say their peers. Each may have other partners than the one before."""
+
+
+Ranks: TypeAlias = range | tuple[int, ...]
+
+
 class RankGroup(NamedTuple):
     """Who takes part in a series of operations."""
 
     is_certain: bool = False
-    """All sources with a series of this name are known to be in one group."""
+    """The file shows which group it is."""
     is_named: bool = False
     direction: Direction = Direction.BOTH
-    peer: int | None = None
-    """The rank that is sent to or received from."""
+    peers: tuple[int, ...] = ()
+    """The ranks that may be the one sent to or received from. Empty if it may be any."""
+    name: str = ""
+    """What the producer calls the group on all its ranks."""
+    title: str = ""
+    """What the program calls it."""
+    size: int = 0
+    """How many ranks it has, or the job has if the group is not certain. 0 if that is not known."""
+    ranks: Ranks = ()
+    """Those of a certain group, if they are known."""
+    choices: tuple[Ranks, ...] = ()
+    """The groups that an uncertain one may be, if they are known."""
+    lane: int = 0
+    """Tells apart the series of one source that are otherwise alike."""
 
 
 NAMED_GROUP = RankGroup(is_certain=True, is_named=True)
@@ -92,6 +124,7 @@ class Operations(NamedTuple):
     synchronises: Mask | None = None
     """Unset where the span may have ended before a partner began."""
     steps: Ints | None = None
+    patterns: Ints | None = None
 
 
 @frozen(eq=False)
@@ -117,7 +150,8 @@ class Keyed(Table):
     kinds: Ints | None = None
     synchronises: Mask | None = None
     steps: Ints | None = None
-    """These four are those of `Operations`."""
+    patterns: Ints | None = None
+    """These five are those of `Operations`."""
     keys_are_positions: bool = False
     """The keys only count the spans, and the two sides have different numbers of them."""
     kernel: str = ""

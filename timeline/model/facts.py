@@ -38,6 +38,12 @@ class Fact(IntEnum):
     WORK_NS = 11
     """The slice's length cannot be true, and it worked for at most this long."""
 
+    BYTES = 12
+    """Of communication: how much this rank gave or got."""
+    # Of a member of a collective: the position of a text in the list that `OPERATION` points into.
+    GROUP = 13
+    MISSING = 14
+
     def of(self, values: Ints) -> Ints:
         return values.astype(np.int64) << _TAG_BITS | int(self)
 

@@ -77,6 +77,8 @@ def _tagged(value: Any) -> Any:
         return ["array", value.dtype.str, value.tobytes()]
     if isinstance(value, np.generic):
         return _tagged(value.item())
+    if kind is range:
+        return ["range", *map(_tagged, (value.start, value.stop, value.step))]
     if kind is Fraction:
         return ["fraction", _tagged(value.numerator), _tagged(value.denominator)]
     if _model().get(_name(kind)) is not kind:
@@ -110,6 +112,8 @@ def _untagged(value: Any) -> Any:
             return np.frombuffer(parts[1], parts[0]).copy()
         case "objects":
             return np.fromiter(parts, object, len(parts))
+        case "range":
+            return range(*parts)
         case "fraction":
             return Fraction(*parts)
     kind = _model()[tag]

@@ -84,8 +84,8 @@ def test_kineto(chrome):
     [
         ("ncclDevKernel_SendRecv", True),
         ("void vllm::cross_device_reduce_1stage<half, 8>()", True),
-        ("void deep_ep::internode::dispatch<false>()", False),
-        ("void deep_ep::intranode::combine<half>()", False),
+        ("void deep_ep::internode::dispatch<false>()", True),
+        ("void deep_ep::intranode::combine<half>()", True),
         ("nvshmemi_proxy_rma_entrypoint(void*)", False),
         ("broadcast_on_stream_kernel", False),
     ],
