@@ -1,5 +1,6 @@
 """Points and piecewise-linear curves of offset against time, both in nanoseconds from a nearby origin."""
 
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -47,6 +48,10 @@ class Points:
     def of(cls, x: Floats, y: Floats, spread: Floats | None = None) -> "Points":
         return cls(x, y, np.zeros(len(x)) if spread is None else spread)[np.argsort(x, kind="stable")]
 
+    @classmethod
+    def joined(cls, parts: Sequence["Points"]) -> "Points":
+        return cls.of(*np.concatenate([[part.x, part.y, part.spread] for part in parts], axis=1))
+
     def __len__(self) -> int:
         return len(self.x)
 
@@ -64,6 +69,9 @@ class Points:
 
     def between(self, start: float, stop: float) -> "Points":
         return self[slice(*np.searchsorted(self.x, [start, stop]))]
+
+    def within(self, first: float, last: float) -> "Points":
+        return self.between(first, np.nextafter(last, np.inf))
 
     def thinned(self, most: int) -> "Points":
         """At most so many, evenly chosen: of each group of neighbours, the one with the least spread."""

@@ -141,7 +141,10 @@ class ClockMapping:
             assert step.error
             x = times.since(step.origin)
             # An error on one clock is longer or shorter on the next, by their rates.
-            total = total * (1 + max(step.offset.slope_before, step.offset.slope_after)) + step.error(x)
+            if total.any() and not step.offset.is_constant:
+                offsets = step.offset(x)
+                total = total + np.maximum(step.offset(x + total) - offsets, offsets - step.offset(x - total))
+            total = total + step.error(x)
             times = step(times)
         return total + 0.5 * bool(self.steps)
 

@@ -6,10 +6,11 @@ from typing import NamedTuple
 import numpy as np
 import pyarrow as pa
 from attrs import evolve
+from numpy.lib.stride_tricks import sliding_window_view
 
 from tracemerge.timeline.arrays import Floats, Ints
 from tracemerge.timeline.model import events
-from tracemerge.timeline.model.clocks import NANOSECONDS_PER_SECOND
+from tracemerge.timeline.model.clocks import DEFAULT_TOLERANCE, NANOSECONDS_PER_SECOND
 from tracemerge.timeline.model.evidence import Keyed, Samples, Stated
 from tracemerge.timeline.store.recording import Recording
 
@@ -23,6 +24,8 @@ class _Sampled(NamedTuple):
     last: int
     reference: Node
     reference_time: int
+    may_lack_periods: bool = False
+    """Its rate changes, and the samples are too far apart to count the periods between them."""
 
 
 def undo_wraps(sources: Sequence[Participant]) -> list[Participant]:
@@ -65,13 +68,16 @@ def _unwrap_samples(source: Participant, samples: Samples, sampled: dict[Node, _
         order, reference = np.argsort(other_ticks, kind="stable"), Side(source, other).readings(other_ticks)
         elapsed = reference.since(reference.base) * float(hz / NANOSECONDS_PER_SECOND)
         values = np.empty_like(ticks)
-        values[order] = _unwrap_by_reference(ticks[order], bits, elapsed[order])
+        values[order], may_lack_periods = _unwrap_by_reference(ticks[order], bits, elapsed[order])
         start, first = int(values[order[0]]), reference.base + int(reference.since(reference.base)[order[0]])
         known = sampled.setdefault(node, _Sampled(start, start, source.node(other), first))
         passed = (first - known.reference_time) * hz // NANOSECONDS_PER_SECOND
         expected = known.first + passed * (known.reference == source.node(other))
         values += _nearest(np.array([start]), bits, expected)[0] - start
-        sampled[node] = known._replace(last=max(known.last, int(values.max())))
+        sampled[node] = known._replace(
+            last=max(known.last, int(values.max())),
+            may_lack_periods=known.may_lack_periods or may_lack_periods,
+        )
         return values
 
     ticks, before, after = samples.ticks, samples.before, samples.after
@@ -113,7 +119,12 @@ def _unwrap_events(recording: Recording, clock: int, bits: int, sampled: _Sample
         periods, fits_once = _periods_to_add(first, last, sampled, period)
         is_sure &= fits_once
     use = recording.clocks[clock]
-    if not (is_sure or by_reading):
+    if sampled and sampled.may_lack_periods:
+        recording = recording.with_use(clock, evolve(use, error_ns=None)).with_warning(
+            f"clock {use.clock.name!r} wraps and does not keep its stated rate, so it is not certain how"
+            " often it wrapped between two samples; take at least two samples in each period"
+        )
+    elif not (is_sure or by_reading):
         recording = recording.with_use(clock, evolve(use, error_ns=None)).with_warning(
             f"clock {use.clock.name!r} wraps, and it is not certain in which period its events lie; keep the"
             " rows in time order, and take samples just before the first and after the last"
@@ -192,13 +203,25 @@ def _nearest(ticks: Ints, bits: int, expected: Ints | int) -> Ints:
     return values
 
 
-def _unwrap_by_reference(ticks: Ints, bits: int, elapsed: Floats) -> Ints:
-    """Like `_unwrap`, however far apart the readings are. `elapsed` is the reference, in these ticks."""
-    expected = np.rint(elapsed - elapsed[0]).astype(np.int64)
-    drift = ticks - expected
-    # A wrong sample must not carry all later ones round, so the drift is followed through a median.
-    padded = np.pad(drift, 2, mode="reflect" if len(drift) > 2 else "edge")
-    windows = np.lib.stride_tricks.sliding_window_view(padded, 5)
-    spreads = np.abs(_shortest(windows[:, :, None] - windows[:, None, :], bits)).sum(axis=2, dtype=float)
-    typical = windows[np.arange(len(drift)), spreads.argmin(axis=1)]
-    return _nearest(ticks, bits, expected + _unwrap(typical, bits, int(typical[0])))
+def _unwrap_by_reference(ticks: Ints, bits: int, elapsed: Floats) -> tuple[Ints, bool]:
+    """Like `_unwrap`, however far apart the readings are. `elapsed` is the reference, in these ticks.
+
+    Also says whether a change of rate may have hidden whole periods.
+    """
+    expected, period = np.rint(elapsed - elapsed[0]).astype(np.int64), 1 << bits
+    drift, noise = ticks - expected, period / 256
+    # A wrong sample must not carry all later ones round, so it is outvoted where its neighbours agree.
+    windows, times = (
+        sliding_window_view(np.pad(values, 2, mode="reflect" if len(drift) > 2 else "edge"), 5)
+        for values in (drift, expected)
+    )
+    distances = np.abs(_shortest(windows[:, :, None] - windows[:, None, :], bits))
+    rows, middle = np.arange(len(drift)), distances.sum(axis=2, dtype=float).argmin(axis=1)
+    agree = distances[rows, middle] <= noise + DEFAULT_TOLERANCE * np.ptp(times, axis=1, keepdims=True)
+    typical = np.where(agree.sum(axis=1) >= 3, windows[rows, middle], drift)
+    typical = _unwrap(typical, bits, int(typical[0]))
+    # A counter that loses over half a period between two samples seems to have gained the rest.
+    gains, runs = np.diff(typical), np.diff(expected)
+    is_off = np.abs(gains) > noise + DEFAULT_TOLERANCE * runs
+    is_unsure = (is_off.any() and runs.max() > period) or (is_off & (gains > 0) & (runs > period / 2)).any()
+    return _nearest(ticks, bits, expected + typical), bool(is_unsure)

@@ -17,6 +17,8 @@ from ..curve import Curve, Points
 
 # Rounding in the arithmetic stays far below this many nanoseconds, and no clock is as fine.
 EPSILON = 1e-2
+WARMING = 20e-6  # how far the rate of a crystal can move while its machine heats up
+_WARMING_TIME = 600e9  # nanoseconds
 
 
 class Slopes(NamedTuple):
@@ -28,6 +30,10 @@ class Slopes(NamedTuple):
 
     def clip(self, slope: float) -> float:
         return min(max(slope, self.least), self.most)
+
+
+RISING = Slopes(-1 + 1e-9, 1e9)
+"""All that monotony allows: neither clock runs backwards."""
 
 
 class Forced(NamedTuple):
@@ -129,3 +135,20 @@ class Band:
             for slope in (curve.slope_before, curve.slope_after)
         )
         return Curve(x, np.maximum(self.high(x) - y, y - self.low(x)).clip(0) + margin, -before, after)
+
+
+def error_for_warming(band: Band, warm: Band, curve: Curve) -> Curve:
+    """What to add to the error where the bounds are too far apart to show that the rate bends.
+
+    `warm` is the band for a rate that moves by `WARMING`. That takes minutes, so it counts by the share of
+    that time which passes unseen. Long evidence shows by itself how steady the rate is, and counts likewise.
+    """
+    usual, widest = band.error_of(curve, 0.0), warm.error_of(curve, 0.0)
+    assert usual and widest
+    first, last = usual.x[[0, -1]]
+    time = max(_WARMING_TIME, last - first) / 2
+    beyond = time * 0.5 ** np.arange(12)
+    x = np.union1d(np.union1d(usual.x, widest.x), [first - beyond, last + beyond])
+    more = (widest(x) - usual(x)).clip(0)
+    ends = widest.slope_before - usual.slope_before, widest.slope_after - usual.slope_after
+    return Curve(x, more * np.minimum(more / (WARMING * time), 1), *ends)

@@ -91,6 +91,15 @@ def _least_squares(hints: Points, weights: Floats, knots: Floats, base_slope: fl
     return Curve(knots, values, float(slopes[0]), float(slopes[-1]))
 
 
+def through_brackets(curve: Curve, samples: Points, slack: float) -> Curve:
+    """The curve, moved into each narrow bracket that it misses, and by a straight line between two."""
+    samples = samples[samples.spread <= 8 * np.median(samples.spread)]
+    misses = samples.without(curve).y
+    moves = misses - misses.clip(-samples.spread - slack, samples.spread + slack)
+    x, first = np.unique(samples.x, return_index=True)
+    return curve + Curve(x, moves[first]) if moves.any() else curve
+
+
 def between_bounds(upper: Points, lower: Points, rise: float, fall: float, base_slope: float) -> Estimate:
     """The middle line where one fits, and else the middle curve of those that bend least."""
     if rise <= fall:

@@ -7,7 +7,7 @@ out of the evidence, and what remains is fitted as a steady clock.
 """
 
 import math
-from itertools import pairwise
+from itertools import compress, pairwise
 from typing import NamedTuple
 
 import numpy as np
@@ -18,6 +18,7 @@ from tracemerge.timeline.wording import format_duration
 from ..curve import ZERO, Curve, Points, bends, running_median
 from .band import Slopes
 
+LEAP_PACE = 2  # a counter that seems to slow or speed up by more for one interval has leapt
 _SURE_RUN = 3
 _SURE_LEAP = 1e6  # nanoseconds
 _CLEAR_DEPARTURE = 6  # spreads by which hints must leave a line
@@ -52,13 +53,27 @@ def other_rate(samples: Points, tolerance: float) -> float | None:
     return slope if slope > -1 and abs(slope) > tolerance else None
 
 
-def find_leaps(samples: Points, allowed: Slopes) -> list[tuple[float, float]]:
-    """The time of the last sample before each lasting leap, and of the first one after it."""
+def find_leaps(samples: Points, allowed: Slopes, can_leap: bool) -> list[tuple[float, float]]:
+    """The time of the last sample before each lasting leap, and of the first one after it.
+
+    A short change of rate looks the same. So unless one of the clocks is known to leap, only a jump that is
+    too large for that counts.
+    """
     samples = samples[samples.spread <= 8 * np.median(samples.spread)]
+    pace = 1 + (allowed.least + allowed.most) / 2
+    gaps = _jumps(samples, allowed) if can_leap or allowed.least == allowed.most else []
+    gaps = gaps or _jumps(samples, Slopes(pace / LEAP_PACE - 1, pace * LEAP_PACE - 1))
+    if any(samples.x[b] + samples.y[b] <= samples.x[a] + samples.y[a] for a, b in gaps):
+        return []  # one clock ran backwards, which no mapping can follow
+    return [(float(samples.x[a]), float(samples.x[b])) for a, b in gaps]
+
+
+def _jumps(samples: Points, allowed: Slopes) -> list[tuple[int, int]]:
+    """The rows on either side of each sudden change between two runs of samples that keep to these slopes."""
     rows = np.arange(len(samples))
     starts = [0, *(rows[1:][_leaps(samples, rows[:-1], rows[1:], allowed)]).tolist(), len(samples)]
     # Where no drift is allowed, a leap is all that can happen, and one sample is enough to show it.
-    shortest = 1 if allowed.least == allowed.most else _SURE_RUN
+    shortest = 1 if allowed.least == allowed.most else 2 if allowed.most - allowed.least < 0.01 else _SURE_RUN
 
     def apart(earlier: range, later: range) -> bool:
         pair = np.array([[earlier[-1]], [later[0]]])
@@ -75,9 +90,31 @@ def find_leaps(samples: Points, allowed: Slopes) -> list[tuple[float, float]]:
             run = range(runs.pop().start, run.stop)
         runs.append(run)
     gaps = [(earlier[-1], later[0]) for earlier, later in pairwise(runs)]
-    if any(samples.x[b] + samples.y[b] <= samples.x[a] + samples.y[a] for a, b in gaps):
-        return []  # one clock ran backwards, which no mapping can follow
-    return [(float(samples.x[a]), float(samples.x[b])) for a, b in gaps]
+    if allowed.least == allowed.most or not gaps:
+        return gaps
+    is_sudden = np.array([_is_sudden(samples, *both, allowed) for both in pairwise(runs)])
+    # A clock that is seen to change its rate may as well have done so between two samples.
+    x, readings, ends = samples.x, samples.x + samples.y, np.array(gaps)
+    paces = (
+        np.diff(readings[ends]).clip(1) / np.diff(x[ends]).clip(1) / (1 + (allowed.least + allowed.most) / 2)
+    )
+    sizes = np.abs(np.log(paces)).ravel()
+    return list(compress(gaps, is_sudden & (sizes > 2 * sizes[~is_sudden].max(initial=0))))
+
+
+def _is_sudden(samples: Points, earlier: range, later: range, allowed: Slopes) -> bool:
+    """False if a sample shows the offset on its way, or if a run is only a burst, which shows no rate."""
+    x, readings, last, first = samples.x, samples.x + samples.y, earlier[-1], later[0]
+    rows = np.arange(last + 1, first)
+    on_its_way = (readings[rows] > readings[last]) & (readings[rows] < readings[first])
+    on_its_way &= _leaps(samples, np.full(len(rows), last), rows, allowed)
+    on_its_way &= _leaps(samples, rows, np.full(len(rows), first), allowed)
+    shortest = min(x[last] - x[earlier[0]], x[later[-1]] - x[first])
+    if on_its_way.any() or 10 * shortest < min(x[first] - x[last], readings[first] - readings[last]):
+        return False
+    around = [last - 1, last, first, first + 1]
+    before, jump, after = np.abs(np.diff(samples.y[around] - (allowed.least + allowed.most) / 2 * x[around]))
+    return bool(jump > 4 * max(before, after))
 
 
 def possible_leaps(samples: Points, wander: float) -> Curve:
@@ -86,7 +123,7 @@ def possible_leaps(samples: Points, wander: float) -> Curve:
     A leap that is too small to be sure of looks like that, and it could have come at any moment in between.
     """
     samples = samples[np.append(True, np.diff(samples.x) > 0)]
-    if len(samples) < 4:
+    if len(samples) < 3:
         return ZERO
     run = np.diff(samples.x)
     slopes, play = np.diff(samples.y) / run, (samples.spread[1:] + samples.spread[:-1]) / run

@@ -1,6 +1,11 @@
-"""From the evidence about one pair of clocks to the offset between them, and its error."""
+"""From the evidence about one pair of clocks to the offset between them, and its error.
+
+Samples are first cut where a clock leapt. Each piece is fitted as a steady clock, and if that leaves a sharp
+bend or a lasting miss, as one that changes its rate. The ends of ranks' operations have a fit of their own.
+"""
 
 import math
+from contextlib import suppress
 from itertools import pairwise
 
 import numpy as np
@@ -9,15 +14,19 @@ from attrs import evolve, frozen
 from tracemerge.timeline.wording import format_duration
 
 from ..curve import NO_POINTS, ZERO, Curve, Points
-from . import estimate, leaps, outliers
-from .band import Band, Slopes, forced_slopes
+from . import estimate, leaps, outliers, unsteady
+from .band import RISING, WARMING, Band, Slopes, error_for_warming, forced_slopes
 from .outliers import find_spikes
+from .stretches import STEADY_BEND, Stretch, find_stretches, rejoined, shows_a_clock
+from .unsteady import THROTTLED, SteadyPart
 
 # Timestamps have a noise of their own. Bounds that miss each other by no more than this are loosened.
 _SLACKS = (0.0, 250.0, 2000.0)
 _SLOWEST = -0.999  # time never stands still
-_ODD_BEND = 100e-6
+_WIDEST_WANDER = 10
+_FEWEST_WITNESSES = 4  # bounds that must agree before another is taken for a spike
 _RATE_REACH = 4  # times the length of the evidence
+_SET_ASIDE = "{:,} of {:,} pairs of times contradict the rest, and were set aside"
 
 
 class Contradiction(Exception):
@@ -41,6 +50,10 @@ class Evidence:
     """Set where hints are the ends of operations: how far those can differ for good on clocks that agree."""
     suspects: Points = NO_POINTS
     """Offsets that are not believed, but that the error must allow for."""
+    can_leap: bool = False
+    """One of the clocks may be set, or jumps over a suspend."""
+    may_warm: bool = False
+    """Nobody stated the wander, so a larger one is allowed for where the bounds are minutes apart."""
 
     def between(self, start: float, stop: float) -> "Evidence":
         upper, lower, hints = (points.between(start, stop) for points in (self.upper, self.lower, self.hints))
@@ -54,28 +67,112 @@ class Fit:
     """None if the evidence leaves a side open."""
     set_aside: int = 0
     remarks: tuple[str, ...] = ()
+    believed: tuple[Points, Points] = NO_POINTS, NO_POINTS
+    """The upper and the lower bounds that a steady fit kept."""
 
 
 def fit(evidence: Evidence) -> Fit:
     """Raises `Contradiction`."""
     if evidence.lag is not None:
         return _fit_operations(evidence)
-    slope = leaps.other_rate(evidence.hints, evidence.tolerance) if evidence.sampled else None
-    nominal = slope or 0.0
-    reach = evidence.tolerance * (1 + nominal)
-    allowed = Slopes(max(nominal - reach, _SLOWEST * (1 + nominal) + nominal), nominal + reach)
-    evidence = evolve(evidence, wander=evidence.wander * (1 + nominal))
-    gaps = leaps.find_leaps(evidence.hints, allowed) if evidence.sampled else []
+    # A counter that slows by a share w takes w / (1 - w) longer for each tick.
+    evidence = evolve(evidence, wander=evidence.wander / max(1 - evidence.wander, 1 / _WIDEST_WANDER))
+    nominal, gaps = 0.0, []
+    if evidence.sampled:
+        nominal = leaps.other_rate(evidence.hints, evidence.tolerance) or 0.0
+        gaps = leaps.find_leaps(evidence.hints, _around(nominal, evidence.tolerance), evidence.can_leap)
     cuts = [-math.inf, *((last + first) / 2 for last, first in gaps), math.inf]
-    fitted, *later = (_fit_steady(evidence.between(*ends), allowed, nominal) for ends in pairwise(cuts))
+    fitted, *later = (_fit_between_leaps(evidence.between(*ends), nominal) for ends in pairwise(cuts))
     for part, gap in zip(later, gaps, strict=True):
         fitted = _across_leap(fitted, part, *gap)
-    if slope is not None:
-        remark = (
-            f"the samples show {1 / (1 + slope):.6g} times the stated rate, and were followed; check `hz`"
-        )
-        return evolve(fitted, remarks=(remark, *fitted.remarks))
     return fitted
+
+
+def _around(slope: float, share: float) -> Slopes:
+    return Slopes(slope + max(-share, _SLOWEST) * (1 + slope), slope + share * (1 + slope))
+
+
+def _fit_between_leaps(evidence: Evidence, nominal: float) -> Fit:
+    """A steady clock if that explains the evidence, and else one that changes its rate."""
+    try:
+        steady = _fit_at_rate(evidence, nominal)
+    except Contradiction:
+        return _fit_unsteady(evidence)
+    if not _explains(steady, evidence, nominal):
+        with suppress(Contradiction):
+            return _fit_unsteady(evidence)
+    return steady
+
+
+def _fit_at_rate(evidence: Evidence, nominal: float) -> Fit:
+    allowed = _around(nominal, max(evidence.tolerance, evidence.wander))
+    fitted = _fit_steady(evolve(evidence, wander=evidence.wander * (1 + nominal)), allowed, nominal)
+    if abs(nominal) <= evidence.tolerance:
+        return fitted
+    what = "samples" if evidence.sampled else "matched events"
+    remark = f"the {what} show {1 / (1 + nominal):.6g} times the stated rate, and were followed; check `hz`"
+    return evolve(fitted, remarks=(remark, *fitted.remarks))
+
+
+def _explains(steady: Fit, evidence: Evidence, nominal: float) -> bool:
+    """False if the bounds that a steady fit bends for, or sets aside, may rather show a change of rate."""
+    if not (evidence.tolerance and evidence.upper and evidence.lower):
+        return True
+    if steady.set_aside and min(map(len, steady.believed)) < _FEWEST_WITNESSES:
+        return False
+    believed = Stretch.of(*steady.believed)
+    if abs(nominal) >= THROTTLED and not believed.could_show_a_bend:
+        return False
+    if not steady.set_aside:
+        return believed.bend <= max(STEADY_BEND, min(evidence.wander, evidence.tolerance))
+    if believed.bend > STEADY_BEND / 4:
+        return False
+    # After a wrong bound the offset comes back. At either end, nothing shows that it does.
+    slopes = outliers.slopes_to_the_last((evidence.upper, evidence.lower), steady.believed, steady.offset)
+    if len(slopes) == 1 == steady.set_aside:
+        return evidence.can_leap or not 1 / leaps.LEAP_PACE < 1 + slopes[0] / (1 + nominal) < leaps.LEAP_PACE
+    return 2 * len(slopes) <= steady.set_aside
+
+
+def _fit_unsteady(evidence: Evidence) -> Fit:
+    """Believes all bounds that rise together. Raises `Contradiction`."""
+    count = max(len(evidence.upper), len(evidence.lower))
+    upper, lower, slack = _consistent(evidence, RISING, count // 4)
+    if not all(side and side.x[0] < side.x[-1] for side in (upper, lower)):
+        raise Contradiction("the pairs of times contradict each other")
+    loose = Stretch.of(upper, lower).loosened(_SLACKS[-1])
+    found, share = find_stretches(loose)
+    found = rejoined(loose, found)
+    if not (evidence.sampled or 0 < loose.bend <= evidence.wander or shows_a_clock(loose, found, share)):
+        raise Contradiction(
+            "they fit no clock that keeps a rate for several of them; check the keys, or set `wander_ppm`"
+            " if its rate changes that often"
+        )
+    parts = [part for stretch in found if (part := _fit_stretch(evidence, stretch, slack))]
+    whole = Stretch.of(*unsteady.believed(upper, lower, parts))
+    if whole.bend <= STEADY_BEND and whole.could_show_a_bend:
+        with suppress(Contradiction):
+            return _fit_at_rate(evidence, whole.slope)
+    offset, bent_by = leaps.rising(unsteady.offset_through(whole, parts))
+    error = unsteady.error_of(offset, whole, parts, evidence.wander) + bent_by + Curve.line(0.0, slack)
+    remarks = [unsteady.remark(whole)]
+    if set_aside := len(evidence.upper) + len(evidence.lower) - len(whole.upper) - len(whole.lower):
+        given = evidence.upper.raised(slack), evidence.lower.raised(-slack)
+        error += outliers.error_for_set_aside(given, (whole.upper, whole.lower), offset)
+        remarks.append(_SET_ASIDE.format(set_aside, count))
+    return Fit(offset, error, set_aside, tuple(remarks))
+
+
+def _fit_stretch(evidence: Evidence, loose: Stretch, slack: float) -> SteadyPart | None:
+    stretch, hints = loose.loosened(slack - _SLACKS[-1]), evidence.hints.within(loose.start, loose.stop)
+    # With so much wander, none of its bounds looks like a spike.
+    wander = max(evidence.wander * (1 + loose.slope), 2 * (stretch.rise - stretch.fall))
+    own = Evidence(stretch.upper, stretch.lower, hints, evidence.tolerance, wander, evidence.sampled)
+    try:
+        fitted = _fit_steady(own, stretch.slopes(2 * STEADY_BEND), loose.slope)
+    except Contradiction:
+        return None
+    return SteadyPart(stretch, fitted.offset, fitted.error) if fitted.error else None
 
 
 def _fit_operations(evidence: Evidence) -> Fit:
@@ -107,7 +204,8 @@ def _fit_steady(evidence: Evidence, allowed: Slopes, nominal: float) -> Fit:
     most = max(count // 4, int(count >= 3))
     upper, lower, slack = _consistent(evidence, allowed, most)
     set_aside = len(evidence.upper) + len(evidence.lower) - len(upper) - len(lower)
-    bad_upper, bad_lower = find_spikes(upper, lower, allowed, evidence.wander, most - set_aside)
+    most_spikes = most - set_aside if count > _FEWEST_WITNESSES or evidence.lag is not None else 0
+    bad_upper, bad_lower = find_spikes(upper, lower, allowed, evidence.wander, most_spikes)
     set_aside += int(bad_upper.sum() + bad_lower.sum())
     rise, fall = (forced.slope for forced in forced_slopes(upper, lower, allowed))
     doubt = rise - fall
@@ -128,6 +226,7 @@ def _fit_steady(evidence: Evidence, allowed: Slopes, nominal: float) -> Fit:
         hints = hints[np.abs(band.clamp(hints.x, hints.y) - hints.y) <= hints.spread + slack]
     if hints:
         curve, scatter = estimate.from_hints(hints, Slopes(*sorted((rise, fall))).clip(nominal), precision)
+        curve = estimate.through_brackets(curve, hints, slack) if evidence.sampled else curve
     elif upper and lower:
         curve, scatter = estimate.between_bounds(
             upper, lower, rise, fall, _likely_slope(rise, fall, nominal, precision)
@@ -148,12 +247,12 @@ def _fit_steady(evidence: Evidence, allowed: Slopes, nominal: float) -> Fit:
 
     remarks = []
     if set_aside:
-        remarks.append(f"{set_aside:,} of {count:,} pairs of times contradict the rest, and were set aside")
+        remarks.append(_SET_ASIDE.format(set_aside, count))
     if slack == _SLACKS[-1]:
         remarks.append(
             f"the times miss each other by up to {format_duration(2 * slack)}; the error allows for that"
         )
-    if rise - fall > max(_ODD_BEND, evidence.wander):
+    if rise - fall > max(STEADY_BEND, evidence.wander):
         remarks.append(
             f"the rate has to change by {(rise - fall) * 1e6:.0f} ppm, so some evidence may be wrong"
         )
@@ -163,7 +262,10 @@ def _fit_steady(evidence: Evidence, allowed: Slopes, nominal: float) -> Fit:
     if error and set_aside:
         given = evidence.upper.raised(slack), evidence.lower.raised(-slack)
         error += outliers.error_for_set_aside(given, (upper, lower), curve)
-    return Fit(curve, error, set_aside, tuple(remarks))
+    if error and evidence.may_warm and evidence.lag is None and wander < WARMING:
+        warm = Slopes(allowed.clip(rise - WARMING), allowed.clip(fall + WARMING))
+        error += error_for_warming(band, Band.of(upper, lower, warm), curve)
+    return Fit(curve, error, set_aside, tuple(remarks), (upper, lower))
 
 
 def _levelled_off(curve: Curve, first: float, last: float) -> Curve:

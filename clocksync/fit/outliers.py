@@ -165,6 +165,18 @@ class _SpikeSearch:
         return int(start), int(stop)
 
 
+def slopes_to_the_last(given: tuple[Points, Points], kept: tuple[Points, Points], offset: Curve) -> Floats:
+    """How steeply the offset would have to leave its course to meet each wrong bound at either end."""
+    misses = [np.abs(side.without(offset).y) for side in kept]
+    near = [side.x[miss <= 8 * np.median(miss)] for side, miss in zip(kept, misses, strict=True)]
+    wrong = Points.joined(
+        [own[~np.isin(own.x, own_kept.x)] for own, own_kept in zip(given, kept, strict=True)]
+    )
+    runs = wrong.x - wrong.x.clip(max(x[0] for x in near), min(x[-1] for x in near))
+    slopes: Floats = wrong.without(offset).y[runs != 0] / runs[runs != 0]
+    return slopes
+
+
 # What setting evidence aside adds to the error
 
 

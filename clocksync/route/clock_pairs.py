@@ -10,7 +10,7 @@ from attrs import Factory, define
 
 from tracemerge.timeline import arrays
 from tracemerge.timeline.arrays import Floats, Ints
-from tracemerge.timeline.model.clocks import REALTIME, STEERED_TOGETHER
+from tracemerge.timeline.model.clocks import BOOTTIME, REALTIME, STEERED_TOGETHER
 from tracemerge.timeline.model.evidence import Direction, Hints, Role, Samples
 
 from ..curve import Points
@@ -91,6 +91,8 @@ class ClockPair:
             tolerance=max(clock.tolerance for clock in clocks) * can_drift,
             wander=max(clock.wander for clock in clocks) * can_drift,
             sampled=self.sampled,
+            can_leap=not names.isdisjoint({REALTIME.name, BOOTTIME.name}),
+            may_warm=can_drift and not any(clock.is_wander_stated for clock in clocks),
             suspects=points(self._suspects, 0),
             lag=min(self.lags, default=None),
             expected=float(origins[0] - origins[1])

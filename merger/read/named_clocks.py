@@ -75,7 +75,7 @@ def _mentioned(plan: Plan) -> set[str]:
 def _as_declared(clock: Clock, specs: Mapping[str, ClockSpec]) -> Clock:
     spec = specs.get(clock.name, ClockSpec())
     if spec.wander_ppm is not None:
-        clock = evolve(clock, wander=spec.wander_ppm * 1e-6)
+        clock = evolve(clock, wander=spec.wander_ppm * 1e-6, is_wander_stated=True)
     if spec.bits and spec.bits < 63 and (spec.hz is None or clock.hz == exact_rate(spec.hz)):
         clock = evolve(clock, bits=spec.bits)
     return clock

@@ -50,6 +50,8 @@ class Clock:
     """Its events mean little by themselves, so it is unaligned even where it is the only clock."""
     is_rate_stated: bool = field(default=False, kw_only=True, eq=False)
     """The user gave `hz`. A reader follows it by deriving its clock from `Input.clock`."""
+    is_wander_stated: bool = field(default=False, kw_only=True, eq=False)
+    """The user gave `wander`, so it holds however long the run is."""
     may_be_wall: bool = field(default=False, kw_only=True)
     """If it reads like a date, it was set from the host's wall clock, and is assumed to agree with it."""
     advice: str = field(default="", kw_only=True, eq=False)
