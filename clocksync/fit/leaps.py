@@ -7,7 +7,7 @@ out of the evidence, and what remains is fitted as a steady clock.
 """
 
 import math
-from itertools import compress, pairwise
+from itertools import compress, pairwise, starmap
 from typing import NamedTuple
 
 import numpy as np
@@ -60,20 +60,27 @@ def find_leaps(samples: Points, allowed: Slopes, can_leap: bool) -> list[tuple[f
     too large for that counts.
     """
     samples = samples[samples.spread <= 8 * np.median(samples.spread)]
-    pace = 1 + (allowed.least + allowed.most) / 2
-    gaps = _jumps(samples, allowed) if can_leap or allowed.least == allowed.most else []
-    gaps = gaps or _jumps(samples, Slopes(pace / LEAP_PACE - 1, pace * LEAP_PACE - 1))
+    slope = (allowed.least + allowed.most) / 2
+    if allowed.least == allowed.most:
+        gaps = [(earlier[-1], later[0]) for earlier, later in pairwise(_runs(samples, allowed))]
+    else:
+        wide = Slopes((1 + slope) / LEAP_PACE - 1, (1 + slope) * LEAP_PACE - 1)
+        gaps = _sudden_gaps(samples, allowed, slope) if can_leap else []
+        gaps = gaps or _sudden_gaps(samples, wide, slope)
     if any(samples.x[b] + samples.y[b] <= samples.x[a] + samples.y[a] for a, b in gaps):
         return []  # one clock ran backwards, which no mapping can follow
     return [(float(samples.x[a]), float(samples.x[b])) for a, b in gaps]
 
 
-def _jumps(samples: Points, allowed: Slopes) -> list[tuple[int, int]]:
-    """The rows on either side of each sudden change between two runs of samples that keep to these slopes."""
+def _runs(samples: Points, allowed: Slopes) -> list[range]:
+    """The runs of samples that keep to these slopes, with lasting jumps between them."""
     rows = np.arange(len(samples))
     starts = [0, *(rows[1:][_leaps(samples, rows[:-1], rows[1:], allowed)]).tolist(), len(samples)]
-    # Where no drift is allowed, a leap is all that can happen, and one sample is enough to show it.
-    shortest = 1 if allowed.least == allowed.most else 2 if allowed.most - allowed.least < 0.01 else _SURE_RUN
+
+    def counts(run: range) -> bool:
+        # Where no drift is allowed, a leap is all that can happen, and one sample is enough to show it.
+        is_at_an_end = run.start == 0 or run.stop == len(samples)
+        return allowed.least == allowed.most or len(run) >= _SURE_RUN - is_at_an_end
 
     def apart(earlier: range, later: range) -> bool:
         pair = np.array([[earlier[-1]], [later[0]]])
@@ -83,37 +90,40 @@ def _jumps(samples: Points, allowed: Slopes) -> list[tuple[int, int]]:
         return bool(_leaps(samples, pair[0], pair[1], allowed)[0])
 
     runs: list[range] = []
-    for run in (range(*ends) for ends in pairwise(starts) if ends[1] - ends[0] >= shortest):
+    for run in filter(counts, starmap(range, pairwise(starts))):
         if len(runs) > 1 and not apart(runs[-2], run):
             runs.pop()  # the offset came back, so those samples were wrong
         if runs and not apart(runs[-1], run):
             run = range(runs.pop().start, run.stop)
         runs.append(run)
-    gaps = [(earlier[-1], later[0]) for earlier, later in pairwise(runs)]
-    if allowed.least == allowed.most or not gaps:
-        return gaps
-    is_sudden = np.array([_is_sudden(samples, *both, allowed) for both in pairwise(runs)])
+    return runs
+
+
+def _sudden_gaps(samples: Points, allowed: Slopes, slope: float) -> list[tuple[int, int]]:
+    """The rows on either side of each jump between two runs that is no change of rate."""
+    neighbours = list(pairwise(_runs(samples, allowed)))
+    gaps = [(earlier[-1], later[0]) for earlier, later in neighbours]
+    is_sudden = np.array([_is_sudden(samples, *both, allowed, slope) for both in neighbours], bool)
     # A clock that is seen to change its rate may as well have done so between two samples.
-    x, readings, ends = samples.x, samples.x + samples.y, np.array(gaps)
-    paces = (
-        np.diff(readings[ends]).clip(1) / np.diff(x[ends]).clip(1) / (1 + (allowed.least + allowed.most) / 2)
-    )
-    sizes = np.abs(np.log(paces)).ravel()
+    ends = np.array(gaps, int).reshape(-1, 2)
+    own, other = (np.diff(times[ends]).ravel().clip(1) for times in (samples.x, samples.x + samples.y))
+    sizes = np.abs(np.log(other / own / (1 + slope)))
     return list(compress(gaps, is_sudden & (sizes > 2 * sizes[~is_sudden].max(initial=0))))
 
 
-def _is_sudden(samples: Points, earlier: range, later: range, allowed: Slopes) -> bool:
+def _is_sudden(samples: Points, earlier: range, later: range, allowed: Slopes, slope: float) -> bool:
     """False if a sample shows the offset on its way, or if a run is only a burst, which shows no rate."""
-    x, readings, last, first = samples.x, samples.x + samples.y, earlier[-1], later[0]
-    rows = np.arange(last + 1, first)
-    on_its_way = (readings[rows] > readings[last]) & (readings[rows] < readings[first])
+    x, last, first = samples.x, earlier[-1], later[0]
+    rows, readings = np.arange(last + 1, first), x[last : first + 1] + samples.y[last : first + 1]
+    on_its_way = (readings[1:-1] > readings[0]) & (readings[1:-1] < readings[-1])
     on_its_way &= _leaps(samples, np.full(len(rows), last), rows, allowed)
     on_its_way &= _leaps(samples, rows, np.full(len(rows), first), allowed)
     shortest = min(x[last] - x[earlier[0]], x[later[-1]] - x[first])
-    if on_its_way.any() or 10 * shortest < min(x[first] - x[last], readings[first] - readings[last]):
+    if on_its_way.any() or 10 * shortest < min(x[first] - x[last], readings[-1] - readings[0]):
         return False
+    # Beside a wrong sample, the offset jumps there and back.
     around = [last - 1, last, first, first + 1]
-    before, jump, after = np.abs(np.diff(samples.y[around] - (allowed.least + allowed.most) / 2 * x[around]))
+    before, jump, after = np.abs(np.diff(samples.y[around] - slope * x[around]))
     return bool(jump > 4 * max(before, after))
 
 

@@ -143,7 +143,8 @@ def _fit_unsteady(evidence: Evidence) -> Fit:
     loose = Stretch.of(upper, lower).loosened(_SLACKS[-1])
     found, share = find_stretches(loose)
     found = rejoined(loose, found)
-    if not (evidence.sampled or 0 < loose.bend <= evidence.wander or shows_a_clock(loose, found, share)):
+    is_as_declared = max(loose.bend, STEADY_BEND) <= evidence.wander
+    if not (evidence.sampled or is_as_declared or shows_a_clock(loose, found, share)):
         raise Contradiction(
             "they fit no clock that keeps a rate for several of them; check the keys, or set `wander_ppm`"
             " if its rate changes that often"

@@ -125,9 +125,8 @@ def _furthest(rows: range, holds: Callable[..., bool]) -> int:
     step = 1
     while step < len(rows) and holds(rows[step]):
         step *= 2
-    return rows[
-        bisect_left(rows, True, step // 2 + 1, min(step, len(rows)), key=lambda row: not holds(row)) - 1
-    ]
+    fails = bisect_left(rows, True, step // 2 + 1, min(step, len(rows)), key=lambda row: not holds(row))
+    return rows[fails - 1]
 
 
 def _without_long_pauses(times: Floats, first: int, last: int, seed: int) -> tuple[int, int]:
@@ -149,26 +148,32 @@ def _without_loose_ends(stretch: Stretch) -> Stretch:
 
 
 def rejoined(whole: Stretch, stretches: Sequence[Stretch]) -> list[Stretch]:
-    """Where the offset comes back to the very line that it left, the bounds that left it are wrong.
+    """Where the offset leaves a line for a moment and comes back to it, the bounds that left it are wrong.
 
     Two such stretches become one, without those bounds.
     """
     groups = [[stretch] for stretch in stretches[:1]]
     for earlier, later in pairwise(stretches):
-        both = Stretch.joined([earlier, later])
-        pause = np.nextafter(earlier.stop, np.inf), later.start
-        upper, lower = whole.upper.between(*pause), whole.lower.between(*pause)
-        is_short = later.start - earlier.stop <= _LONGEST_PAUSE * (later.stop - groups[-1][0].start)
-        if is_short and (upper or lower) and both.bend <= max(STEADY_BEND / 4, earlier.bend, later.bend):
-            band = Band.of(both.upper, both.lower, both.slopes(max(both.bend, 0.0)))
-            upper, lower = (
-                upper[band.clamp(upper.x, upper.y) <= upper.y],
-                lower[band.clamp(lower.x, lower.y) >= lower.y],
-            )
-            groups[-1] += [Stretch(upper, lower, both.rise, both.fall), later]
+        if between := _good_between(whole, earlier, later):
+            groups[-1] += [between, later]
         else:
             groups.append([later])
     return list(map(Stretch.joined, groups))
+
+
+def _good_between(whole: Stretch, earlier: Stretch, later: Stretch) -> Stretch | None:
+    """None unless the two lie on one line, and only a moment's bounds between them miss it."""
+    both = Stretch.joined([earlier, later])
+    if both.bend > max(STEADY_BEND / 4, earlier.bend, later.bend):
+        return None
+    band = Band.of(both.upper, both.lower, both.slopes(max(both.bend, 0.0)))
+    pause = np.nextafter(earlier.stop, np.inf), later.start
+    upper, lower = whole.upper.between(*pause), whole.lower.between(*pause)
+    too_low, too_high = upper.y < band.clamp(upper.x, upper.y), lower.y > band.clamp(lower.x, lower.y)
+    wrong = np.append(upper.x[too_low], lower.x[too_high])
+    if not len(wrong) or 2 * np.ptp(wrong) > later.start - earlier.stop:
+        return None
+    return Stretch.of(upper[~too_low], lower[~too_high])
 
 
 def shows_a_clock(whole: Stretch, stretches: Sequence[Stretch], share: float) -> bool:

@@ -10,15 +10,17 @@ from itertools import zip_longest
 from typing import NamedTuple
 
 import numpy as np
+from attrs import evolve
 
 from tracemerge.timeline import arrays
 from tracemerge.timeline.arrays import Floats, Mask
 
 from ..curve import ZERO, Curve, Points
 from .band import EPSILON, RISING, Band, Slopes
-from .stretches import Stretch
+from .stretches import STEADY_BEND, Stretch
 
 THROTTLED = 0.01  # a rate that is off by a smaller share is taken to be steered
+_MOST_STEPS = 2**14
 
 
 class SteadyPart(NamedTuple):
@@ -125,7 +127,7 @@ def error_of(offset: Curve, whole: Stretch, parts: Sequence[SteadyPart], wander:
     # Each interval between two bounds gets one error: what the rates allow, or monotony if that is less.
     times, change = whole.times, max(whole.rise - whole.fall, 0.0)
     least, most = sorted((whole.rise, whole.fall))
-    if 0 < change <= wander:
+    if max(change, STEADY_BEND) <= wander:
         slopes, hidden = Slopes(max(most - wander, -1.0), least + wander), 0.0
     elif max(most, 0.0) - min(least, 0.0) < THROTTLED:
         # The change that an interval shows may have come all at once.
@@ -148,9 +150,17 @@ def error_of(offset: Curve, whole: Stretch, parts: Sequence[SteadyPart], wander:
     for part in parts:
         first, last = np.searchsorted(x, [part.stretch.start, part.stretch.stop])
         errors[first:last] = np.minimum(errors[first:last], _in_stretch(part, x[first : last + 1]))
-    inside = np.stack([x[:-1], np.nextafter(x[1:], -np.inf)], axis=1).ravel()
-    knots, rows = np.unique(inside, return_index=True)
-    return Curve(knots, np.repeat(errors, 2)[rows], by_rate.slope_before, by_rate.slope_after)
+    return evolve(_in_steps(x, errors), slope_before=by_rate.slope_before, slope_after=by_rate.slope_after)
+
+
+def _in_steps(x: Floats, heights: Floats) -> Curve:
+    """At least each interval's height, in few steps, and none so short that the report could overlook it."""
+    edges = np.unique(np.linspace(x[0], x[-1], _MOST_STEPS + 1))
+    rows = (np.searchsorted(x, edges, "right") - 1).clip(max=len(heights) - 1)
+    heights = np.maximum(np.maximum.reduceat(heights, rows[:-1]), heights[rows[1:]])
+    firsts = np.flatnonzero(arrays.run_starts(heights))
+    stops = np.nextafter(edges[np.append(firsts[1:], -1)], -np.inf)
+    return Curve(np.stack([edges[firsts], stops], axis=1).ravel(), np.repeat(heights[firsts], 2))
 
 
 def _in_stretch(part: SteadyPart, x: Floats) -> Floats:
