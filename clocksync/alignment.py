@@ -81,7 +81,8 @@ class Alignment:
 
 def align(sources: Sequence[Participant], joins: Sequence[Join], infer: bool = True) -> Alignment:
     warnings: defaultdict[int, list[str]] = defaultdict(list)
-    families, ties, tools = load_families(sources), Ties((), {}), pair_tools(sources) if infer else []
+    families, tools = (load_families(sources), pair_tools(sources)) if infer else ((), [])
+    ties = Ties((), {})
     if infer:
         sources, doubts = with_true_machines(sources, dict(doubt_hosts(families)), tools)
         for source, doubt in doubts:
@@ -91,7 +92,7 @@ def align(sources: Sequence[Participant], joins: Sequence[Join], infer: bool = T
     timeline, router = _route(sources, joins, ties.proved, tools, infer)
     # A few proofs place the clocks well enough to match all other operations, and those tighten the bounds.
     membership = find_collectives(families, _positions(router, ties.proved))
-    if infer and membership.pairings:
+    if membership.pairings:
         timeline, router = _route(sources, joins, with_members(ties.proved, membership), tools, infer)
 
     mappings = [[router.routes[side.node].mapping_for(side) for side in sides_of(s)] for s in sources]

@@ -48,6 +48,8 @@ class Evidence:
     """The offset if both clocks are right. It stands unless the evidence speaks against it."""
     lag: float | None = None
     """Set where hints are the ends of operations: how far those can differ for good on clocks that agree."""
+    ends_agree: bool = False
+    """The ends give no reason to leave `expected`, so only a bound can."""
     suspects: Points = NO_POINTS
     """Offsets that are not believed, but that the error must allow for."""
     can_leap: bool = False
@@ -178,6 +180,7 @@ def _fit_stretch(evidence: Evidence, loose: Stretch, slack: float) -> SteadyPart
 
 def _fit_operations(evidence: Evidence) -> Fit:
     shape, strays = leaps.find_shape(evidence.hints, evidence.tolerance)
+    shape = None if evidence.ends_agree else shape
     reach, steady = evidence.tolerance, evidence
     if shape:
         reach += shape.rate_doubt
@@ -241,9 +244,8 @@ def _fit_steady(evidence: Evidence, allowed: Slopes, nominal: float) -> Fit:
     curve = band.confine(curve)
     if evidence.expected is not None and band.slopes.clip(0.0) == 0.0:
         unmoved, times = Curve.line(0.0, evidence.expected), hints.x if hints else curve.x
-        if np.abs(curve(times) - evidence.expected).max() <= max(scatter, evidence.lag or 0) and band.holds(
-            unmoved
-        ):
+        is_near = np.abs(curve(times) - evidence.expected).max() <= max(scatter, evidence.lag or 0)
+        if (is_near or evidence.ends_agree) and band.holds(unmoved):
             curve = unmoved
 
     remarks = []

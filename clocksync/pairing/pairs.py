@@ -85,10 +85,13 @@ class Pairing:
         return self.pairs.lag_share(self.work) * self.work
 
     @property
-    def excess(self) -> float:
-        """By how much more than their leeway the ends differ at some time, if both clocks are right."""
-        misses = self.pairs.offsets - self.lags - float(self.own.origin - self.other.origin)
-        return float(np.abs(running_median(misses, 5)).max()) - self.leeway - 3 * median(self.scatter)
+    def plausible_offsets(self) -> tuple[float, float]:
+        """The least and the most that the other clock can be steadily ahead, for all that the ends say."""
+        offsets = running_median(self.pairs.offsets - self.lags, 5) + float(
+            self.other.origin - self.own.origin
+        )
+        play = self.leeway + 3 * median(self.scatter)
+        return float(offsets.max()) - play, float(offsets.min()) + play
 
     @property
     def spreads(self) -> Floats:

@@ -38,8 +38,8 @@ class ClockPair:
     joins: list[Join] = Factory(list)
     lags: list[float] = Factory(list)
     """For each pairing of operations: how far their ends can differ for good, though the clocks agree."""
-    excess: float = -math.inf
-    """By how much more than that the ends of any pairing differ."""
+    plausible: dict[Node, float] = Factory(dict)
+    """For each clock, the most that the other can be steadily ahead of it, by those ends."""
     _bounds: list[_Times] = Factory(list)
     _hints: list[_Times] = Factory(list)
     _suspects: list[_Times] = Factory(list)
@@ -168,7 +168,9 @@ class ClockPairs:
         other_ends = other.readings(other.end - pairing.lags)
         pair.hint(side, own.readings(own.end), other_side, other_ends, pairing.spreads + doubt / 6)
         pair.lags.append(pairing.leeway)
-        pair.excess = max(pair.excess, pairing.excess)
+        least, most = pairing.plausible_offsets
+        for node, ahead in ((side.node, most), (other_side.node, -least)):
+            pair.plausible[node] = min(ahead, pair.plausible.get(node, math.inf))
         own, other = pairing.unexplained
         if len(own):
             pair.suspect(side, own.readings(own.end), other.readings(other.end))

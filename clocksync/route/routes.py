@@ -48,6 +48,8 @@ class Route:
     cost: float = 0.0
     leeway: float = 0.0
     """How far from `island` its clock is likely to be at most. That is often far less than its error."""
+    move: float = 0.0
+    """About how far operations have moved this wall clock against that of its island."""
 
     def extended(self, node: Node, placement: Placement, step: Step, hop: Hop | None, cost: float) -> "Route":
         worst, leeway = Placement.worst(self.placement, placement), 0.0
@@ -127,10 +129,8 @@ class Router:
         if rival := next(filter(None, map(better_shift, pair.joins)), None):
             raise Contradiction(rival)
         evidence, origin, next_origin = pair.seen_from(node)
-        # If the ends of operations give no reason to move a clock, only a bound can. The clock that it is
-        # compared with may itself be a little off, and have stayed where it was.
-        stays = pair.lags and pair.excess <= math.hypot(route.leeway, min(pair.lags)) - min(pair.lags)
-        fitted = fit(evolve(evidence, lag=math.inf) if stays else evidence)
+        evidence = _expecting_no_move(evidence, pair, node, route)
+        fitted = fit(evidence)
         cost = 0.0
         if fitted.error:
             # A clock with no events serves others, wherever its evidence reaches.
@@ -140,6 +140,9 @@ class Router:
         step = Step(origin, next_origin, fitted.offset, fitted.error)
         placement = Placement.SAMPLED if pair.sampled else Placement.INFERRED
         further = route.extended(node, placement, step, Hop(pair, evidence, fitted), cost)
+        if evidence.expected is not None and evidence.hints:
+            move = float(fitted.offset(np.median(evidence.hints.x))) - evidence.expected
+            further = evolve(further, move=move)
         return _Tier.BOUNDED if fitted.error else _Tier.UNBOUNDED, further
 
     def _refuse(self, pair: ClockPair, node: Node, other: Node, contradiction: Contradiction) -> None:
@@ -147,6 +150,16 @@ class Router:
         partner = pair.sides[other].source.label if pair.across_sources else f"clock {other.name!r}"
         self.refusals[node] = f"the {what} that tie it to {partner} were refused: {contradiction}"
         self.refused_joins.update(pair.joins)
+
+
+def _expecting_no_move(evidence: Evidence, pair: ClockPair, node: Node, route: Route) -> Evidence:
+    """A good wall clock agrees with the timeline's, which the one that it is compared with may not."""
+    if evidence.expected is None or evidence.lag is None:
+        return evidence
+    # That one may also be a little off, and have stayed where it was.
+    play = math.hypot(route.leeway, evidence.lag) - evidence.lag
+    stays = -pair.plausible[route.node] - play <= -route.move <= pair.plausible[node] + play
+    return evolve(evidence, expected=evidence.expected - route.move, ends_agree=stays)
 
 
 # Warnings for the user

@@ -48,12 +48,12 @@ def described(by_name: Collective | None, args: dict[str, Any], thread: Any = No
     )
 
 
-def message(operator: str, args: dict[str, Any]) -> Collective | None:
+def message(operator: str, args: dict[str, Any]) -> Collective:
     """Its inputs are recorded only with `record_shapes=True`."""
     match args.get("Concrete Inputs"):
         case [_, _, peer, tag] if _natural(peer) is not None:
             return Collective(MESSAGE_OPERATORS[operator], peer=_natural(peer), tag=str(_natural(tag) or ""))
-    return None
+    return Collective(MESSAGE_OPERATORS[operator])
 
 
 @lru_cache(maxsize=256)

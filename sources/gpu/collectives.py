@@ -203,7 +203,10 @@ class Collectives:
             track, time = start
             at = int(begins[track].searchsorted(time, side="right")) - 1 if track in begins else -1
             if at >= 0 and time <= callers[track][at][1]:
-                caller = callers[track][at][2]
+                begin, _, caller = callers[track][at]
+                if stated.library:
+                    # Gloo's range begins only once the message is on its way, and it may have arrived by then.
+                    self._members[row] = member._replace(begin=begin)
                 known[row] = stated._replace(operation=caller.operation, peer=caller.peer, tag=caller.tag)
             seen[member.track, stated].add(known[row])
         # A kernel that was launched before the recording began is like the others of its name and stream.
