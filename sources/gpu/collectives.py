@@ -205,7 +205,7 @@ class Collectives:
             if at >= 0 and time <= callers[track][at][1]:
                 begin, _, caller = callers[track][at]
                 if stated.library:
-                    # Gloo's range begins only once the message is on its way, and it may have arrived by then.
+                    # Gloo's range begins only after the message has left, and it may have arrived by then.
                     self._members[row] = member._replace(begin=begin)
                 known[row] = stated._replace(operation=caller.operation, peer=caller.peer, tag=caller.tag)
             seen[member.track, stated].add(known[row])
