@@ -100,8 +100,8 @@ class _Search:
         self._sets = np.arange(len(units))
         """Units that are tied, directly or not, have the same number here."""
         self._ties: defaultdict[int, list[_Tie]] = defaultdict(list)
-        self._hunches: defaultdict[Hashable, dict[Hashable, Hunch]] = defaultdict(dict)
-        """By the two parties, and then by the series of the first."""
+        self._hunches: defaultdict[Hashable, dict[tuple[Hashable, ...], Hunch]] = defaultdict(dict)
+        """By the two parties, and then by the two series."""
         self._tried: dict[Hashable, int] = {}
         """By the two series: how many hunches there were at their last comparison."""
         self.refusals: list[tuple[Series, Series, Refusal]] = []
@@ -136,9 +136,11 @@ class _Search:
             else:
                 apart = self._sets[units[: row + 1]] if is_tied else units[: row + 1]
                 rows = _worth_trying(family, row, np.flatnonzero(apart != apart[-1]), spans)
+            # Where one of a rank's cycles nearly gave a proof, its others need not be tried.
+            promising: set[Hashable] = set()
             for at in rows:
                 sets = self._sets[unit], self._sets[units[at]]
-                if is_tied and sets[0] == sets[1] and not is_chain:
+                if series[at].party in promising or (is_tied and sets[0] == sets[1] and not is_chain):
                     continue
                 # Failures count against the smaller set, so that a few odd ranks do not stop the search.
                 smaller = min(sets, key=lambda each: np.count_nonzero(self._sets == each))
@@ -153,7 +155,11 @@ class _Search:
                         series[row] = series[row].take(~np.isin(series[row].begin, paired)) or series[row]
                 elif verdict:
                     self.refusals.append((series[row], series[at], verdict))
-                    failures[smaller] += 1
+                    is_sure = family.are_of_one_group(series[row], series[at])
+                    if is_sure and verdict.hunch and verdict.hunch.odds > 1:
+                        promising.add(series[at].party)
+                    else:
+                        failures[smaller] += 1
 
     def _tie(self, unit: int, other_unit: int, followed: Followed) -> Pairing:
         pairing = Pairing.of(followed, self._most)
@@ -178,8 +184,11 @@ class _Search:
         """None if there is nothing new to compare."""
         is_sure = family.are_of_one_group(own, other) and not own.is_unaddressed.all()
         known = self._hunches[own.party, other.party] if is_sure else {}
-        hunches = [hunch for series, hunch in known.items() if series != own.identity and hunch.odds]
-        key = own.identity, other.identity, own.is_unaddressed.all()
+        both = own.identity, other.identity
+        hunches = [
+            hunch for of, hunch in known.items() if of[0] != both[0] and of[1] != both[1] and hunch.odds
+        ]
+        key = *both, own.is_unaddressed.all()
         if self._tried.get(key, -1) >= len(hunches):
             return None
         self._tried[key] = len(hunches)
@@ -189,9 +198,9 @@ class _Search:
         met = _as_they_are(own, other) if self._vouches else None
         verdict = met or pair_series(own, other, _prior(own, other, is_sure)._replace(hunches=hunches))
         if isinstance(verdict, Followed):
-            self._tried[key], known[own.identity] = _MOST_LOOKED_AT, Hunch.of(verdict.pairs)
+            self._tried[key], known[both] = _MOST_LOOKED_AT, Hunch.of(verdict.pairs)
         elif verdict.hunch:
-            known[own.identity] = verdict.hunch
+            known[both] = verdict.hunch
         return verdict
 
 

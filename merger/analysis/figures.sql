@@ -4,10 +4,12 @@ CREATE SCHEMA figures;
 
 CREATE TABLE figures.collectives AS
 SELECT
-    collective.id, ts, dur AS dur_ns, kind, step, members, last_rank, source.label AS last_input,
-    wait_ns, max_wait_ns
+    collective.id, ts, dur AS dur_ns, collective.kind, step, members, last_rank, source.label AS last_input,
+    track.name AS last_track, wait_ns, max_wait_ns,
+    transfer_ns, bytes, bytes * 1e9 / transfer_ns AS bytes_per_second, "group", missing
 FROM collective
 LEFT JOIN source ON source.id = collective.last_source
+LEFT JOIN stored.track ON track.id = collective.last_track_id
 ORDER BY collective.id;
 
 -- What each member waited, and what it made the others wait, as far as the selection counts it.

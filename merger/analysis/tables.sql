@@ -49,6 +49,8 @@ SELECT
     any_value(missing) AS missing,
     nullif(any_value("group"), '') AS "group",
     max(bytes) AS bytes,
+    -- Nothing was transferred if a rank never came, and it is not known when if one left before the last came.
+    if(len(any_value(missing)) = 0 AND min(member.dur - wait_ns) > 0, max(member.dur - wait_ns), NULL) AS transfer_ns,
     coalesce(
         any_value(caused_ns) FILTER (member.is_selected), sum(wait_ns) FILTER (member.is_selected)
     )::BIGINT AS wait_ns,

@@ -30,7 +30,7 @@ def _waiting(summary: Summary) -> Iterator[str]:
     )
     # Some profilers do not say which rank they recorded, and then only the input tells who was late.
     blamed = summary.collectives.filter(summary.collectives["last_input"].is_valid())
-    by_culprit = blamed.group_by(["last_rank", "last_input"], use_threads=False).aggregate(
+    by_culprit = blamed.group_by(["last_rank", "last_track"], use_threads=False).aggregate(
         [("wait_ns", "sum")]
     )
     worst = leading(by_culprit, "wait_ns_sum", 1)

@@ -10,6 +10,7 @@ import pyarrow.compute as pc
 
 from tracemerge.timeline.wording import format_duration, plural
 
+from ..notation import number_ranges
 from .summary import Summary
 
 Row = Mapping[str, Any]
@@ -80,23 +81,23 @@ def _ranks(summary: Summary, most: int) -> Section:
 
 
 def _collectives(summary: Summary, most: int) -> Section:
-    waiting = column_sum(summary.collectives, "wait_ns")
     rows = [
         {
             "id": str(collective["id"]),
             "at": format_duration(collective["ts"] - summary.report.start_ns),
             "step": "" if collective["step"] is None else str(collective["step"]),
             "waiting": format_duration(collective["wait_ns"]),
-            "share": percent(collective["wait_ns"], waiting),
+            "transfer": _duration(collective["transfer_ns"]),
+            "size": _size(collective["bytes"], "B"),
+            "bandwidth": _size(collective["bytes_per_second"], "B/s"),
             "came last": culprit(collective),
-            "members": f"{collective['members']:,}",
             "kind": collective["kind"],
+            "group": collective["group"] or plural(collective["members"], "rank"),
         }
-        for collective in leading(summary.collectives, "wait_ns", most)
-        if collective["wait_ns"]
+        for collective in leading(summary.collectives, "dur_ns", most)
     ]
-    remark = _remark("costliest", rows, len(summary.collectives))
-    return Section("collectives", "Collectives", remark, rows, ["came last", "kind"])
+    remark = _remark("longest", rows, len(summary.collectives))
+    return Section("collectives", "Collectives", remark, rows, ["came last", "kind", "group"])
 
 
 def _steps(summary: Summary, most: int) -> Section:
@@ -240,10 +241,12 @@ def _stalls(summary: Summary, most: int) -> Section:
 
 
 def culprit(collective: Row) -> str:
+    if collective.get("missing"):
+        return f"never: rank {number_ranges(collective['missing'])}"
     rank = collective["last_rank"]
     if rank is not None:
         return f"rank {rank}"
-    return collective["last_input"] or "unclear"
+    return collective["last_track"] or "unclear"
 
 
 def leading(table: pa.Table, column: str, most: int) -> list[Row]:
@@ -267,6 +270,14 @@ def percent(part: int | None, whole: int) -> str:
     if 0 < whole - part < whole / 200:
         return ">99%"
     return f"{part / whole:.0%}" if whole else ""
+
+
+def _size(amount: float | None, unit: str) -> str:
+    if amount is None:
+        return ""
+    rounded = float(f"{amount:.3g}")
+    power = sum(rounded >= 1000**power for power in range(1, 5))
+    return f"{rounded / 1000**power:g} {' kMGT'[power].strip()}{unit}"
 
 
 def _tenths(share: float | None) -> str:

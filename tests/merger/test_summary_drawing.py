@@ -40,6 +40,7 @@ def test_a_thousand_ranks_fit_one_screen_and_the_late_one_leads():
     def table(name, **changes):
         schema = schemas[name]
         plain = {field.name: "name " * 50 if field.type == "string" else 5 for field in schema}
+        plain |= {field.name: [] for field in schema if pa.types.is_list(field.type)}
         rows = [plain | {key: value(at) for key, value in changes.items()} for at in range(1000)]
         return pa.Table.from_pylist(rows, schema)
 
@@ -70,7 +71,7 @@ def test_without_ranks_the_late_input_is_named(tmp_path):
     summary = tracemerge.summary(tmp_path, jobs=1)
     first = summary.collectives.to_pylist()[0]
     assert (first["last_rank"], first["last_input"]) == (None, "rank1.json")
-    assert screen(summary, 100).splitlines()[0].endswith("of it was for rank1.json.")
+    assert screen(summary, 100).splitlines()[0].endswith("of it was for b · GPU 1.")
     assert [step["input"] for step in summary.steps.to_pylist() if step["caused_wait_ns"] > 9 * MS] == [
         "rank1.json"
     ] * 6

@@ -45,6 +45,8 @@ class Job:
         self._lags = self.rng.uniform(0, lag, size)
         self._kernels = [[] for _ in self.ranks]
         self._step, self._groups, self._numbers = 0, {}, Counter()
+        self.members = []
+        """The true ranks of each operation, by the argument `operation` of its kernels."""
 
     def _vary(self, length):
         return length * (1 + abs(self.rng.normal(0, self._jitter)))
@@ -57,21 +59,33 @@ class Job:
         for rank in ranks:
             self._run(rank, self._now[rank] + self._vary(length), "gemm", 7, {})
 
-    def collective(self, ranks, length, name=ALL_REDUCE, kinds=None):
-        group = self._groups.setdefault(tuple(ranks), len(self._groups))
+    def collective(self, ranks, length, name=ALL_REDUCE, kinds=None, lags=None, within=None, absent=()):
+        """`lags` are shares of the length by which each rank ends later. `within` is the group, if larger."""
+        listed = list(within or ranks)
+        group = self._groups.setdefault(tuple(listed), len(self._groups))
         self._numbers[group] += 1
-        done = max(self._now[rank] for rank in ranks) + self._vary(length)
+        self.members.append(sorted(set(ranks) - set(absent)))
+        length = self._vary(length)
+        done = max(self._now[rank] for rank in ranks) + length
         for position, rank in enumerate(ranks):
-            args = {"Seq": self._numbers[group]} if "numbers" in self._labels else {}
+            args = {"operation": len(self.members) - 1}
+            args |= {"Seq": self._numbers[group]} if "numbers" in self._labels else {}
             if "groups" in self._labels:
-                args |= {"Process Group Name": str(group), "Process Group Ranks": str(list(ranks))}
+                args |= {"Process Group Name": str(group), "Process Group Ranks": str(listed)}
                 args["Collective name"] = kinds[position] if kinds else "allreduce"
             late = self._lags[rank] + self.rng.uniform(0, min(length / 20, 10 * US))
-            self._run(rank, done + late, name, 20 + group, args)
+            if rank not in absent:
+                self._run(
+                    rank, done + late + (lags[position] * length if lags else 0), name, 20 + group, args
+                )
 
     def send(self, source, target):
         kinds = ("send", "recv") if source < target else ("recv", "send")
         self.collective(sorted((source, target)), 150 * US, SEND_RECEIVE, kinds)
+
+    def batch(self, ranks):
+        """A send and a receive that name no peer, only the whole job's group."""
+        self.collective(ranks, 150 * US, SEND_RECEIVE, ["coalesced"] * len(ranks), within=self.ranks)
 
     def next_step(self, pause=0):
         self._step += 1

@@ -94,6 +94,20 @@ def test_a_gpu(merged, profile):
     ]
 
 
+def test_the_gpus_of_one_profile_are_matched(profile):
+    planes = [Plane(f"/device:GPU:{gpu}") for gpu in range(3)]
+    for gpu, plane in enumerate(planes):
+        # GPU 1 is 500 µs late. These times are in microseconds.
+        starts = [2000 * number + (37 * number * (gpu + 2)) % 90 + 500 * (gpu == 1) for number in range(12)]
+        kernels = [
+            plane.event("ncclDevKernel_AllReduce", start * 10**6, (700 - start % 2000) * 10**6)
+            for start in starts
+        ]
+        plane.line(7, "Stream #7(Kernel)", kernels)
+    found = tracemerge.summary(profile(*planes, ENVIRONMENT)).collectives.select(["members", "last_track"])
+    assert found.to_pylist() == [{"members": 3, "last_track": "GPU 1"}] * 12
+
+
 def test_picoseconds_are_rounded_so_that_events_nest(merged, profile):
     tpu = Plane("/device:TPU:0", device_type_string="TPU v0")
     # With rounded durations the child would last from 2 to 4, and its parent from 0 to 3.
