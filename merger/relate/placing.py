@@ -119,6 +119,11 @@ class PlacedSource:
         """The events whose length is wrong, and for how many nanoseconds each can have worked."""
         return self.recording.stated_facts(Fact.WORK_NS)
 
+    @cached_property
+    def call_facts(self) -> dict[Fact, tuple[Ints, Ints]]:
+        """The failed calls and the NPU's commands, as `Recording.stated_facts` gives them."""
+        return {fact: self.recording.stated_facts(fact) for fact in (Fact.FAILED, Fact.COMMAND)}
+
     def batch(self, position: int) -> Events:
         first, batch = self.recording.events.first_rows[position], self.recording.batch(position)
         return self._placed(np.arange(first, first + len(batch)), batch)

@@ -51,6 +51,7 @@ class Derived:
         self._text_facts = dict(zip(texts, positions, strict=True))
         self._steps = related.steps.take(np.lexsort((related.steps.event, related.steps.source)))
         self._overruns = {source.index: source.overruns for source in related.sources}
+        self._call_facts = {source.index: source.call_facts for source in related.sources}
 
     def facts(self, events: Events) -> list[Columns]:
         """Parts with some rows of a whole batch, and a fact for each."""
@@ -61,6 +62,9 @@ class Derived:
             (ids[overruns] - first, Fact.WORK_NS.of(lengths[overruns])),
             (steps.event - first, Fact.STEP.of(steps.number)),
         ]
+        for fact, (ids, values) in self._call_facts[events.source].items():
+            own = slice(*np.searchsorted(ids, [first, events.id[-1] + 1]))
+            facts.append((ids[own] - first, fact.of(values[own])))
         for track, position in self._positions.get(events.source, {}).items():
             shared = np.flatnonzero(events.track == track)
             facts.append((shared, Fact.SOURCE.of(np.full(len(shared), position))))

@@ -16,7 +16,7 @@ from ..model.clocks import Clock
 from ..model.communication import CommunicationNames, operation_name
 from ..model.events import Kind, column
 from ..model.evidence import Bounds, Hints, Keyed, Operations, Role, Samples, Stated
-from ..model.facts import Fact
+from ..model.facts import RESULT_KEYS, Fact
 from ..model.jobs import JobEvidence
 from ..model.roles import WORK, SliceRole, has_role
 from ..model.tracks import AnyTrack, Device, Group, Key, Track, root_of
@@ -122,6 +122,10 @@ class Recorder(EventWriter):
         """These calls return only when all work that was launched on the device before them has ended."""
         self.role(events, SliceRole.SYNC)
         self.facts(events, Fact.WAITS_FOR_DEVICE.of(np.zeros_like(events)))
+
+    def failures(self, events: Ints, key: str) -> None:
+        """These calls failed. Their argument `key`, which is one of `RESULT_KEYS`, says how."""
+        self.facts(events, Fact.FAILED.of(np.full(len(events), RESULT_KEYS.index(key))))
 
     def facts(self, events: Ints, facts: Ints) -> None:
         """One `Fact` for each of these events. The readers of our own outputs pass on what those hold."""
