@@ -71,6 +71,10 @@ def record(plan: Plan, environment: dict[str, str], warn: Warn) -> int:
         for relay in relays:  # or its last words could come after its end
             relay.note_unread()
         life.add(f"{ENDED} {status}\n".encode(), time.time_ns())
+    for setup in plan.setups:
+        with suppress(OSError, TracemergeError):  # the merge reports a file that cannot be read
+            if complaint := setup.complaint(status):
+                warn(complaint)
     return status
 
 
@@ -194,12 +198,14 @@ def _polling(poller: Poller, folder: Path, warn: Callable[[str], None], **option
         finally:
             status = process.poll()
             _stop(process)
+        complaints.seek(0)
+        name, said = Path(poller.command[0]).name, complaints.read(300).decode(errors="replace").strip()
         if status is not None:
-            complaints.seek(0)
-            said = complaints.read(300).decode(errors="replace").strip() or f"see {poller.output}"
-            warn(f"{Path(poller.command[0]).name} ended before the program, with status {status}: {said}")
+            warn(f"{name} ended before the program, with status {status}: {said or f'see {poller.output}'}")
         if failure := copying.exception():
             warn(f"{poller.output} ends early: {failure}")
+        elif status is None and not output.tell():
+            warn(f"{name} left no readings: {said or 'the program probably ended before the first one'}")
 
 
 def _stop(process: "subprocess.Popen[bytes]") -> None:

@@ -42,6 +42,14 @@ class Run:
                 return path
         raise TracemergeError(f"{' or '.join(names)} is not installed, or not on PATH")
 
+    def paths(self, variable: str, default: str = "") -> list[Path]:
+        """The entries of a variable like `LD_LIBRARY_PATH`."""
+        return [Path(part) for part in (self.environment.get(variable) or default).split(os.pathsep) if part]
+
+    def has_written(self, pattern: str) -> bool:
+        """Whether the folder has a file that matches this glob and is not empty."""
+        return any(path.is_file() and path.stat().st_size for path in self.folder.glob(pattern))
+
 
 @frozen
 class Poller:
@@ -64,6 +72,9 @@ class Setup:
     around: Callable[[], AbstractContextManager[object]] = nullcontext
     """Entered when the folder exists and before the program starts, and left when that has ended, however it
     did. It runs in tracemerge's own process, which under `sudo` is root's while the program is not."""
+    complaint: Callable[[int], str | None] = lambda status: None
+    """Gets the program's exit status once all files are complete. Returns a warning if the tool left nothing
+    of use, with the likely cause."""
     manifest: Manifest = Factory(Manifest)
     """Added to the run's manifest before the program starts. Paths count from the run's folder."""
     conflicts: Collection[str] = ()

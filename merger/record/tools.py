@@ -4,19 +4,32 @@ import os
 import sqlite3
 import subprocess
 import tempfile
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator
 from contextlib import closing, contextmanager
 from functools import cache, partial
 from pathlib import Path
 
 from tracemerge.sources import Input
+from tracemerge.sources.common.lines import sniffing
 from tracemerge.sources.nsys.report import exported
 from tracemerge.timeline.errors import TracemergeError
 from tracemerge.timeline.plugins import Registry
 
 from .tool import RANK_VARIABLES, Poller, Run, Setup, Tool, rank_in, reserved
 
-_VULKAN_LAYER = "VK_LAYER_SHADER_PROFILER"
+# HIP 6.3 prints thread ids only from this level on. Without them, threads get each other's returns.
+_HIP_LEVEL = 5
+# Each of ZLUDA's trace shims loads the library that its variable names, and else NVIDIA's.
+_ZLUDA_LIBRARIES = {
+    "ZLUDA_CUDA_LIB": "libcuda.so",
+    "ZLUDA_BLAS_LIB": "libcublas.so",
+    "ZLUDA_BLASLT_LIB": "libcublasLt.so",
+    "ZLUDA_DNN8_LIB": "libcudnn.so.8",
+    "ZLUDA_DNN9_LIB": "libcudnn.so.9",
+    "ZLUDA_FFT_LIB": "libcufft.so",
+    "ZLUDA_SPARSE_LIB": "libcusparse.so",
+    "ZLUDA_NVML_LIB": "libnvidia-ml.so",
+}
 _NVIDIA_FIELDS = (
     "timestamp,index,uuid,pci.bus_id,name,power.draw,utilization.gpu,memory.used,clocks.sm,temperature.gpu"
 )
@@ -31,7 +44,7 @@ _BUILT_IN = (
     "tracemerge.record.sync:SyncTool",
     "tracemerge.record.tools:Hip",
     "tracemerge.record.tools:Zluda",
-    "tracemerge.record.tools:Vulkan",
+    "tracemerge.record.vulkan:Vulkan",
     "tracemerge.record.tools:Nsys",
     "tracemerge.record.tools:Rocprofv3",
     "tracemerge.record.tools:Att",
@@ -51,42 +64,38 @@ class Hip:
     name = "hip"
 
     def prepare(self, run: Run) -> Setup:
+        from tracemerge.sources.hip import MARK
+
         if "AMD_LOG_LEVEL_FILE" in run.environment:
             raise TracemergeError("AMD_LOG_LEVEL_FILE sends the log elsewhere; unset it")
-        level = run.environment.get("AMD_LOG_LEVEL", "")
-        return Setup(variables={"AMD_LOG_LEVEL": level if level.isdecimal() and int(level) > 3 else "3"})
+        given = run.environment.get("AMD_LOG_LEVEL", "")
+        level = max(int(given) if given.isdecimal() else 0, _HIP_LEVEL)
+        cause = "the program did not use HIP, or sent its error output elsewhere"
+        if "AMD_LOG_MASK" in run.environment:
+            cause = f"AMD_LOG_MASK hides its lines, or {cause}"
+        complaint = _unless_printed(run, MARK, f"HIP logged nothing: {cause}")
+        return Setup(variables={"AMD_LOG_LEVEL": str(level)}, complaint=complaint)
 
 
 class Zluda:
     name = "zluda"
 
     def prepare(self, run: Run) -> Setup:
-        search_path = _paths(run.environment, "LD_LIBRARY_PATH")
+        from tracemerge.sources.zluda.log import MARK
+
+        search_path = run.paths("LD_LIBRARY_PATH")
         for home in (folder.parent if folder.name == "trace" else folder for folder in search_path):
             if any(home.glob("trace/libcuda.so*")):
-                driver = run.environment.get("ZLUDA_CUDA_LIB", str(home / "libcuda.so"))
                 libraries = os.pathsep.join([str(home / "trace"), run.environment["LD_LIBRARY_PATH"]])
                 # With only the shims on the path, the user traces NVIDIA's driver.
-                below = {"ZLUDA_CUDA_LIB": driver} if home in search_path else {}
-                return Setup(variables={"LD_LIBRARY_PATH": libraries, **below})
+                below = _zluda_libraries(run, home) if home in search_path else {}
+                warning = (
+                    "ZLUDA logged nothing: the program did not use CUDA, loaded it by a path of its own, "
+                    "or sent its error output elsewhere"
+                )
+                complaint = _unless_printed(run, MARK, warning)
+                return Setup(variables={"LD_LIBRARY_PATH": libraries, **below}, complaint=complaint)
         raise TracemergeError("no folder on LD_LIBRARY_PATH is ZLUDA's, with its `trace` folder in it")
-
-
-class Vulkan:
-    name = "vulkan"
-
-    def prepare(self, run: Run) -> Setup:
-        if not any(_VULKAN_LAYER.encode() in file.read_bytes() for file in _vulkan_layers(run.environment)):
-            raise TracemergeError(
-                "vulkan-shader-profiler is not installed; name its manifest's folder in VK_ADD_LAYER_PATH"
-            )
-        layers = [*filter(None, [run.environment.get("VK_INSTANCE_LAYERS")]), _VULKAN_LAYER]
-        variables = {
-            "VK_INSTANCE_LAYERS": os.pathsep.join(layers),
-            "VKSP_TRACE_DEST": str(run.folder / "vulkan.pftrace"),
-            "VKSP_TRACE_MAX_SIZE": run.environment.get("VKSP_TRACE_MAX_SIZE", "65536"),
-        }
-        return Setup(variables=variables)
 
 
 class Strace:
@@ -99,21 +108,37 @@ class Strace:
         # `-s 0` hides buffers and command lines, which hold secrets, and threads' names, which -Y restores.
         options = ["-DD", "-f", "-q", "-ttt", "-T", "-s", "0"]
         options += ["-Y"] if "--decode-pids" in _try([strace, "-h"]) else []
-        return Setup(wrapper=[strace, *options, "-o", str(run.folder / reserved("strace.log")), "--"])
+        warning = "strace left no log: it could not attach, as when another tracer already has the program"
+        return Setup(
+            wrapper=[strace, *options, "-o", str(run.folder / reserved("strace.log")), "--"],
+            complaint=_unless_written(run, "strace*.log", warning),
+        )
 
 
 class Rocprofv3:
     name = "rocprofv3"
 
     def prepare(self, run: Run) -> Setup:
-        return Setup(wrapper=_rocprofv3(run, "--hip-trace", "--memory-copy-trace", "--marker-trace"))
+        warning = "rocprofv3 left no trace: the program did not use ROCm, or it ended by a signal or `_exit`"
+        return Setup(
+            wrapper=_rocprofv3(run, "--hip-trace", "--memory-copy-trace", "--marker-trace"),
+            complaint=_unless_written(run, "rocprofv3/**/*_trace.csv", warning),
+        )
 
 
 class Att:
     name = "att"
 
     def prepare(self, run: Run) -> Setup:
-        return Setup(wrapper=_rocprofv3(run, "--att"), conflicts=["rocprofv3"])
+        warning = (
+            "rocprofv3 left no thread trace: the program ran no kernel on a GPU that can trace threads, "
+            "or it ended by a signal or `_exit`"
+        )
+        return Setup(
+            wrapper=_rocprofv3(run, "--att", "--att-library-path", str(_decoder_folder(run))),
+            complaint=_unless_written(run, "rocprofv3/**/*.att", warning),
+            conflicts=["rocprofv3"],
+        )
 
 
 class Telemetry:
@@ -146,6 +171,31 @@ class Nsys:
         )
 
 
+def _zluda_libraries(run: Run, home: Path) -> dict[str, str]:
+    """ZLUDA's own library for each shim, unless the user has named another. Some have only numbered names."""
+    return {
+        variable: run.environment.get(variable)
+        or str(min(home.glob(f"{name}*"), default=home / name).absolute())
+        for variable, name in _ZLUDA_LIBRARIES.items()
+    }
+
+
+def _decoder_folder(run: Run) -> Path:
+    """rocprofv3 does not start without AMD's decoder, and looks for it in fewer places than a merge does."""
+    from tracemerge.sources.att.decoder import VARIABLE, rocm_folders
+
+    installed = [Path(run.find("rocprofv3")).resolve().parents[1], *rocm_folders()]
+    places = [*run.paths(VARIABLE), *run.paths("ROCPROF_ATT_LIBRARY_PATH"), *run.paths("LD_LIBRARY_PATH")]
+    places = [place.parent if place.is_file() else place for place in places]
+    for place in (*places, *(folder / "lib" for folder in installed)):
+        if any(place.glob("librocprof-trace-decoder.so*")):
+            return place.absolute()
+    raise TracemergeError(
+        "AMD's decoder library is not installed. ROCm 7.13 and later include it; or get it from "
+        f"https://github.com/ROCm/rocprof-trace-decoder and set {VARIABLE} to its path"
+    )
+
+
 def _rocprofv3(run: Run, *options: str) -> list[str]:
     # Its database would hold the environment.
     output = ["--output-format", "csv", "-d", str(run.folder / "rocprofv3")]
@@ -167,31 +217,26 @@ def _try(command: list[str]) -> str:
     return result.stdout
 
 
-def _paths(environment: Mapping[str, str], name: str, default: str = "") -> list[Path]:
-    return [Path(part) for part in (environment.get(name) or default).split(os.pathsep) if part]
+def _unless_written(run: Run, pattern: str, warning: str) -> Callable[[int], str | None]:
+    return lambda status: None if run.has_written(pattern) else warning
 
 
-def _vulkan_layers(environment: Mapping[str, str]) -> Iterator[Path]:
-    """The manifests of explicit layers, wherever Vulkan's loader looks for them."""
-    home = environment.get("HOME", "")
-    roots = [
-        *_paths(environment, "XDG_CONFIG_HOME", f"{home}/.config"),
-        *_paths(environment, "XDG_CONFIG_DIRS", "/etc/xdg"),
-        Path("/etc"),
-        *_paths(environment, "XDG_DATA_HOME", f"{home}/.local/share"),
-        *_paths(environment, "XDG_DATA_DIRS", "/usr/local/share:/usr/share"),
-    ]
-    usual = [*_paths(environment, "VK_ADD_LAYER_PATH"), *(root / "vulkan/explicit_layer.d" for root in roots)]
-    for place in _paths(environment, "VK_LAYER_PATH") or usual:
-        files = [place] if place.suffix == ".json" else place.glob("*.json")
-        yield from (file for file in files if os.access(file, os.R_OK))
+def _unless_printed(run: Run, mark: str, warning: str) -> Callable[[int], str | None]:
+    """For a tool that logs to the program's error output. `mark` is a pattern that its lines have."""
+
+    def complaint(status: int) -> str | None:
+        logs = (path for name in ("stderr", "output") for path in run.folder.glob(f"{name}*.log"))
+        is_printed = any(path.is_file() and sniffing.has_anywhere(Input(path), mark) for path in logs)
+        return None if is_printed else warning
+
+    return complaint
 
 
 @contextmanager
 def _exporting(report: Path) -> Iterator[None]:
     yield
     if not report.exists():
-        raise TracemergeError("nsys wrote no report")
+        raise TracemergeError("nsys left no report: it was killed, or could not start the program")
     try:
         with tempfile.TemporaryDirectory(prefix=".", dir=report.parent) as scratch:
             export = exported(Input(report, scratch=Path(scratch))).path

@@ -1,5 +1,6 @@
 """strace is the real one. The others are stand-ins, which check their arguments and copy a fixture."""
 
+import json
 import os
 import re
 import shutil
@@ -17,6 +18,7 @@ from tracemerge import TracemergeError, UsageError
 from tracemerge.record import Run
 from tracemerge.record.plan import make_plan
 from tracemerge.record.tools import tools
+from tracemerge.sources.att import decoder
 
 
 @pytest.fixture
@@ -73,24 +75,111 @@ def test_hip_and_zluda_are_switched_on_by_variables(tmp_path):
     home = tmp_path / "zluda"
     done = record(tmp_path, "--with", "hip", "--with", "zluda", "--dry-run", "./zluda/../bin", env={})
     assert "no folder on LD_LIBRARY_PATH is ZLUDA's" in done.stderr
-    done = record(tmp_path, "--with", "zluda,hip", "--dry-run", "echo", "a b", env={"LD_LIBRARY_PATH": home})
+    (home / "libcublas.so.12").touch()
+    given = {"LD_LIBRARY_PATH": home, "ZLUDA_FFT_LIB": "/mine/libcufft.so"}
+    done = record(tmp_path, "--with", "zluda,hip", "--dry-run", "echo", "a b", env=given)
     assert done.stdout.decode() == (
-        f"TRACEMERGE_RUN={tmp_path}/run AMD_LOG_LEVEL=3 LD_LIBRARY_PATH={home}/trace:{home} "
-        f"ZLUDA_CUDA_LIB={home}/libcuda.so echo 'a b'\n"
+        f"TRACEMERGE_RUN={tmp_path}/run AMD_LOG_LEVEL=5 LD_LIBRARY_PATH={home}/trace:{home} "
+        f"ZLUDA_CUDA_LIB={home}/libcuda.so ZLUDA_BLAS_LIB={home}/libcublas.so.12 "
+        f"ZLUDA_BLASLT_LIB={home}/libcublasLt.so ZLUDA_DNN8_LIB={home}/libcudnn.so.8 "
+        f"ZLUDA_DNN9_LIB={home}/libcudnn.so.9 ZLUDA_FFT_LIB=/mine/libcufft.so "
+        f"ZLUDA_SPARSE_LIB={home}/libcusparse.so ZLUDA_NVML_LIB={home}/libnvidia-ml.so echo 'a b'\n"
     )
     assert not (tmp_path / "run").exists()
 
 
-def test_a_higher_log_level_is_kept(tmp_path):
-    setup = tools().named("hip").prepare(Run(tmp_path, {"AMD_LOG_LEVEL": "5"}))
-    assert setup.variables == {"AMD_LOG_LEVEL": "5"}
+@pytest.mark.parametrize(("given", "level"), [("3", "5"), ("4", "5"), ("6", "6"), ("all", "5")])
+def test_hip_logs_at_a_level_with_thread_ids(tmp_path, given, level):
+    setup = tools().named("hip").prepare(Run(tmp_path, {"AMD_LOG_LEVEL": given}))
+    assert setup.variables == {"AMD_LOG_LEVEL": level}
+
+
+def install_layer(folder, library="liblayer.so", exists=True):
+    described = {"layer": {"name": "VK_LAYER_SHADER_PROFILER", "library_path": library}}
+    (folder / "broken.json").write_text("{")
+    (folder / "layer.json").write_text(json.dumps(described))
+    if exists:
+        (folder / library).touch()
+    return {"VK_ADD_LAYER_PATH": str(folder)}
+
+
+@pytest.fixture
+def every_tool(tmp_path, install):
+    """Stand-ins that only run the program."""
+    (tmp_path / "trace").mkdir()
+    for name in ("trace/libcuda.so", "librocprof-trace-decoder.so"):
+        (tmp_path / name).touch()
+    script = 'case "$*" in *" -- "*) while [ "$1" != -- ]; do shift; done; shift; exec "$@";; esac'
+    environment = install("rocprofv3", script) | install("strace", script) | install_layer(tmp_path)
+    return environment | {"LD_LIBRARY_PATH": str(tmp_path)}
+
+
+def test_each_tool_that_leaves_nothing_is_a_warning(tmp_path, install, every_tool):
+    install("nvidia-smi", 'case "$*" in *-lms*) exec sleep 60;; esac')
+    names = "hip,zluda,vulkan,rocprofv3,strace,telemetry"
+    done = record(tmp_path, "--no-merge", "--with", names, "echo", "hi", env=every_tool)
+    assert (done.returncode, done.stdout) == (0, b"hi\n")
+    assert re.findall("^warning: ([^:]+): .", done.stderr, re.M) == [
+        "nvidia-smi left no readings",
+        "HIP logged nothing",
+        "ZLUDA logged nothing",
+        "the Vulkan layer left no trace",
+        "rocprofv3 left no trace",
+        "strace left no log",
+    ]
+
+
+@pytest.mark.parametrize(
+    ("tool", "name", "fixture"),
+    [
+        ("hip", "stderr.log", "logs/hip/6.3.3.log"),
+        ("zluda", "output.tracemerge.log", "logs/zluda/with_hip.log"),
+        ("att", "rocprofv3/host/1.att", "att/host/4100_40961_shader_engine_0_2.att"),
+    ],
+)
+def test_a_tool_that_left_its_output_has_no_complaint(tmp_path, every_tool, tool, name, fixture):
+    setup = tools().named(tool).prepare(Run(tmp_path / "run", every_tool))
+    (path := tmp_path / "run" / name).parent.mkdir(parents=True)
+    path.touch()
+    assert setup.complaint(0)
+    shutil.copy(FIXTURES / fixture, path)
+    assert setup.complaint(0) is None
+
+
+def test_a_crash_under_the_vulkan_layer_names_the_layers_own_faults(tmp_path):
+    complaint = tools().named("vulkan").prepare(Run(tmp_path, install_layer(tmp_path))).complaint
+    assert "left no trace" in complaint(134) and "submits a command buffer twice" in complaint(134)
+    (tmp_path / "vulkan.pftrace").write_text("a trace")
+    assert "never destroys its device" in complaint(134) and complaint(1) is None
+
+
+def test_the_vulkan_layers_library_is_looked_for(tmp_path):
+    def search_path(environment):
+        return tools().named("vulkan").prepare(Run(tmp_path, environment)).variables.get("LD_LIBRARY_PATH")
+
+    with pytest.raises(TracemergeError, match=r"liblayer\.so is not installed; add .* to LD_LIBRARY_PATH"):
+        search_path(install_layer(tmp_path, exists=False))
+    with pytest.raises(TracemergeError, match=r"build/liblayer\.so, which does not exist"):
+        search_path(install_layer(tmp_path, "../build/liblayer.so", exists=False))
+    assert search_path(install_layer(tmp_path) | {"LD_LIBRARY_PATH": "/mine"}) == f"/mine:{tmp_path}"
+    assert search_path(install_layer(tmp_path) | {"LD_LIBRARY_PATH": str(tmp_path)}) is None
+    assert search_path(install_layer(tmp_path, "./liblayer.so")) is None
+
+
+def test_thread_traces_need_the_decoder(tmp_path, install, monkeypatch):
+    monkeypatch.setattr(decoder, "rocm_folders", list)
+    run = Run(tmp_path, install("rocprofv3", ""))
+    with pytest.raises(TracemergeError, match="decoder library is not installed"):
+        tools().named("att").prepare(run)
+    (tmp_path / "lib").mkdir()
+    (tmp_path / "lib/librocprof-trace-decoder.so").touch()
+    assert f"--att-library-path {tmp_path}/lib " in " ".join(tools().named("att").prepare(run).wrapper)
 
 
 def test_vulkan(tmp_path):
-    (tmp_path / "layer.json").write_text('{"layer": {"name": "VK_LAYER_SHADER_PROFILER"}}')
     trace = FIXTURES / "vulkan/untracked/vksp.pftrace.gz"
     program = f'echo $VK_INSTANCE_LAYERS; zcat {trace} > "$VKSP_TRACE_DEST"'
-    given = {"VK_ADD_LAYER_PATH": tmp_path, "VK_INSTANCE_LAYERS": "mine"}
+    given = install_layer(tmp_path) | {"VK_INSTANCE_LAYERS": "mine"}
     done = record(tmp_path, "--no-merge", "--with", "vulkan", "sh", "-c", program, env=given)
     assert done.stdout == b"mine:VK_LAYER_SHADER_PROFILER\n"
     assert formats_in(tmp_path / "run") == {"vulkan"}
@@ -103,8 +192,10 @@ def test_rocprofv3(tmp_path, install, tool, flag):
     while [ "$1" != -- ]; do [ "$1" != -d ] || cp -r {FIXTURES / "att"} "$2"; shift; done
     shift; exec "$@"
     """
-    done = record(tmp_path, "--no-merge", "--with", tool, "echo", "hi", env=install("rocprofv3", script))
-    assert (done.returncode, done.stdout) == (0, b"hi\n")
+    (library := tmp_path / "librocprof-trace-decoder.so").touch()
+    given = install("rocprofv3", script) | {"ROCPROF_TRACE_DECODER_LIB": library}
+    done = record(tmp_path, "--no-merge", "--with", tool, "echo", "hi", env=given)
+    assert (done.returncode, done.stdout, "warning" in done.stderr) == (0, b"hi\n", False)
     assert formats_in(tmp_path / "run") == {"rocprofv3", "att"}
 
 
@@ -174,8 +265,8 @@ def test_a_tool_that_does_not_work(tmp_path, install):
 
 
 @pytest.mark.parametrize("names", [["att", "rocprofv3"], ["rocprofv3", "nsys"]])
-def test_tools_that_cannot_run_together(tmp_path, install, names):
-    environment = install("nsys", "") | install("rocprofv3", "")
+def test_tools_that_cannot_run_together(tmp_path, install, every_tool, names):
+    environment = every_tool | install("nsys", "")
     with pytest.raises(UsageError, match="cannot run together"):
         make_plan(tmp_path / "run", names, ["true"], environment)
 
