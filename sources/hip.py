@@ -147,7 +147,11 @@ _RESPELLINGS = {"<null>": "0x0", "0x0x": "0x", "stream:": "", "event:": "", "cha
 _NEVER_RETURN = ("hipGetLastError", "hipExtGetLastError", "hipPeekAtLastError", "hipGetErrorString")
 _ROUTINE = ("hipErrorNotReady", "hipErrorDeinitialized", "hipErrorPeerAccessAlreadyEnabled")
 _POOLED = "HIP printed no thread ids, so all threads share a track; use AMD_LOG_LEVEL=5"
-_INCOMPLETE = ("no entry logged", "no return logged")
+_INCOMPLETE = (
+    "no entry logged",
+    "no return logged",
+    "several threads were in it, and its own return is unknown",
+)
 
 
 class _Calls:
@@ -176,6 +180,7 @@ class _Calls:
         self._note_entries(lines[entry])
         if len(rows):
             ends = np.where(returned[rows], rows, partner[rows])
+            lines = lines.having(crowded=self._crowded(lines, name, entry, partner).astype(np.int8))
             self._draw(lines, head, name.take(rows), rows, ends, kernel[rows])
 
     def finish(self) -> None:
@@ -183,6 +188,15 @@ class _Calls:
         self._failures.report()
         if any(map(self._threads.is_pooled, self._latest_entry)):
             self._recorder.out.note(_POOLED)
+
+    def _crowded(self, lines: Lines, name: Coded[str], entry: Mask, partner: Ints) -> Mask:
+        """Calls with no thread id that overlap another of their name. Either return may be theirs."""
+        threads = Coded.from_integers(lines.column("thread"))
+        rows = np.flatnonzero((partner >= 0) & threads.where(self._threads.is_pooled))
+        rows = rows[np.lexsort((name.indices[rows], threads.indices[rows]))]
+        depth, crowded = np.cumsum(np.where(entry[rows], 1, -1)), np.zeros(len(lines), bool)
+        crowded[rows] = (depth > 1) | (np.roll(depth, -1) > 1)
+        return crowded & entry
 
     def _note_entries(self, entries: Lines) -> None:
         threads, newest = np.unique(entries.column("thread")[::-1], return_index=True)
@@ -202,7 +216,8 @@ class _Calls:
         dated = ~entered & measured & (duration >= 0)
         calls = evolve(calls, time=calls.time - np.where(dated, duration, 0))
         is_comparable = measured | self._recorder.clock.order_only
-        spans = dated | (entered & returned & is_comparable & (end >= calls.time))
+        crowded = calls.column("crowded") > 0
+        spans = dated | (entered & returned & is_comparable & ~crowded & (end >= calls.time))
         kind = np.where(spans, Kind.SLICE, Kind.INSTANT)
         kind[self._unfinished(calls, name, ~returned)] = Kind.UNFINISHED
         is_lookup_miss = name.among({"hipGetProcAddress"}) & status.among({"hipErrorNotFound"})
@@ -210,7 +225,9 @@ class _Calls:
         args = {
             "returned": only(status, returned),
             "outputs": non_empty(after.before("start")),
-            "incomplete": only(Coded(_INCOMPLETE, entered.astype(np.int32)), ~entered | ~returned),
+            "incomplete": only(
+                Coded(_INCOMPLETE, entered.astype(np.int32) + crowded), ~entered | ~returned | crowded
+            ),
             **self._kernel_names.arguments(_written_kernels(_at(lines.text, kernel))),
         }
         parsed = argument_lists(_plain(_at(rest, np.where(entered, rows, -1))), name, _signature)

@@ -25,7 +25,7 @@ from tracemerge.timeline.model.events import column
 from tracemerge.timeline.model.tracks import AnyTrack
 from tracemerge.timeline.wire import wire
 from tracemerge.timeline.wire.perfetto_schema import HOST_CLOCKS, ClockId
-from tracemerge.timeline.wording import format_duration
+from tracemerge.timeline.wording import format_duration, plural
 
 from ..perfetto.clocks import Clocks
 from ..perfetto.events import Events
@@ -105,6 +105,7 @@ class Layer:
             events.time[rows],
         )
         table["handle"], table["number"] = (arguments.numbers(args, key)[0] for key in (handle, number))
+        table["device"] = arguments.numbers(args, "device")[0]
         self._records[name].append(table)
 
     def _queue_names(self, events: Events, starts: Mask) -> Ints:
@@ -142,6 +143,7 @@ class Layer:
         for queue in queues.values():
             self._draw_arrows(queue)
         self._mark_untracked(tables, devices)
+        self._mark_untimed(tables, devices)
         if self._has_gpu_times:
             clocks = self._trace.session.clocks
             clock = _dispatch_clock(list(queues.values()), tables[Name.RECORDING], clocks, self._out)
@@ -177,6 +179,31 @@ class Layer:
             clock, end = self._trace.session.clocks.main, max(begin, self._last_time)
             self._out.loss(clock, track, f"{_NOT_TRACKED}: {reason}", begin, end, None, args=args)
             self._out.warn(f"{title_of(device)}: {_NOT_TRACKED}, so its GPU work is not shown: {reason}")
+
+    def _mark_untimed(self, tables: Mapping[str, Table], devices: Devices) -> None:
+        """Reports the calls of vkCmdDispatch on a tracked device that have no slice on a queue."""
+        recordings, timed, untracked = (
+            tables[name] for name in (Name.RECORDING, Name.DISPATCH, Name.UNTRACKED)
+        )
+        for own in map(recordings.take, groups(recordings["pid"], recordings["device"])):
+            first = own[own["time"].argmin()]
+            if first["device"] in with_same(untracked, first, "pid")["device"]:
+                continue
+            count = int(np.count_nonzero(~np.isin(own["number"], with_same(timed, first, "pid")["number"])))
+            device = devices.find(int(first["pid"]), int(first["device"]), int(first["time"])).device
+            dispatches = f"{title_of(device)}: {plural(len(own), 'dispatch was', 'dispatches were')} recorded"
+            if count == len(own):
+                self._out.warn(
+                    f"{dispatches} and none was timed: the program probably submits with vkQueueSubmit2, "
+                    "which the layer does not see"
+                )
+                clock, track = self._trace.session.clocks.main, Track(device, "Not timed")
+                self._out.loss(clock, track, "first dispatch without a time", int(first["time"]), None, count)
+            elif count:
+                self._out.note(
+                    f"{dispatches} and {count:,} not timed: those were not submitted before the trace ended, "
+                    "or by vkQueueSubmit2, which the layer does not see"
+                )
 
     def _state_calls(self, tables: Mapping[str, Table], queues: list[Queue]) -> None:
         clock = self._trace.session.clocks.main

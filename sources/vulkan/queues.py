@@ -20,10 +20,9 @@ from tracemerge.timeline.coded import distinct
 from ..gpu.queues import queue_track
 from .matching import DEVICE_KIND
 
-# One of the events that tie a trace together. `handle` and `number` are two of its arguments.
-RECORD = np.dtype(
-    [(name, np.int64) for name in ("id", "position", "sequence", "spot", "pid", "time", "handle", "number")]
-)
+# One of the events that tie a trace together. `handle`, `number` and `device` are its arguments.
+_COLUMNS = ("id", "position", "sequence", "spot", "pid", "time", "handle", "number", "device")
+RECORD = np.dtype([(name, np.int64) for name in _COLUMNS])
 Table: TypeAlias = NDArray[Any]
 """The records of one `Name`, in file order. Their `position` counts the events of the whole file."""
 

@@ -154,6 +154,18 @@ def test_without_ids_the_threads_share_a_track_and_the_report_says_so():
     assert any("AMD_LOG_LEVEL=5" in note for note in found.findings.notes)
 
 
+def test_without_ids_overlapping_calls_of_one_name_get_no_length():
+    said = {10: " ( 1 )", 20: " ( 2 )", 22: ": Returned hipSuccess : ", 66_000: ": Returned hipSuccess : "}
+    said |= {70_000: " ( 3 )", 70_002: ": Returned hipSuccess : "}
+    found = read_text(*(f":3:hip_a.cpp :5 : {time:010}d us:  hipFree{rest}" for time, rest in said.items()))
+    assert [span[1:] for span in spans(found)] == [
+        (Kind.INSTANT, 10, 10),
+        (Kind.INSTANT, 20, 20),
+        (Kind.SLICE, 70_000, 70_002),
+    ]
+    assert ["incomplete" in event.args for event in found.events] == [True, True, False]
+
+
 def test_own_times_win_over_a_prefix_which_bounds_the_clocks():
     found = read_log(LOGS / "hip/6.0.2_ts.log")
     clocks = {(event.category.partition(".")[0], event.clock.name) for event in found.events}

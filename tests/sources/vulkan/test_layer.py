@@ -157,3 +157,12 @@ def test_dispatches_are_the_only_work_and_calls_are_calls():
     assert (roles["vkQueueSubmit"], roles["vkCmdDispatch"]) == (SliceRole.CALL, SliceRole.CALL)
     assert roles["vkWaitSemaphores"] == SliceRole.SYNC
     assert roles["vkCreateShaderModule-compile"] == roles["GenerateTraces"] == SliceRole.UNSTATED
+
+
+def test_dispatches_that_were_submitted_past_the_layer_are_lost():
+    found = read(VulkanReader(), FIXTURES / "faults/drivers/vulkan-submit2/submit2.pftrace")
+    (warning,) = found.findings.warnings
+    assert "4 dispatches were recorded and none was timed" in warning and "vkQueueSubmit2" in warning
+    assert found.findings.lost == 4
+    (mark,) = found.named("first dispatch without a time")
+    assert mark.begin == min(call.begin for call in found.named("vkCmdDispatch"))
