@@ -233,9 +233,10 @@ class _Calls:
         parsed = argument_lists(_plain(_at(rest, np.where(entered, rows, -1))), name, _signature)
         tracks = self._threads.tracks(calls.column("thread"))
         category = Coded(("hip", "hip.failed"), failed.astype(np.int32))
-        self._recorder.draw(
+        ids = self._recorder.draw(
             calls, tracks, name, category, args, parsed=parsed, kind=kind, end=end, role=call_roles(name)
         )
+        self._recorder.out.failures(ids[failed], "returned")
         for thread in np.unique(calls.column("thread")[failed]).tolist():
             here = failed & (calls.column("thread") == thread)
             self._failures.mark(lines[ends], here, name, status, self._threads.home(thread))

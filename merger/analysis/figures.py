@@ -13,7 +13,10 @@ from tracemerge.timeline.wording import plural, some
 from ..relate.stage import Related
 from .database import Database
 
-_TABLES = ("collectives", "ranks", "steps", "devices", "gaps", "operators", "ranges", "kernels", "stalls")
+_TABLES = (
+    *("collectives", "ranks", "steps", "devices", "gaps", "operators", "ranges", "kernels"),
+    *("calls", "commands", "waves", "stalls", "lines"),
+)
 
 
 class Figures(NamedTuple):
@@ -35,7 +38,7 @@ def find_figures(database: Database, related: Related) -> Figures:
     if is_empty := bool(related.tracks.all) and not len(database.batches("FROM track LIMIT 1").read_all()):
         notes.append("the selection keeps no event")
     elif not notes and not any(len(table) for name, table in tables.items() if name != "ranks"):
-        notes.append("there are no collectives, steps, kernels or thread traces")
+        notes.append("there are no collectives, steps, kernels, calls or thread traces")
     return Figures(tables, waiting, notes, is_empty)
 
 

@@ -240,24 +240,125 @@ WHERE work_ns IS NOT NULL
 GROUP BY name, role
 ORDER BY total_ns DESC, name, kind;
 
+-- Two tools that saw the same calls differ in their category, so their rows stay apart.
+-- A remote call is seen by both of its sides, and each has a row.
+CREATE TABLE figures.called AS
+WITH made AS (
+    SELECT
+        call.* EXCLUDE (ts, dur), (ts, source, line) AS place,
+        if(placement = 'order-only', NULL, ts) AS ts, if(placement = 'order-only', NULL, dur) AS dur
+    FROM stored.call JOIN source ON source.id = call.source
+)
+SELECT
+    made.name, split_part(category, '.', 1) AS api, role AS kind,
+    if(role = 'message', track.name, NULL) AS side,
+    if(is_command, track_id, NULL) AS context_id,
+    count(*) AS count,
+    sum(dur)::BIGINT AS total_ns,
+    max(dur) AS max_ns,
+    arg_min(ts, (-dur, ts)) FILTER (dur IS NOT NULL) AS max_ts,
+    count(*) FILTER (is_unfinished) AS unfinished,
+    sum(failed::INT)::BIGINT AS failures,
+    min(ts) FILTER (failed) AS first_failure_ts,
+    arg_min_null(line, place) FILTER (failed) AS first_failure_line,
+    arg_min_null(result, place) FILTER (failed) AS first_failure_result,
+    count(launched) AS submitted,
+    round_even(avg(greatest(ts - launched, 0)) FILTER (launched IS NOT NULL), 0)::BIGINT AS mean_delay_ns,
+    max(greatest(ts - launched, 0)) FILTER (launched IS NOT NULL) AS max_delay_ns,
+    min(source) AS source
+FROM made
+JOIN stored.track ON track.id = track_id
+GROUP BY 1, 2, 3, 4, 5;
+
+CREATE VIEW figures.calls AS
+SELECT * EXCLUDE (context_id, submitted, mean_delay_ns, max_delay_ns, source)
+FROM figures.called
+WHERE context_id IS NULL
+ORDER BY total_ns DESC NULLS LAST, count DESC, name, api, kind, side;
+
+-- The share of a recording of commands that lies in its gaps. Several causes may have drawn one gap.
+-- A mark between the first and the last event, or a gap between clocks that are not aligned, has no known length.
+CREATE VIEW figures.hidden AS
+WITH run AS (
+    SELECT source, device, min(ts) AS ts, max(ts + coalesce(dur, 0)) AS end_ts
+    FROM slice JOIN track ON track.id = track_id
+    WHERE source IN (SELECT source FROM figures.called WHERE context_id IS NOT NULL) AND device IS NOT NULL
+    GROUP BY source, device
+), gap AS (
+    SELECT
+        source, device, loss.ts, loss.ts + dur AS end_ts,
+        max(loss.ts + dur) OVER earlier AS covered,
+        if(dur IS NULL, loss.ts > run.ts AND loss.ts < run.end_ts, lost IS NULL AND placement = 'unaligned') AS is_unsure
+    FROM stored.loss
+    JOIN track ON track.id = track_id
+    JOIN run USING (source, device)
+    JOIN source ON source.id = loss.source
+    WHERE lost IS DISTINCT FROM 0
+    WINDOW earlier AS (PARTITION BY source, device ORDER BY loss.ts ROWS BETWEEN UNBOUNDED PRECEDING AND 1 PRECEDING)
+)
+SELECT
+    source, device,
+    if(bool_or(is_unsure), NULL, coalesce(sum(greatest(gap.end_ts - greatest(gap.ts, covered), 0)), 0))
+        / nullif(any_value(run.end_ts - run.ts), 0) AS hidden_share
+FROM run
+LEFT JOIN gap USING (source, device)
+GROUP BY source, device;
+
+CREATE VIEW figures.commands AS
+SELECT
+    device, track.name AS context, called.* EXCLUDE (api, kind, side, context_id, unfinished, first_failure_line, source),
+    hidden_share
+FROM figures.called
+JOIN stored.track ON track.id = context_id
+LEFT JOIN figures.hidden USING (source, device)
+ORDER BY total_ns DESC, position, called.name;
+
 -- The dispatches of one kernel are added up.
-CREATE VIEW figures.stalls AS
+CREATE VIEW figures.waves AS
+SELECT
+    name AS kernel, count(*) AS count, sum(instructions)::BIGINT AS instructions,
+    sum(busy_cycles + stall_cycles + idle_cycles)::BIGINT AS total_cycles,
+    sum(busy_cycles)::BIGINT AS issue_cycles,
+    sum(stall_cycles)::BIGINT AS stall_cycles,
+    sum(idle_cycles)::BIGINT AS idle_cycles
+FROM stored.wave
+WHERE is_selected
+GROUP BY name
+ORDER BY total_cycles DESC, name;
+
+CREATE TABLE figures.stalls AS
 WITH kernel AS (
-    SELECT source, if(count(DISTINCT name) = 1, min(name), NULL) AS name FROM stored.traced_kernel GROUP BY source
+    SELECT source, if(count(DISTINCT name) = 1, min(name), NULL) AS name FROM stored.wave GROUP BY source
 )
 SELECT
     instruction.name AS instruction, kernel.name AS kernel, code_object, address, line AS source,
     count(*) AS count,
+    coalesce(sum(duration_cycles + idle_cycles), 0)::BIGINT AS total_cycles,
     sum(stall_cycles)::BIGINT AS stall_cycles,
     coalesce(sum(duration_cycles), 0)::BIGINT AS duration_cycles,
-    coalesce(sum(idle_cycles), 0)::BIGINT AS idle_cycles
+    coalesce(sum(idle_cycles), 0)::BIGINT AS idle_cycles,
+    list_sort(list_distinct(
+        try_cast(regexp_extract_all(string_agg(DISTINCT waits_for), '0x[0-9a-f]+') AS BIGINT[])
+    )) AS waits_for
 FROM stored.instruction
 LEFT JOIN kernel USING (source)
 WHERE stall_cycles IS NOT NULL
 GROUP BY instruction.name, kernel.name, code_object, address, line
-ORDER BY 7 DESC, address, 1, 2, 3, 5;
+ORDER BY total_cycles DESC, address, 1, 2, 3, 5;
 
-CREATE VIEW figures.unread_instructions AS SELECT sum(unread)::BIGINT FROM stored.traced_kernel;
+CREATE VIEW figures.lines AS
+SELECT
+    source, kernel, sum(count)::BIGINT AS instructions, sum(total_cycles)::BIGINT AS total_cycles,
+    sum(duration_cycles - stall_cycles)::BIGINT AS issue_cycles,
+    sum(stall_cycles)::BIGINT AS stall_cycles,
+    sum(idle_cycles)::BIGINT AS idle_cycles
+FROM figures.stalls
+WHERE source IS NOT NULL
+GROUP BY source, kernel
+ORDER BY total_cycles DESC, source, kernel;
+
+CREATE VIEW figures.unread_instructions AS
+SELECT sum(instructions)::BIGINT FROM stored.wave WHERE NOT has_instructions;
 
 -- For the picture of waiting. An input that states no rank stands for one of its own.
 CREATE VIEW figures.waiting AS

@@ -51,12 +51,24 @@ SCHEMAS = {
     "lacking": _schema("device ts"),
     "scope": _schema("key role count device_ns total_device_ns host_ns total_host_ns", role=_WORD),
     "scope_name": _schema("key name", name=_TEXT),
+    "call": _schema(
+        "source track_id name category role is_command ts dur is_unfinished failed result line launched",
+        **dict.fromkeys(("name", "category", "role"), _WORD),
+        **dict.fromkeys(("is_command", "is_unfinished", "failed"), pa.bool_()),
+        result=_TEXT,
+    ),
+    "loss": _schema("source track_id ts dur lost"),
     "instruction": _schema(
-        "source name code_object address line stall_cycles duration_cycles idle_cycles",
+        "source name code_object address line waits_for stall_cycles duration_cycles idle_cycles",
         name=_WORD,
         line=_TEXT,
+        waits_for=_TEXT,
     ),
-    "traced_kernel": _schema("source name unread", name=_WORD),
+    "wave": _schema(
+        "source name is_selected has_instructions instructions busy_cycles stall_cycles idle_cycles",
+        name=_WORD,
+        **dict.fromkeys(("is_selected", "has_instructions"), pa.bool_()),
+    ),
 }
 
 

@@ -1,7 +1,6 @@
 """Writes the selected events as Parquet files for DuckDB to read. `tables.sql` gives them their form."""
 
-import re
-from collections.abc import Collection, Sequence
+from collections.abc import Sequence
 from contextlib import closing
 from functools import partial
 from itertools import chain
@@ -13,8 +12,8 @@ import pyarrow as pa
 from attrs import frozen
 from pyarrow.parquet import ParquetWriter
 
-from tracemerge.timeline import Coded, Kind, SliceRole, arrays
-from tracemerge.timeline.arrays import INT64_MAX, Ints, Mask
+from tracemerge.timeline import Kind, SliceRole, arrays
+from tracemerge.timeline.arrays import INT64_MAX, Ints
 from tracemerge.timeline.coded import groups
 from tracemerge.timeline.merged import TrackKind
 from tracemerge.timeline.model import arguments, events
@@ -27,11 +26,9 @@ from ..relate.steps import NO_STEP, StepFinder, without_number
 from ..select.stage import TASK_EVENTS, Selected, Verdict, weight_of
 from ..workers.pool import Shared, Workers, packed
 from .activity import Doing, all_times, owners_tasks, work_ends
+from .details import write_details
 from .launching import launching_tasks, write_launching
 from .stored import SCHEMAS, Files, words
-
-_CYCLES = ("stall_cycles", "duration_cycles", "idle_cycles")
-_HEXADECIMAL = re.compile("0x[0-9a-fA-F]{1,16}")
 
 
 def write_tables(selected: Selected, workers: Workers, folder: Path, for_figures: bool) -> None:
@@ -87,7 +84,8 @@ class _Tables:
                 files.write(
                     "counter", track_id=own.track[rows], ts=self._clipped(own.begin[rows]), value=value
                 )
-            _thread_trace(files, own, kept, selected.related.sources[own.source].recording.stated_roles)
+            if not self.has_edges:
+                write_details(selected, files, own, kept)
         all_links = selected.related.links if self.has_edges else ()
         for links in (each for each in all_links if sources[0] <= each.effect <= sources[-1]):
             for cause, effect, kind, rows in selected.edges(links):
@@ -215,56 +213,3 @@ class _Tables:
 
 def _unless(unknown: int, values: Ints) -> pa.Array:
     return arguments.only(values.astype(np.int64), values != unknown)
-
-
-def _thread_trace(files: Files, own: Events, kept: Mask, roles: Collection[int]) -> None:
-    """The arguments that the stalls need, as columns. Millions of them would be slow to take from JSON."""
-    names, args = own.batch["name"], own.batch["args"]
-    if (own.role == SliceRole.WAVE).any():
-        counts = _argument(args, "instructions").map(_integer)
-        rows = np.flatnonzero(counts.where(lambda count: count is not None) & (own.role == SliceRole.WAVE))
-        files.write(
-            "traced_kernel",
-            source=np.full(len(rows), own.source),
-            name=names.take(arrays.to_arrow(rows)),
-            unread=_column(
-                counts.take(rows).map(
-                    lambda count: count * (SliceRole.INSTRUCTION not in roles) if count else 0
-                ),
-                pa.int64(),
-            ),
-        )
-    if len(rows := np.flatnonzero(kept & (own.role == SliceRole.INSTRUCTION))):
-        numbers = {
-            key: _column(_argument(args, key).take(rows).map(_integer), pa.int64())
-            for key in ("code_object", "address", *_CYCLES)
-        }
-        lines = _argument(args, "source").take(rows).map(lambda line: None if line is None else str(line))
-        files.write(
-            "instruction",
-            source=np.full(len(rows), own.source),
-            name=names.take(arrays.to_arrow(rows)),
-            line=_column(lines, pa.string()),
-            **numbers,
-        )
-
-
-def _argument(args: pa.ListArray, key: str) -> Coded[Any]:
-    """Each event's value for the key, or None."""
-    rows, entries = arguments.lookup(args, key)
-    types, numbers = (arrays.to_numpy(entries.field(name)) for name in ("type", "number"))
-    found = Coded.from_columns(types, numbers, Coded.from_arrow(entries.field("text")))
-    indices = np.full(len(args), len(found.values))
-    indices[rows] = found.indices
-    return Coded([*(arguments.untyped(*entry) for entry in found.values), None], indices)
-
-
-def _integer(value: Any) -> int | None:
-    """An output in JSON or Parquet has its addresses as text."""
-    if isinstance(value, str) and _HEXADECIMAL.fullmatch(value):
-        value = int(value, 16)
-    return int(value) if isinstance(value, int) and abs(value) <= INT64_MAX else None
-
-
-def _column(values: Coded[Any], kind: pa.DataType) -> pa.Array:
-    return pa.array(values.values, kind).take(arrays.to_arrow(values.indices))

@@ -121,8 +121,9 @@ class PlacedSource:
 
     @cached_property
     def call_facts(self) -> dict[Fact, tuple[Ints, Ints]]:
-        """The failed calls and the NPU's commands, as `Recording.stated_facts` gives them."""
-        return {fact: self.recording.stated_facts(fact) for fact in (Fact.FAILED, Fact.COMMAND)}
+        """What the figures of calls need, as `Recording.stated_facts` gives it."""
+        facts = (Fact.FAILED, Fact.COMMAND, Fact.REMOTE_CALL)
+        return {fact: self.recording.stated_facts(fact) for fact in facts}
 
     def batch(self, position: int) -> Events:
         first, batch = self.recording.events.first_rows[position], self.recording.batch(position)

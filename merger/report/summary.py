@@ -10,7 +10,10 @@ from tracemerge.timeline.arrays import utf8
 
 from .model import Report, json_text
 
-_TABLES = ("collectives", "ranks", "steps", "devices", "gaps", "operators", "ranges", "kernels", "stalls")
+_TABLES = (
+    *("collectives", "ranks", "steps", "devices", "gaps", "operators", "ranges", "kernels"),
+    *("calls", "commands", "waves", "stalls", "lines"),
+)
 
 
 @frozen(kw_only=True, eq=False, repr=False)
@@ -25,7 +28,11 @@ class Summary(Mapping[str, pa.Table]):
     operators: pa.Table
     ranges: pa.Table
     kernels: pa.Table
+    calls: pa.Table
+    commands: pa.Table
+    waves: pa.Table
     stalls: pa.Table
+    lines: pa.Table
     notes: list[str]
     """What the figures leave out, and why."""
     report: Report

@@ -140,9 +140,11 @@ class CallRecorder:
         numbers, codes = np.unique(calls.thread[rows], return_inverse=True)
         threads = [Track(Group(), "Calls" if n == UNKNOWN else f"Thread {n}") for n in numbers.tolist()]
         tracks, names, own = Coded(threads, codes), calls.name.take(rows), text.pick(args, rows)
-        self._out.columns(
+        ids = self._out.columns(
             clock, tracks, names, times[rows], category=_CATEGORY, args=own, role=SliceRole.CALL
         )
+        failed = Coded.from_columns(names, calls.result.take(rows)).where(lambda call: _is_failure(*call))
+        self._out.failures(ids[failed], "return")
         self._mark_submits(calls, clock, times, args)
         if clock is _TIMED:
             self._note_matched(calls)
@@ -223,6 +225,12 @@ class _Queues:
         device = Device(matching.DEVICE_KIND, number, ran=matching.first_submit(queue))
         device = self._devices.setdefault(number, device)
         return queue_track(device, position, "submits", description=f"VkQueue {queue % 2**64:#x}")
+
+
+def _is_failure(name: str, result: Any) -> bool:
+    """A program asks whether a format is supported by trying it."""
+    is_answer = result == "VK_ERROR_FORMAT_NOT_SUPPORTED" and name.startswith("vkGetPhysicalDevice")
+    return str(result).startswith("VK_ERROR_") and not is_answer
 
 
 def _handles(args: pa.ListArray, key: str) -> Ints:

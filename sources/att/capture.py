@@ -19,6 +19,7 @@ MAX_SLICES = 3_000_000
 MAX_CYCLE = 2**56
 
 UNKNOWN_KERNEL = 0
+NO_WAIT = -1
 UNNAMED_KERNEL = "kernel at"
 DISPATCH = "dispatch"
 PACKET_LOSS = "packet loss"
@@ -126,7 +127,7 @@ class Engine:
     states: BatchFile
     """Slot, begin, end as drawn, state, length."""
     instructions: BatchFile
-    """Slot, begin, end as drawn, category, stall, duration, idle, key into the listing."""
+    """Slot, begin, end as drawn, category, stall, duration, idle, key into the listing, what it awaited."""
     state_count: int = 0
     instruction_count: int = 0
     traced: list[tuple[int, ...]] = Factory(list)
@@ -217,6 +218,8 @@ class Capture:
     listing: dict[int, Line] = Factory(dict)
     kernels: dict[int, str] = Factory(dict)
     counter_names: list[str] = Factory(list)
+    awaited: dict[tuple[int, ...], int] = Factory(dict)
+    """A number for each set of instructions that some wait waited for, by their keys."""
 
     def engine(self, number: int) -> Engine:
         if number not in self.engines:
@@ -240,17 +243,20 @@ class Capture:
     def add_wave(
         self, number: int, place: tuple[int, int, int], begin: int, end: int, states: Ints, instructions: Ints
     ) -> None:
-        """States are rows of state and length; instructions of time, category, stall, duration and key."""
+        """States are rows of state and length.
+
+        Instructions are rows of time, category, stall, duration, key, and a number in `awaited` or `NO_WAIT`.
+        """
         engine = self.engine(number)
         if not (all(0 <= part < 256 for part in place) and -MAX_CYCLE < begin <= end < MAX_CYCLE):
             engine.impossible += 1 + len(states) + len(instructions)
             return
         states = engine.possible(states, states[:, 1] >> 32 == 0)
-        time, _, stall, duration, _ = instructions.T
+        time, _, stall, duration, *_ = instructions.T
         instructions = engine.possible(instructions, _is_cycle(time) & ((stall | duration) >> 32 == 0))
         if (np.diff(instructions[:, 0]) < 0).any():
             instructions = instructions[np.argsort(instructions[:, 0], kind="stable")]
-        time, category, stall, duration, key = instructions.T
+        time, category, stall, duration, key, awaited = instructions.T
         # Idle is the gap before an instruction, in which nothing earlier was still under way.
         done = np.maximum.accumulate(np.concatenate([[begin], time + duration]))
         idle = np.maximum(time - done[:-1], 0)
@@ -266,8 +272,8 @@ class Capture:
             # Instructions overlap in the pipeline. Each is drawn up to the next, so that a wave is one row.
             limit = np.minimum(np.append(time[1:], end), end)
             drawn_end = np.maximum(np.minimum(time + duration, limit), time)
-            slots = np.full(len(time), slot)
-            engine.instructions.append_columns([slots, time, drawn_end, category, stall, duration, idle, key])
+            drawn = np.full(len(time), slot), time, drawn_end
+            engine.instructions.append_columns([*drawn, category, stall, duration, idle, key, awaited])
 
 
 def slot_code(cu: Any, simd: Any, slot: Any) -> Any:

@@ -6,7 +6,7 @@ import numpy as np
 
 from tracemerge.timeline import Clock, Coded, Counter, Device, Kind, Pointer, Recorder, Role, SliceRole, Track
 from tracemerge.timeline.arrays import Ints, run_starts
-from tracemerge.timeline.model.arguments import only
+from tracemerge.timeline.model.arguments import non_empty, only
 from tracemerge.timeline.model.derived import NO_READING_CATEGORY
 
 from ..rocprofv3.run import DISPATCHES
@@ -26,6 +26,7 @@ from .capture import (
     slot_place,
 )
 from .timing import Clocks
+from .waits import described
 
 _STATES = ("EMPTY", "IDLE", "EXEC", "WAIT", "STALL")
 _CATEGORIES = (
@@ -141,6 +142,8 @@ class _EngineDrawing:
     ) -> None:
         self._capture, self._engine, self._out = capture, engine, out
         self._clock, self._origin = clock, origin
+        # The last one is for `NO_WAIT`.
+        self._awaited = [*(described(keys, capture.listing) for keys in capture.awaited), ""]
         self._traced_cus = {slot_place(slot)[0] for slot, _, _, count, *_ in engine.traced if count}
         # Groups open collapsed, so their names must lead to the few that have instructions.
         name = f"SE {engine.number}{' (traced)' if self._traced_cus else ''}"
@@ -193,7 +196,7 @@ class _EngineDrawing:
         self._put(tracks, _named(_STATES, state), begin, end, "state", SliceRole.STATE, args=args)
 
     def _instructions(self, *columns: Ints) -> None:
-        slot, begin, end, category, stall, duration, idle, key = columns
+        slot, begin, end, category, stall, duration, idle, key, awaited = columns
         lines = Coded.from_integers(key).map(self._capture.listing.get)
         categories = _named(_CATEGORIES, category)
         known, sources = lines.where(bool), lines.map(lambda line: line and line.source)
@@ -210,6 +213,7 @@ class _EngineDrawing:
             "source": only(sources, sources.where(bool)),
             "code_object": only(lines.map(lambda line: line and line.code_object), known),
             "address": only(lines.map(lambda line: line and Pointer(line.address)), known),
+            "waits_for": non_empty(Coded.from_integers(awaited).map(self._awaited.__getitem__)),
         }
         self._put(self._slots(slot), names, begin, end, "instruction", SliceRole.INSTRUCTION, args=args)
 

@@ -12,7 +12,7 @@ from tracemerge.timeline.arrays import Ints
 
 from ..common.input import Input
 from . import decoder_process as wire
-from .capture import DISPATCH, EVENTS, Capture, Engine, Event, Line, Notice, name_in
+from .capture import DISPATCH, EVENTS, NO_WAIT, Capture, Engine, Event, Line, Notice, name_in
 from .decoder import DecoderFailure, decode, find_decoder
 from .program import Pc, Program
 
@@ -146,7 +146,7 @@ class RawTraces:
         stall, key = bits >> 8, _keys(code_object, address)
         self._unresolved[number] += count - int(np.count_nonzero(key))
         states = _columns(state_bytes, state_count, _STATE).T
-        instructions = np.stack([time, category, stall, duration, key]).T
+        instructions = np.stack([time, category, stall, duration, key, np.full(len(key), NO_WAIT)]).T
         self._capture.add_wave(number, (cu, simd, slot), begin, end, states, instructions)
 
 

@@ -24,12 +24,14 @@ from .capture import (
     MAX_CYCLE,
     UNKNOWN_KERNEL,
     Capture,
+    Detail,
     Event,
     Line,
     Symbols,
     name_in,
     no_rows,
 )
+from .waits import WaitRows, awaited_by_each
 
 _WAVE = re.compile(r"se(\d{1,4})_sm(\d{1,4})_sl(\d{1,4})_wv(\d{1,9})\.json")
 _COUNTERS = re.compile(r"se(\d{1,4})_perfcounter\.json")
@@ -53,6 +55,8 @@ class Folder:
         files = (Input(path, str(Path(index.shown, path.name))) for path in reversed(paths))
         self._files = {file.name: file for file in files}
         self._symbols = Symbols()
+        self._last_path = b"", b""
+        self._last_awaited: Ints = np.empty(0, np.int64)
 
     def read(self) -> None:
         capture, index = self._capture, _Document(self._index, self._out)
@@ -147,7 +151,16 @@ class Folder:
                 self._out.skip("wave with no place or times", place=file.name)
                 continue
             states, instructions = wave.rows("timeline", 2), wave.rows("instructions", 5)
+            instructions = np.column_stack([instructions, self._awaited(wave, instructions[:, 4])])
             self._capture.add_wave(number, (cu, simd, slot), begin, end, states, instructions)
+
+    def _awaited(self, wave: "_Document", keys: Ints) -> Ints:
+        """Most waves take the same path through the program as the one before."""
+        path = bytes(wave.fields.get("waitcnt", b"")), keys.tobytes()
+        if path != self._last_path:
+            rows = wave.value("waitcnt", WaitRows, []) if self._capture.detail >= Detail.INSTRUCTIONS else []
+            self._last_path, self._last_awaited = path, awaited_by_each(rows, keys, self._capture.awaited)
+        return self._last_awaited
 
 
 def _is_number(key: str) -> bool:

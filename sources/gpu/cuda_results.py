@@ -19,6 +19,7 @@ DRIVER_ERRORS = {
     600: "NOT_READY",
     700: "ILLEGAL_ADDRESS",
     701: "LAUNCH_OUT_OF_RESOURCES",
+    704: "PEER_ACCESS_ALREADY_ENABLED",
     719: "LAUNCH_FAILED",
     801: "NOT_SUPPORTED",
     999: "UNKNOWN",
@@ -56,6 +57,11 @@ def outcome(name: str, result: str) -> Outcome:
     # A status that the tracer has no name for is a number, but so is a version or a size.
     is_status = name.startswith(("cu", "nvml")) and not re.search("Version|Size|Count|Disable", name)
     return Outcome.FAILURE if is_status and re.fullmatch("[1-9][0-9]{0,3}", result) else Outcome.NO_STATUS
+
+
+def is_failure(name: str, code: int) -> bool:
+    """For a call of the driver or the runtime, which have had the same numbers since CUDA 10.1."""
+    return code != 0 and not _is_routine(name, f"CUDA_ERROR_{DRIVER_ERRORS.get(code, code)}")
 
 
 def _is_routine(name: str, result: str) -> bool:

@@ -15,6 +15,7 @@ from tracemerge.timeline.wording import UNKNOWN
 from ..common.rows import Rows
 from ..common.sqlite import Column, Database, integer, text
 from ..gpu import Correlation, GpuActivity, Recorded, queue_track
+from ..gpu.cuda_results import is_failure
 from ..gpu.queues import device_counter
 from ..gpu.recorded import stream_of
 from .mpi import mpi_collectives
@@ -149,6 +150,8 @@ class Activity:
             category = Coded((_CUDA_CALLS.category, "cuda_driver"), is_driver.astype(np.int32))
             calls, usable = self._record(_CUDA_CALLS, rows, self._threads(rows), names, category)
             self._gpu.calls(calls, _correlation(rows, "globalTid").take(usable))
+            results = Coded.from_columns(calls.name, rows.integers("returnValue")[0][usable])
+            self._out.failures(calls.ids[results.where(lambda call: is_failure(*call))], "returnValue")
 
     def _stream_work(self, table: _Table) -> None:
         for rows in self._rows(table, "globalPid", "deviceId", "streamId"):

@@ -13,6 +13,7 @@ from tracemerge.timeline import Coded, Kind, Pointer, Recorder, SliceRole, array
 from tracemerge.timeline.arrays import Ints, Mask
 from tracemerge.timeline.coded import groups
 from tracemerge.timeline.model.arguments import non_empty, only
+from tracemerge.timeline.model.facts import Fact
 
 from ..common.lines.batch import UNKNOWN, LineRecorder, Lines
 from .connections import Connections
@@ -115,7 +116,9 @@ class Drawing:
         tracks = places.map(lambda at: self._connections.known[at[0]].tracks[at[1]][at[2]])
         category = Coded(("orc", "orc.call"), is_call.astype(np.int8))
         end, role = events.column("end"), np.where(is_message, SliceRole.MESSAGE, SliceRole.LOG)
-        return recorder.draw(events, tracks, names, category, args, kind=kind, end=end, role=role)
+        ids = recorder.draw(events, tracks, names, category, args, kind=kind, end=end, role=role)
+        self._out.facts(ids[is_call], Fact.REMOTE_CALL.of(np.zeros_like(ids[is_call])))
+        return ids
 
     def _names(self, events: Lines) -> tuple[Coded[str], Coded[str], Coded[int]]:
         """Each event's name, symbol and tag."""

@@ -109,13 +109,15 @@ class Calls:
                 Coded(["", "its start is not in the log"], parts.resumed[first].astype(np.int8))
             ),
         }
-        category = Coded((self._tool, f"{self._tool}.failed"), error.where(_is_failure).astype(np.int8))
+        failed = error.where(_is_failure)
+        category = Coded((self._tool, f"{self._tool}.failed"), failed.astype(np.int8))
         tracks = self._tasks.tracks(calls.column("thread"))
         has_result = parts.returned[final]
         returned = arrays.lists(arrays.offsets_of(has_result), arrays.coded(codes[has_result], values))
-        self._recorder.draw(
+        ids = self._recorder.draw(
             calls, tracks, name, category, args, parsed=returned, kind=kind, end=end, role=call_roles(name)
         )
+        self._recorder.out.failures(ids[failed], "error")
         rows = np.flatnonzero(name.where(describes_task))
         tids, names = calls.column("thread")[rows].tolist(), name.take(rows).to_list()
         listings, results = (

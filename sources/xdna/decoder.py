@@ -12,6 +12,7 @@ import numpy as np
 from tracemerge.timeline import Clock, Coded, Device, Kind, Recorder, SliceRole, Track, arrays
 from tracemerge.timeline.arrays import Ints
 from tracemerge.timeline.model import arguments
+from tracemerge.timeline.model.facts import Fact
 
 from ..common.input import Input
 from .entries import NO_SEQUENCE, Break, Chunk, Effect, Half, Meaning, no_entries
@@ -85,6 +86,8 @@ def _draw(
             args=args,
             role=np.array(roles, np.uint8)[looks.indices],
         )
+        whole = events[begins.where(attrgetter("begins_command")) & (state == State.PAIRED)]
+        out.facts(whole, Fact.COMMAND.of(np.zeros_like(whole)))
         commands.add_commands(entries, part, events)
 
 

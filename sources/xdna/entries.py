@@ -82,6 +82,10 @@ class Meaning:
     role: SliceRole = SliceRole.LOG
     """That of the slice, if this begins one. An entry that stays an instant is only a message."""
 
+    @property
+    def begins_command(self) -> bool:
+        return self.half == Half.BEGIN and self.context is not None and not self.row
+
 
 def meaning_of(name: str, categories: Iterable[str], args: Args, half: Half, pair: str) -> Meaning:
     """`pair` is what the two halves are called together, such as PDI_LOAD."""

@@ -24,7 +24,7 @@ from tracemerge.timeline.arrays import Ints
 from tracemerge.timeline.model.jobs import NO_JOB, CommandClock, Commands, JobEvidence, JobWindows
 from tracemerge.timeline.table import Table
 
-from .entries import Chunk, Half, Meaning
+from .entries import Chunk, Meaning
 from .pairs import Entries
 from .records import LARGEST, NO_TIME, Record
 
@@ -200,11 +200,7 @@ class CommandLog:
 
 
 def _is_command(meaning: Meaning) -> bool:
-    return (
-        meaning.half == Half.BEGIN
-        and meaning.context is not None
-        and meaning.name.startswith(_SENT_FOR_A_JOB)
-    )
+    return meaning.begins_command and meaning.name.startswith(_SENT_FOR_A_JOB)
 
 
 def _split(table: Any, *names: str) -> list[Any]:

@@ -203,7 +203,7 @@ class Calls:
             "dark_table": non_empty(records.name.map(dark_table)),
             "message": message,
         }
-        self._recorder.draw(
+        ids = self._recorder.draw(
             lines,
             self._writer.tracks(lines, "CUDA calls"),
             text.joined(text.expanded(records.name), titles),
@@ -214,7 +214,9 @@ class Calls:
             end=lines.time[records.last],
             role=np.where(is_note, SliceRole.LOG, call_roles(records.name)),
         )
-        self._failures.mark(lines, outcome.among({Outcome.FAILURE}), records.name, status, self._writer.home)
+        failed = outcome.among({Outcome.FAILURE})
+        self._recorder.out.failures(ids[failed], "returned")
+        self._failures.mark(lines, failed, records.name, status, self._writer.home)
 
     def _timed(self, lines: Lines) -> Lines:
         if self._hip_start is None:

@@ -186,7 +186,8 @@ def check_stalls(trace, statistics):
     places = rows(summary, "stalls", "code_object", "address", "instruction", "source")
     totals = rows(summary, "stalls", "count", "stall_cycles", "duration_cycles", "idle_cycles")
     assert dict(zip(places, totals, strict=True)) == expected
-    assert [total[1] for total in totals] == sorted((total[1] for total in expected.values()), reverse=True)
+    longest_first = sorted((total[2] + total[3] for total in expected.values()), reverse=True)
+    assert summary.stalls["total_cycles"].to_pylist() == longest_first
     return summary
 
 

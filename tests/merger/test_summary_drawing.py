@@ -49,7 +49,8 @@ def test_a_thousand_ranks_fit_one_screen_and_the_late_one_leads():
         ranks=table("ranks", rank=int, caused_wait_ns=lambda rank: 4000 if rank == 617 else 1),
         steps=table("steps", step=lambda at: at // 10, rank=int),
         devices=table("devices", rank=int),
-        **{name: table(name) for name in ("gaps", "operators", "ranges", "kernels", "stalls")},
+        **{name: table(name) for name in ("gaps", "operators", "ranges", "kernels")},
+        **{name: schemas[name].empty_table() for name in ("calls", "commands", "waves", "stalls", "lines")},
         notes=[],
         report=Report(timeline="realtime"),
     )

@@ -36,6 +36,7 @@ PROGRAM = [
     ("global_store_dword v0, v2, s[2:3]", 8, 4, 12, 6),
     ("s_endpgm", 4, 11, 0, 7),
 ]
+WAITS_FOR = {2: [0], 5: [3, 4]}
 ADDRESSES = [ENTRY + sum(row[1] for row in PROGRAM[:line]) for line in range(len(PROGRAM))]
 
 GENERATION, OCCUPANCY, PERF, WAVE, INFO, EVENT, SHADER_DATA, REALTIME, FREQUENCY, OTHER_SIMD, LAUNCH = range(
@@ -116,6 +117,10 @@ def _listing():
     return rows
 
 
+def _waitcnt():
+    return [[wait + 1, [[load + 1, 0] for load in loads]] for wait, loads in WAITS_FOR.items()]
+
+
 def write_json(path, document):
     path.write_text(json.dumps(document, separators=(",", ":"), sort_keys=True))
 
@@ -132,7 +137,7 @@ def write_ui_output(folder):
         slot = index.setdefault(wave.engine, {}).setdefault(wave.simd, {}).setdefault(wave.slot, {})
         name = f"se{wave.engine}_sm{wave.simd}_sl{wave.slot}_wv{len(slot)}.json"
         body = {key: getattr(wave, key) for key in ("cu", "simd", "slot", "begin", "end")}
-        body |= {"id": len(slot), "timeline": wave.states, "waitcnt": None}
+        body |= {"id": len(slot), "timeline": wave.states, "waitcnt": _waitcnt()}
         body["instructions"] = [[*row[:4], row[4] + 1] for row in wave.instructions]
         write_json(
             folder / name, {"name": f"SE{wave.engine}", "duration": wave.end - wave.begin, "wave": body}

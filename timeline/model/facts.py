@@ -52,6 +52,8 @@ class Fact(IntEnum):
     """The call failed. The value is the position in `RESULT_KEYS` of the argument that says how."""
     COMMAND = 19
     """The slice is a command that a context of an NPU ran. No value."""
+    REMOTE_CALL = 20
+    """The message is one side of a remote call, and lasts until its result. No value."""
 
     def of(self, values: Ints) -> Ints:
         if self >> _TAG_BITS:

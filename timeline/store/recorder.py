@@ -31,7 +31,7 @@ Job = TypeVar("Job")
 Result = TypeVar("Result")
 OrderedMap: TypeAlias = Callable[[Callable[[Any], Any], Iterable[Any]], Iterator[Any]]
 
-LOSS_CATEGORY = "tracemerge.loss"
+LOSS_CATEGORY, LOST_KEY = "tracemerge.loss", "events lost"
 
 
 class Recorder(EventWriter):
@@ -270,7 +270,7 @@ class Recorder(EventWriter):
         In place of `end`, `until` names a later clock. The span then reaches to its first event.
         """
         self.lose(count)
-        args = {"events lost": "unknown" if count is None else count, **(args or {})}
+        args = {LOST_KEY: "unknown" if count is None else count, **(args or {})}
         kind = Kind.INSTANT if end is None else Kind.SLICE
         event = self.event(
             kind, clock, track, name, begin, end, category=LOSS_CATEGORY, args=args, role=SliceRole.LOSS

@@ -46,7 +46,9 @@ def test_both_routes_give_the_same_events(stand_in):
     )
 
     def comparable(result):
-        # A raw trace does not name its counters.
+        # A raw trace does not name its counters, or what a wait waited for.
+        for event in result.events:
+            event.args.pop("waits_for", None)
         return [
             e._replace(track=e.track.parent) if not e.name else e for e in result.events if e.name or e.value
         ]
