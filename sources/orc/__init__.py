@@ -1,1 +1,1 @@
-"""The debug output of LLVM ORC's SimpleRemoteEPC: calls between a JIT's controller and its executor."""
+"""LLVM ORC's calls between a JIT's controller and its executor, from debug output or from the wire."""

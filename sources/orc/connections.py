@@ -6,8 +6,8 @@ from typing import NamedTuple
 import numpy as np
 from attrs import Factory, define, evolve
 
-from tracemerge.timeline import Group, Recorder, Track, arrays
-from tracemerge.timeline.arrays import Ints
+from tracemerge.timeline import Coded, Group, Recorder, Track, arrays
+from tracemerge.timeline.arrays import Ints, Mask
 
 from ..common.lines.batch import UNKNOWN, Lines
 from .messages import OPCODES, Remark, Side, What
@@ -28,6 +28,8 @@ class Connection:
     sides: set[int] = Factory(set)
     setup: int = UNKNOWN
     """The step at which the executor sent its Setup."""
+    torn: dict[tuple[int, int], int] = Factory(dict)
+    """The step of the latest torn message, by its side and by whether that side sent it."""
 
     def symbol(self, address: int, step: int) -> str:
         return next((name for since, name in reversed(self.symbols.get(address, [])) if since <= step), "")
@@ -68,7 +70,22 @@ class Connections:
         for row in np.flatnonzero(describes).tolist():
             self._describe(self.known[int(connection[row])], messages.text[row].as_py(), int(step[row]))
         listed = arrays.forward_filled(step, describes, int(step[0]) - 1)
-        return messages.having(listed=listed)[~describes]
+        is_torn = messages.column("what") == What.TORN
+        columns = connection, messages.column("side"), messages.column("sends"), step
+        for number, side, sends, at in zip(*(column[is_torn].tolist() for column in columns), strict=True):
+            self.known[number].torn[side, sends] = at
+        return messages.having(listed=listed)[~describes & ~is_torn]
+
+    def end(self) -> None:
+        """Whichever side is heard next is on a new connection."""
+        self._current, self._hangup = {}, None
+
+    def has_torn_since(self, calls: Lines) -> Mask:
+        """Whether each call's Result may be a torn message. The side that got the call sends that."""
+        ends = Coded.from_columns(calls.column("connection"), calls.column("side"), 1 - calls.column("sends"))
+        latest = ends.map(lambda end: self.known[end[0]].torn.get(end[1:], UNKNOWN))
+        has_torn: Mask = np.array(latest.values, np.int64)[latest.indices] > calls.column("step")
+        return has_torn
 
     @property
     def awaited(self) -> list[int]:

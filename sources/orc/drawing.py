@@ -2,6 +2,9 @@
 
 A message that may yet get a Result or an arrow is held, with its event's `id`, and is read again with the
 next batch of lines.
+
+A call whose Result is not in the log looks like a hang, which is what users search for. So it is unfinished
+only if the other side does not show that it returned, and no torn line may hold that Result.
 """
 
 from collections.abc import Sequence
@@ -44,14 +47,21 @@ class Drawing:
         self._out, self._recorders, self._connections = out, recorders, Connections(out)
         self._clocks = [recorder.clock for recorder in recorders]
         self._held = Lines.none()
-        self._bounds = self._unanswered = 0
+        self._bounds = self._unanswered = self._unknown_ends = 0
 
     def take(self, messages: Lines) -> None:
         if len(messages):
             self._draw(self._held + self._connections.follow(messages), _MAX_OPEN_CALLS)
 
-    def finish(self) -> None:
+    def end_connection(self) -> None:
+        self._connections.end()
         self._draw(self._held, 0)
+
+    def finish(self) -> None:
+        self.end_connection()
+        if self._unknown_ends:
+            count = self._unknown_ends
+            self._out.note(f"calls whose Result may be in a torn line, drawn with no length: {count:,}")
         if self._unanswered:
             self._out.note(f"calls with no Result, left unfinished: {self._unanswered:,}")
 
@@ -60,9 +70,11 @@ class Drawing:
             return
         calls = _pair(messages)
         is_open = _open(calls, max_open)
-        is_unanswered = ((calls.begins != NOWHERE) & (calls.results == NOWHERE)).any(axis=1)
-        self._unanswered += int(np.count_nonzero(is_unanswered & ~is_open))
-        messages = self._with_results(messages, calls)
+        ends, is_unknown = self._ends(messages, calls)
+        is_hung = ((calls.begins != NOWHERE) & (ends == NOWHERE) & ~is_unknown).any(axis=1)
+        self._unanswered += int(np.count_nonzero(is_hung & ~is_open))
+        self._unknown_ends += int(np.count_nonzero(is_unknown.any(axis=1) & ~is_hung & ~is_open))
+        messages = self._with_results(messages, calls, ends, is_unknown)
         rows, ids = _due(messages, calls, is_open), messages.column("id").copy()
         for group in groups(messages.column("clock")[rows]):
             ids[rows[group]] = self._record(messages[rows[group]])
@@ -74,15 +86,29 @@ class Drawing:
         self._held = messages[is_held]
         self._connections.forget_all_but(self._held.column("connection"))
 
-    def _with_results(self, messages: Lines, calls: Calls) -> Lines:
+    def _ends(self, messages: Lines, calls: Calls) -> tuple[Ints, Mask]:
+        """For each side of each call: the row at which it ends, and whether it may have ended elsewhere."""
+        lacks, other = (calls.begins != NOWHERE) & (calls.results == NOWHERE), calls.results[:, ::-1]
+        may_have_ended = np.zeros_like(lacks)
+        may_have_ended[lacks] = self._connections.has_torn_since(messages[calls.begins[lacks]])
+        # A caller gets a Result only if the server has sent it. The reverse does not hold.
+        may_have_ended[:, CALLER] &= may_have_ended[:, SERVER] | ~lacks[:, SERVER]
+        may_have_ended[:, SERVER] |= lacks[:, SERVER] & (other[:, SERVER] != NOWHERE)
+        clock = messages.column("clock")
+        borrows = may_have_ended & (other != NOWHERE) & (clock[other] == clock[calls.begins])
+        ends = np.where(borrows, other, np.where(calls.begins == NOWHERE, NOWHERE, calls.results))
+        return ends, may_have_ended & ~borrows
+
+    def _with_results(self, messages: Lines, calls: Calls, ends: Ints, is_unknown: Mask) -> Lines:
         """With each call's `kind`, `end` and `result_size`, and what is to be remarked."""
-        is_answered = calls.results != NOWHERE
-        begins, results = calls.begins[is_answered], calls.results[is_answered]
+        begins, results = calls.begins[ends != NOWHERE], ends[ends != NOWHERE]
         what, remark = messages.column("what"), messages.column("remark").copy()
         kind, last = np.where(what == What.CALL, Kind.UNFINISHED, Kind.INSTANT), np.arange(len(messages))
         kind[begins], last[begins] = Kind.SLICE, results
         remark[what == What.RESULT] = Remark.UNASKED
-        remark[results] = UNKNOWN
+        remark[ends[(ends != NOWHERE) & (ends == calls.results)]] = UNKNOWN
+        remark[calls.begins[(ends != NOWHERE) & (ends != calls.results)]] = Remark.BORROWED_END
+        kind[calls.begins[is_unknown]], remark[calls.begins[is_unknown]] = Kind.INSTANT, Remark.UNKNOWN_END
         step, listed = messages.column("step"), messages.column("listed")
         # A call that was answered before the failure is not the one that failed.
         for send, failure in self._connections.unsent.items():
@@ -93,7 +119,7 @@ class Drawing:
             kind=kind,
             end=np.maximum(messages.time, messages.time[last]),
             result_size=messages.column("size")[last],
-            listed=np.where(kind == Kind.UNFINISHED, step[-1], listed[last]),
+            listed=np.where((what == What.CALL) & (kind != Kind.SLICE), step[-1], listed[last]),
             remark=remark,
         )
 
@@ -111,6 +137,7 @@ class Drawing:
             "symbol": non_empty(symbols),
             "bytes": only(events.column("size").astype(np.uint64), is_message),
             "result_bytes": only(events.column("result_size").astype(np.uint64), kind == Kind.SLICE),
+            "tid": only(events.column("tid"), events.column("tid") != UNKNOWN),
             "remark": Coded(REMARKS, events.column("remark")),
         }
         tracks = places.map(lambda at: self._connections.known[at[0]].tracks[at[1]][at[2]])
@@ -230,10 +257,9 @@ def _pair(messages: Lines) -> Calls:
     begin_of, result_of = np.full((2, len(firsts), 2), NOWHERE)
     begin_of[call, role[begins]] = begins
 
-    # Of several Results on one side, the first after the CallWrapper counts.
-    own_begin = begin_of[call[latest], role[results]]
-    answers = np.flatnonzero((own_begin != NOWHERE) & (own_begin < results))
-    answers = answers[np.unique(own_begin[answers], return_index=True)[1]]
+    # Of several Results on one side, the first after the CallWrapper counts. That line may have been torn.
+    answers = np.flatnonzero(begin_of[call[latest], role[results]] < results)
+    answers = answers[np.unique((2 * call[latest] + role[results])[answers], return_index=True)[1]]
     result_of[call[latest[answers]], role[results[answers]]] = results[answers]
 
     following = np.roll(firsts, -1)

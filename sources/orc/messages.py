@@ -1,13 +1,14 @@
 """The lines of an ORC log that matter, among a great deal of other debug output.
 
 Each line is written in about nine pieces with no lock around them, so threads and the two sides can tear
-each other's lines. Those are counted, never repaired.
+each other's lines. Those are counted, never repaired. But the first piece stays whole, and says which side
+sent or handled some message there.
 """
 
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from enum import IntEnum
-from itertools import chain, islice
+from itertools import chain, islice, product
 from typing import TypeAlias
 
 import numpy as np
@@ -62,16 +63,26 @@ class What(IntEnum):
     SEND_FAILED = 4
     DISCONNECT = 5
     SETUP_LINE = 6
+    TORN = 7
+    """A message of which only the side and the direction are known."""
 
 
 class Remark(IntEnum):
     JUMPS = 0
     UNSENT = 1
     UNASKED = 2
+    BORROWED_END = 3
+    UNKNOWN_END = 4
 
 
 OPCODES = ("Setup", "CallWrapper", "Result")
-REMARKS = ("its seqno does not follow the one before", "it could not be sent", "its call is not in the log")
+REMARKS = (
+    "its seqno does not follow the one before",
+    "it could not be sent",
+    "its call is not in the log",
+    "it returned, but only the other side's line says when",
+    "its end is unknown, as its Result may be in a torn line",
+)
 
 
 class Messages:
@@ -96,7 +107,7 @@ class Messages:
         what[other.has("outcome")] = What.DISCONNECT
         what[other.has("failed")] = What.SEND_FAILED
         what = np.where(message.found, np.array(opcodes.values)[opcodes.indices], what)
-        torn = _torn(lines, message)
+        torn, pieces = _torn(lines, message)
         self._out.skip("torn line", *lines.count_and_place(torn))
         glued = lines.glued_before(np.where(torn, 0, message.span("all")[0]))
         others = (lines[(what == UNKNOWN) & ~torn & ~other.has("block")] + glued).in_order()
@@ -106,7 +117,7 @@ class Messages:
             sends=message.has("send").astype(np.int64),
             **{group: message.integers(group) for group in ("seqno", "tag", "size")},
         )
-        return ours[what != UNKNOWN], others
+        return (ours[what != UNKNOWN] + _torn_messages(pieces)).in_order(), others
 
     def _setup_lines(self, lines: Lines, message: text.Captures, other: text.Captures) -> Mask:
         """The block that lists the executor's symbols. It ends with the controller's next message."""
@@ -120,13 +131,42 @@ def _what(opcode: str) -> What:
     return What(OPCODES.index(opcode)) if opcode in OPCODES else What.OTHER_MESSAGE
 
 
-def _torn(lines: Lines, message: text.Captures) -> Mask:
-    """The lines that hold a piece of a message, besides any whole one."""
+def _torn(lines: Lines, message: text.Captures) -> tuple[Mask, Lines]:
+    """Which lines hold a piece of a message, and those lines without any whole one."""
     start, stop = message.span("all")
     rows, torn = stop - start < text.lengths(lines.text), np.zeros(len(lines), bool)
     leftover = text.joined(*(text.pick(part, rows) for part in (message.before("all"), message.after("all"))))
     torn[rows] = text.matches(leftover, FRAGMENT)
-    return torn
+    return torn, lines[torn].with_text(text.pick(leftover, torn[rows]))
+
+
+def _torn_messages(pieces: Lines) -> Lines:
+    found = Lines.none()
+    for side, sends in product(Side, (0, 1)) if len(pieces) else ():
+        head = f"SimpleRemoteEPC{'Server' * side}::{'send' if sends else 'handle'}Message:"
+        own = pieces[text.matches(pieces.text, head)]
+        said = {"what": What.TORN, "side": side, "sends": sends}
+        own = own.with_text(arrays.strings(["torn message"] * len(own)))
+        found += own.having(**{key: np.full(len(own), value) for key, value in said.items()})
+    return found
+
+
+class Ties:
+    """Puts lines that share a time a nanosecond apart, so that arrows and calls keep the log's order."""
+
+    def __init__(self) -> None:
+        self._earlier: Ints = np.empty((2, 0), np.int64)
+        """Each time of the batch before, and how many lines have had it."""
+
+    def broken(self, lines: Lines) -> Lines:
+        order, (times, counts) = arrays.stable_order(lines.time), self._earlier
+        time = lines.time[order]
+        starts, (at, is_old) = arrays.run_starts(time), arrays.find(times, time)
+        rank = arrays.rows_since(starts) + np.where(is_old, np.append(counts, 0)[at], 0)
+        self._earlier = np.array([time, rank + 1])[:, np.roll(starts, -1)]
+        spread = np.empty_like(time)
+        spread[order] = time + rank
+        return evolve(lines, time=spread)
 
 
 def _names(lines: Lines, what: Ints, message: text.Captures) -> pa.StringArray:

@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
+from attrs import evolve
 
 from tracemerge.timeline import Coded, Kind, arrays
 from tracemerge.timeline.arrays import Ints, Mask
@@ -18,6 +19,7 @@ from ..common.lines.text import Shapes
 from ..common.lines.values import typed_entries
 from ..gpu.calls import call_roles
 from ..gpu.cuda_results import driver_status
+from ..orc.wire import Frames
 from . import grammar
 from .tasks import Tasks, describes_task
 
@@ -56,8 +58,10 @@ class _Parts:
 
 
 class Calls:
-    def __init__(self, recorder: LineRecorder, tasks: Tasks, *, is_ltrace: bool, hides_buffers: bool) -> None:
-        self._hides_buffers = hides_buffers
+    def __init__(
+        self, recorder: LineRecorder, tasks: Tasks, frames: Frames, *, is_ltrace: bool, hides_buffers: bool
+    ) -> None:
+        self._frames, self._hides_buffers = frames, hides_buffers
         self._recorder, self._tasks, self._is_ltrace = recorder, tasks, is_ltrace
         self._tool = "ltrace" if is_ltrace else "strace"
         self.waiting = Lines.none()
@@ -118,6 +122,13 @@ class Calls:
             calls, tracks, name, category, args, parsed=returned, kind=kind, end=end, role=call_roles(name)
         )
         self._recorder.out.failures(ids[failed], "error")
+        if not self._is_ltrace and len(rows := np.flatnonzero(name.among(("read", "write")))):
+            is_write = name.take(rows).among(("write",))
+            transfers = lines[np.where(is_write, first[rows], final[rows])].with_text(
+                text.pick(arguments, rows)
+            )
+            time = np.where(is_write, transfers.time, np.maximum(transfers.time, end[rows]))
+            self._frames.read(evolve(transfers, time=time), is_write, text.pick(written, rows))
         rows = np.flatnonzero(name.where(describes_task))
         tids, names = calls.column("thread")[rows].tolist(), name.take(rows).to_list()
         listings, results = (

@@ -84,8 +84,8 @@ class Tasks:
         names = text.pick(bracketed, len(tids) - 1 - newest).to_pylist()
         self._names.update(zip(used.tolist(), (name[1:-1] for name in names), strict=True))
 
-    def settle(self) -> None:
-        """Moves every thread into its process. The others stay open for another source to place."""
+    def settle(self) -> dict[int, int]:
+        """Moves threads into their processes, and returns the pids. Another source may place the others."""
         self._fold_nameless()
         tids = [self.nameless if tid == NAMELESS else tid for tid in self._seen]
         # The kernel reports the exit of a process's first thread after all others.
@@ -98,11 +98,15 @@ class Tasks:
                 self._beside.setdefault(tid, claimed)
         makers = {self._process_of(tid) for tid in self._thread_makers | self._attached} - {None}
         only_maker = makers.pop() if len(makers) == 1 else None
+        pids = {}
         for stand_in, tid in zip(self._seen, tids, strict=True):
             if tid != NAMELESS:
                 pid = self._process_of(tid) or only_maker
                 process = Process(pid, self._program_of(pid)) if pid else None
                 self._out.move(_stand_in(stand_in), Thread(process, tid, self._names.get(tid, "")))
+                if pid:
+                    pids[stand_in] = pid
+        return pids
 
     def _fold_nameless(self) -> None:
         """Gives the first task what was learnt of it before its id was known."""

@@ -13,6 +13,7 @@ from ..common.lines.calls import broken_calls, held_from
 from ..common.lines.log import Dialect, Log
 from ..common.lines.stamps import Form, Stamps
 from ..common.lines.text import Shapes
+from ..orc.wire import Frames
 from ..stamped_log import progress_bars
 from ..stamped_log.messages import draw_instants
 from . import grammar
@@ -27,7 +28,7 @@ _LATE_ID = r'^(?P<output>[^"(]+?)\[pid +\d'
 
 def read_run(files: Mapping[Input, int], out: Recorder, hides_buffers: bool) -> None:
     """Reads the files of one run, each given with the one thread that it is about, or 0."""
-    tasks, stamps = Tasks(out), None
+    tasks, frames, stamps = Tasks(out), Frames(out), None
     for file, tid in files.items():
         log = Log(file, out, _DIALECT)
         ours = text.pick(log.first_lines, text.matches(log.first_lines, f"^{grammar.START}"))
@@ -37,25 +38,37 @@ def read_run(files: Mapping[Input, int], out: Recorder, hides_buffers: bool) -> 
             stamps.restart()  # the files count their days from the same midnight
         elif is_stamped:
             stamps = Stamps(file, header, Form.DELTA)
-        tracer_log = _TracerLog(log, stamps if is_stamped else None, tasks, Owners(tid), hides_buffers)
+        tracer_log = _TracerLog(
+            log, stamps if is_stamped else None, tasks, frames, Owners(tid), hides_buffers
+        )
         for lines in log:
             tracer_log.read(lines)
         tracer_log.read(Lines.none(), last=True)
-    tasks.settle()
+    processes = tasks.settle()
+    # The lines of several files have an order only if they are stamped finely, on one clock.
+    if len(files) == 1 or (stamps and not stamps.is_relative and stamps.clock.resolution < 10**6):
+        frames.draw(tracer_log.recorder, processes)
 
 
 class _TracerLog:
     def __init__(
-        self, log: Log, stamps: Stamps | None, tasks: Tasks, owners: Owners, hides_buffers: bool
+        self,
+        log: Log,
+        stamps: Stamps | None,
+        tasks: Tasks,
+        frames: Frames,
+        owners: Owners,
+        hides_buffers: bool,
     ) -> None:
         self._log, self._stamps, self._tasks, self._owners = log, stamps, tasks, owners
-        self._recorder = LineRecorder(log.out, stamps.clock) if stamps else log.recorder
+        self.recorder = LineRecorder(log.out, stamps.clock) if stamps else log.recorder
         is_ltrace = bool(text.matches(log.first_lines, grammar.LTRACE).any())
-        self._calls = Calls(self._recorder, tasks, is_ltrace=is_ltrace, hides_buffers=hides_buffers)
+        self._calls = Calls(self.recorder, tasks, frames, is_ltrace=is_ltrace, hides_buffers=hides_buffers)
         self._time = stamps.first if stamps else 0
         self._held = Lines.none()
         self._has_calls = len(log.first_lines) > 0 or sniffing.has_anywhere(log.file, grammar.MARK)
-        if stamps and not text.matches(log.first_lines, grammar.DURATION).any():
+        has_returns = text.matches(log.first_lines, r"\) += [^?]").any()
+        if stamps and has_returns and not text.matches(log.first_lines, grammar.DURATION).any():
             log.out.note("calls on one line have no duration, and are instants; record with `-T`")
 
     def read(self, lines: Lines, *, last: bool = False) -> None:
@@ -78,7 +91,7 @@ class _TracerLog:
             header.found &= starts
             time, timed = self._log.times(self._stamps, header)
             starts &= header.has("whole")
-            lines = self._log.with_own_times(lines, self._recorder.clock, time, timed, self._time)
+            lines = self._log.with_own_times(lines, self.recorder.clock, time, timed, self._time)
             self._time = int(lines.time[-1])
         for group in ("task", "comm"):
             if (named := header.has(group) & starts).any():
@@ -127,7 +140,7 @@ class _TracerLog:
             self._log.foreign(lines)
             return
         lines = progress_bars.last_states(self._log.unbroken(lines), self._log.out)
-        draw_instants(lines, self._recorder, self._log.writers, "Log", is_one_track=False)
+        draw_instants(lines, self.recorder, self._log.writers, "Log", is_one_track=False)
 
 
 def _from_id_on(lines: Lines) -> tuple[Lines, Shapes]:

@@ -45,6 +45,7 @@ class Stream:
         self._zluda_tags_notes = zluda.DIALECT not in found or sniffing.holds(log.file, zluda.TAGGED_NOTES)
         self.orc_messages = orc.Messages(log.out)
         self._orc: Drawing | None = None
+        self._ties = orc.Ties()
         self._hip: RuntimeLog | None = None
         # These are for each writer, as one log may hold several processes.
         self._neighbours: defaultdict[int, Neighbours] = defaultdict(Neighbours)
@@ -94,6 +95,7 @@ class Stream:
             self._orc = Drawing(self._out, [self.log.recorder])
         if not self._orc:
             return lines
+        lines = lines if self.log.clock.order_only else self._ties.broken(lines)
         messages, others = self.orc_messages.among(lines)
         self._orc.take(messages.having(clock=np.zeros(len(messages), np.int64)))
         return others
@@ -222,8 +224,9 @@ def read_orc_pair(files: Sequence[Input], out: Recorder) -> None:
                 file=np.full(len(lines), index), clock=np.full(len(lines), clocks.index(clocks[index]))
             )
 
-    renumber = all(clock.order_only for clock in clocks)
+    renumber, ties = all(clock.order_only for clock in clocks), orc.Ties()
     for lines in orc.in_causal_order([lines_of(0), lines_of(1)], renumber=renumber):
+        lines = lines if any(clock.order_only for clock in clocks) else ties.broken(lines)
         is_message = lines.column("what") != UNKNOWN
         drawing.take(lines[is_message])
         for index, stream in enumerate(streams):

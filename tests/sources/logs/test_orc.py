@@ -1,9 +1,11 @@
+from itertools import pairwise
 from unittest.mock import patch
 
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+import tracemerge
 from support.logs import LOGS, names, other_output, read_log, read_text
 from tracemerge.sources import Input
 from tracemerge.sources.common.lines import decoding
@@ -80,7 +82,7 @@ def test_two_files_give_what_one_does(tmp_path, keep):
 )
 def test_a_lost_line_costs_only_its_own_arrows(tmp_path, lost):
     found = read_log(*split(tmp_path, lambda line: f"{lost}, seqno = 3," not in line and untimed(line)))
-    assert_every_message_has_its_arrow(found, 50 if "Result" in lost else 49)
+    assert_every_message_has_its_arrow(found, 50)
 
 
 def test_files_on_clocks_of_their_own_bound_each_other(tmp_path):
@@ -198,3 +200,64 @@ def test_torn_lines_are_counted_and_not_repaired():
         (32, True),
         (3, False),
     ]
+
+
+# Real logs of LLVM 22. Their truth is what strace saw on the pipe.
+
+
+def test_lines_that_share_a_stamp_keep_their_order_and_their_arrows(tmp_path):
+    path = LOGS / "orc/recorded.log.gz"
+    (source,) = tracemerge.merge(path, tmp_path / "out.pftrace", jobs=1).sources
+    assert (source.arrows, source.warnings) == (15, [])
+    with patch.multiple(decoding, BLOCK_BYTES=500, GATHERED_LINES=1):
+        found = read_log(path)
+    assert all(first.begin < second.begin for first, second in pairwise(found.events))
+    made, served = calls(found), calls(found, "Executor", "Calls served")
+    assert len(made) == 7
+    assert all(m.begin < s.begin < s.end < m.end for m, s in zip(made, served, strict=True))
+    assert round((made[5].end - made[5].begin) / 10**6) == 205 and made[5].name == "bootstrap_run_as_main"
+
+
+def test_the_other_side_shows_that_a_call_with_a_torn_result_returned():
+    found = read_log(LOGS / "orc/controller.log.gz", LOGS / "orc/executor.log.gz")
+    drawn = [event for event in found.events if event.category == "orc.call"]
+    assert {event.kind for event in drawn} == {Kind.SLICE}
+    is_reverse = [(e.track.parent.name == "Executor") == (e.track.name == "Calls made") for e in drawn]
+    assert len({(reverse, e.args["seqno"]) for reverse, e in zip(is_reverse, drawn, strict=True)}) == 25
+    assert {e.args["seqno"] for e in drawn if "other side" in e.args.get("remark", "")} == {5, 6}
+
+
+def test_a_call_whose_result_may_be_torn_has_an_unknown_end():
+    found = read_log(LOGS / "orc/torn.log.gz")
+    assert Kind.UNFINISHED not in {event.kind for event in found.events}
+    assert [e.args["seqno"] for e in calls(found) if "unknown" in e.args.get("remark", "")] == [6, 9]
+    assert not any("unfinished" in note for note in found.findings.notes)
+
+
+def test_a_crash_still_leaves_its_call_unfinished():
+    found = read_log(LOGS / "orc/crash.log.gz")
+    assert [event.kind for event in calls(found)] == [Kind.SLICE] * 4 + [Kind.UNFINISHED]
+
+
+TORN = "Message: opc = Linking main.o"
+
+
+@pytest.mark.parametrize(
+    ("before", "after", "kind"),
+    [
+        ([], [f"{CONTROLLER}::handle{TORN}"], Kind.INSTANT),
+        ([f"{CONTROLLER}::handle{TORN}"], [], Kind.UNFINISHED),
+        ([], [f"{CONTROLLER}::send{TORN}"], Kind.UNFINISHED),
+        # The executor got the call, and sent nothing since.
+        (
+            [],
+            [message(EXECUTOR, "handle", "CallWrapper", 0, 0x10), f"{CONTROLLER}::handle{TORN}"],
+            Kind.UNFINISHED,
+        ),
+        # The executor answered, and the controller handled nothing since.
+        ([], [message(EXECUTOR, "send", "Result")], Kind.UNFINISHED),
+    ],
+)
+def test_only_a_torn_line_that_may_be_its_result_hides_a_hang(before, after, kind):
+    found = read_text(*(f"1790000000.000001 {line}" for line in (*before, call(0), *after)))
+    assert [event.kind for event in calls(found)] == [kind]
