@@ -14,6 +14,7 @@ _BUILT_IN = (
     "tracemerge.sources.xplane:XplaneReader",
     "tracemerge.sources.vulkan:VulkanReader",
     "tracemerge.sources.perfetto:PerfettoReader",
+    "tracemerge.sources.iree:IreeReader",
     "tracemerge.sources.api_dump:ApiDumpReader",
     "tracemerge.sources.att:AttReader",
     "tracemerge.sources.rocprofv3:Rocprofv3Reader",

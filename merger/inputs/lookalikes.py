@@ -40,6 +40,7 @@ NOT_READ = "is of a format that tracemerge does not read"
 _TRACY = "a Tracy capture; `tracy-csvexport --unwrap FILE > zones.csv` gives a table that can be read"
 _PROFILES = {
     b"GFXR": "a GFXReconstruct capture; `gfxrecon-convert FILE` gives JSON that can be read",
+    b"IRPF": "a profile of IREE; `iree-profile export --format=ireeperf-jsonl --output=X FILE` converts it",
     b"NVR\0": "an Nsight Compute report, which has no timeline; record the run with Nsight Systems",
     b"tr\xfdP": _TRACY,
     b"tlZ\x04": _TRACY,
