@@ -74,7 +74,9 @@ def merge(
             for number, (path, piece) in enumerate(zip(names.of(len(pieces)), pieces, strict=True), 1):
                 if not force:
                     names.check(path)
-                mark = names.mark(number, piece.window[0] if stand_alone and number > 1 else None)
+                mark = names.mark(
+                    number, piece.window[0] if stand_alone and number > 1 else None, len(pieces)
+                )
                 parts[path] = stream.timeline(piece.batches, piece.window, mark)
             not_exported["arrows between parts"] = sum(piece.cut_arrows for piece in pieces)
         for path, timeline in parts.items():
@@ -110,7 +112,7 @@ def inspect(
 def summary(
     inputs: Inputs, *, report: AnyPath | None = None, force: bool = False, **settings: Unpack[Settings]
 ) -> Summary:
-    """Who was late and where the time went, as Arrow tables. It writes no trace.
+    """Why a run was slow and where the time went, as Arrow tables. It writes no trace.
 
     `report` also saves the report, as JSON or, for `.html`, as a page that draws the summary.
     """

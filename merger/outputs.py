@@ -195,8 +195,8 @@ class PartNames:
         width = max(_LEAST_DIGITS, len(str(total)))
         return [self._name(f"{number:0{width}}") for number in range(1, total + 1)]
 
-    def mark(self, number: int, start: int | None) -> Part:
-        return Part(self._stated_name, number, start)
+    def mark(self, number: int, start: int | None, total: int) -> Part:
+        return Part(self._stated_name, number, start, total)
 
     def check(self, path: Path) -> None:
         """Raises if a part would replace any other file. The user never named that one."""

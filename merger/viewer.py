@@ -78,14 +78,19 @@ def _viewable(path: Path) -> Path:
 def _start_view(path: Path) -> str:
     """The parameters of the link that say where the UI starts. A merge has left them in the trace."""
     from tracemerge.exporters.perfetto.header import stated_attributes
-    from tracemerge.timeline.wire.perfetto_schema import EXPANDED_ATTRIBUTE, VIEW_ATTRIBUTE
+    from tracemerge.timeline.wire.perfetto_schema import EXPANDED_ATTRIBUTE, PINNED_ATTRIBUTE, VIEW_ATTRIBUTE
 
     with path.open("rb") as file:
         stated, parameters = stated_attributes(file), {}
     if window := re.fullmatch("([0-9]+) ([0-9]+)", stated.get(VIEW_ATTRIBUTE, "")):
         parameters["visStart"], parameters["visEnd"] = window.groups()
-    if expanded := stated.get(EXPANDED_ATTRIBUTE):
-        commands = [{"id": "dev.perfetto.ExpandTracksByRegex", "args": [expanded]}]
+    actions = {"Expand": stated.get(EXPANDED_ATTRIBUTE), "Pin": stated.get(PINNED_ATTRIBUTE)}
+    commands = [
+        {"id": f"dev.perfetto.{verb}TracksByRegex", "args": [names]}
+        for verb, names in actions.items()
+        if names
+    ]
+    if commands:
         parameters["startupCommands"] = json.dumps(commands, separators=(",", ":"))
     return "".join(f"&{key}={quote(value, safe='')}" for key, value in parameters.items())
 

@@ -12,6 +12,8 @@ from typing import TYPE_CHECKING, Any
 from tracemerge.clocksync.alignment import align
 from tracemerge.timeline.errors import TracemergeError, UsageError
 
+from .analysis.causes.blame import traced_facts
+from .analysis.causes.stage import Replay
 from .inputs.manifest import AnyPath, Manifest, Source
 from .inputs.plan import Plan, make_plan
 from .notation import parse_size
@@ -108,8 +110,15 @@ class Workspace:
     def stream(self, overview: bool = True) -> Stream:
         """A new pass over the events."""
         _, _, alignment, selected = self._stages
-        ordered = Ordered(selected, self._arrows, self._memory, self._workers, self._progress)
-        return Stream(alignment, selected, ordered, self._workers, overview)
+        traced = traced_facts(selected, lambda: self._replay)
+        ordered = Ordered(selected, self._arrows, traced, self._memory, self._workers, self._progress)
+        return Stream(
+            alignment, selected, ordered, self._workers, (lambda: self._replay) if overview else None
+        )
+
+    @cached_property
+    def _replay(self) -> Replay:
+        return Replay(self.selected, self._workers)
 
     def database(self, for_figures: bool = False) -> "AbstractContextManager[Database]":
         from .analysis.database import open_database
@@ -126,16 +135,24 @@ class Workspace:
         from .analysis.figures import find_figures
 
         with self.database(for_figures=True) as database:
-            return find_figures(database, self.selected.related)
+            return find_figures(database, self.selected.related, self._replay)
 
     def summary(self, report: Report) -> Summary:
         from .report.html import notebook_cell
 
-        tables, waiting, notes, is_empty = self._figures
-        if is_empty:
+        figures = self._figures
+        if figures.is_empty:
             reasons = why_nothing_is_kept(self.selected.related, self.filter)
             report.warnings += [reason for reason in reasons if reason not in report.warnings]
-        return Summary(**tables, notes=notes, report=report, waiting=waiting, as_html=notebook_cell)
+        return Summary(
+            **figures.tables,
+            judged_ns=figures.judged_ns,
+            notes=figures.notes,
+            report=report,
+            waiting=figures.waiting,
+            waits_at_start=figures.waits_at_start,
+            as_html=notebook_cell,
+        )
 
     def save(self, report: Report, path: Path | None) -> None:
         if path is None:

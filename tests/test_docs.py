@@ -48,7 +48,8 @@ def test_commands(page, run_there):
     # The tests already run in the environment that `uv run` would make.
     result = run_there("sh", "-ec", "".join(blocks(page, "sh")).replace("uv run ", ""))
     if page == ROOT / "README.md":
-        assert [result.stderr] == blocks(page, "text")
+        merged, summarised = blocks(page, "text")
+        assert result.stderr == merged and result.stdout.startswith(summarised)
 
 
 @pytest.mark.parametrize("page", pages_with("python"))

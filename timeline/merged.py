@@ -102,6 +102,19 @@ class Blame(NamedTuple):
     """That member's top-level track, and its start."""
 
 
+class Targets(NamedTuple):
+    """The real slices that some slices of the overview stand for."""
+
+    row: Ints
+    """Of `Overview.slices`."""
+    track: Ints
+    begin: Ints
+    end: Ints
+
+
+NO_BLAME, NO_TARGETS = Blame(*np.empty((4, 0), np.int64)), Targets(*np.empty((4, 0), np.int64))
+
+
 @frozen
 class StartView:
     window: tuple[int, int]
@@ -115,7 +128,10 @@ class Overview:
     """They follow those of the timeline."""
     slices: pa.RecordBatch
     """With `track`, `begin`, `end`, `name` and `args`, by track and time. Those of a track never overlap."""
-    blame: Blame
+    blame: Blame = NO_BLAME
+    targets: Targets = NO_TARGETS
+    pinned: str = ""
+    """The name of a row that belongs above all others, but that a viewer would sort below some."""
 
 
 class FirstScreen(NamedTuple):

@@ -23,6 +23,7 @@ from .series import Agreement, median
 
 _MOST_SERIES = 64  # all pairs of them are compared
 _FEWEST_PAIRS = 4
+_SAME_END = 0.05  # of an operation; partners that both send and receive end within this of each other
 
 
 def find_ring(placed: Sequence[Placed]) -> Group | None:
@@ -90,7 +91,11 @@ def _between_neighbours(family: Family, placed: Sequence[Placed]) -> list[Link]:
     least = dict.fromkeys(placed, np.inf)
     for link, width in widths.items():
         least[link.member], least[link.hub] = min(least[link.member], width), min(least[link.hub], width)
-    return [link for link, width in widths.items() if width <= 4 * max(least[link.member], least[link.hub])]
+    return [
+        link
+        for link, width in widths.items()
+        if width <= max(4 * least[link.member], 4 * least[link.hub], _SAME_END * median(link.pairs.lengths))
+    ]
 
 
 def _forced(own: np.ndarray, other: np.ndarray) -> Mask:

@@ -8,6 +8,7 @@ microseconds, or far better than their starts do. A group that could be part of 
 import math
 from collections.abc import Hashable, Iterable, Iterator, Sequence
 from functools import cached_property
+from itertools import product
 
 import numpy as np
 from attrs import Factory, define, evolve, frozen
@@ -136,7 +137,9 @@ class Group:
     absent: frozenset[Hashable] = frozenset()
     """The parties that belong to it and have a series, which does not meet the hub's."""
     is_partial: bool = False
-    """It may have members that were not recorded."""
+    """It may have further members."""
+    unrecorded: int = 0
+    """About how many of its members have no file."""
 
     @property
     def members(self) -> list[Placed]:
@@ -161,8 +164,38 @@ def form_groups(family: Family, placed: Sequence[Placed]) -> list[Group]:
             groups.append(home)
         if not (link and _is_certain(family, link)):
             rivals += [(home, group, each) for group, each in met if group is not home and each.is_mutual]
-    doubted = {group for *both, link in rivals for group in both if _may_be_member(link, group)}
-    return [each for group in groups if group not in doubted and (each := _checked(group, family, placed))]
+    homes = _join_parts(groups, rivals)
+    apart = [
+        (homes[own], homes[other], link) for own, other, link in rivals if homes[own] is not homes[other]
+    ]
+    doubted = {group for *both, link in apart for group in both if _may_be_member(link, group)}
+    settled = [group for group in groups if homes[group] is group and group not in doubted]
+    return [each for group in settled if (each := _checked(group, family, placed))]
+
+
+def _join_parts(groups: list[Group], rivals: list[tuple[Group, Group, Link]]) -> dict[Group, Group]:
+    """The group that each has become part of.
+
+    A series that always arrives with its group's hub proves nothing with that, but may with another member.
+    """
+    homes, tried = {group: group for group in groups}, set()
+    for own, other, link in rivals:
+        main, part = sorted((homes[own], homes[other]), key=groups.index)
+        sizes = main, len(main.links), part, len(part.links)
+        if main is part or sizes in tried or not (_may_be_member(link, main) or _may_be_member(link, part)):
+            continue
+        tried.add(sizes)
+        if {each.series.party for each in main.members} & {each.series.party for each in part.members}:
+            continue
+        links = [each for member in part.members if (each := _link(member, main.hub)) and each.is_complete]
+        across = (_link(*both) for both in product(part.members[:_MOST_TRIED], main.members[:_MOST_TRIED]))
+        if len(links) == len(part.members) and any(
+            each and each.scatter < _CLEARLY * link.scatter and each.is_proved for each in across
+        ):
+            main.links += links
+            main.is_certain = False
+            homes = {group: main if home is part else home for group, home in homes.items()}
+    return homes
 
 
 def _link(own: Placed, hub: Placed) -> Link | None:
@@ -216,16 +249,20 @@ def _checked(group: Group, family: Family, placed: Sequence[Placed]) -> Group | 
         absent = frozenset(
             each.series.party for each in others if family.may_be_partners(certain, each.series)
         )
-        return evolve(group, absent=absent, is_partial=len(parties | absent) < certain.group.size)
+        unrecorded = max(certain.group.size - len(parties | absent), 0)
+        return evolve(group, absent=absent, is_partial=unrecorded > 0, unrecorded=unrecorded)
     ranks = {each.rank for each in members}
     if stated.choices:
         beside = {each.series.rank for each in others}
         sizes = [len(listed) for listed in stated.choices if _is_recorded_part(ranks, listed, beside)]
-        return evolve(group, is_partial=min(sizes) > len(ranks)) if sizes else None
+        unrecorded = min(sizes, default=0) - len(ranks)
+        return evolve(group, is_partial=unrecorded > 0, unrecorded=unrecorded) if sizes else None
     # Had a long series any partners on another island, they would have tied the two.
     if len(members[0]) < LONG and any(each.island != group.hub.island for each in others):
         return None
-    return evolve(group, is_partial=len(parties) < stated.size)
+    recorded = {each.series.rank for each in placed if each.series.rank is not None}
+    lacking = max(stated.size, max(recorded) + 1) / len(recorded) - 1 if recorded else 0
+    return evolve(group, is_partial=len(parties) < stated.size, unrecorded=math.ceil(len(parties) * lacking))
 
 
 def _is_recorded_part(ranks: set[int | None], listed: Sequence[int], beside: Iterable[int | None]) -> bool:

@@ -26,6 +26,7 @@ from .series import Agreement, Series, median
 _NONE = -1
 # An operation that took this many nanoseconds, and this many times the longest before it, was given up.
 _STUCK, _STUCK_RATIO = 1e9, 10
+_DRAINING = 10e6  # nanoseconds in which the operations that were queued behind it are given up too
 
 
 class Position(NamedTuple):
@@ -52,6 +53,7 @@ class Collectives(NamedTuple):
     """Each member waits only for those in the columns beside it."""
     missing: Sequence[int]
     """The ranks that never entered."""
+    unrecorded: int
 
 
 class Membership(NamedTuple):
@@ -180,6 +182,8 @@ def _collectives(group: Group, family_size: int, is_ring: bool) -> Iterator[Coll
         if len(parties) < len(present) or group.absent:
             continue
         is_stuck = work[chosen] > np.maximum(_STUCK, _STUCK_RATIO * _longest_before(work)[chosen])
+        # If the job went on, the rank did come, though its recording may have ended.
+        is_stuck &= hub.begin[-1] <= hub.end[chosen] + _DRAINING
         absent = [column for column, member in enumerate(members) if member.series.party not in parties]
         # A rank that went on to later operations has only lost a record.
         for column in absent:
@@ -190,7 +194,14 @@ def _collectives(group: Group, family_size: int, is_ring: bool) -> Iterator[Coll
             if len(own):
                 own_usual = None if usual is None else usual[own]
                 yield Collectives(
-                    present, rows[own][:, is_present], work[own], scatter, own_usual, is_ring, lacks
+                    present,
+                    rows[own][:, is_present],
+                    work[own],
+                    scatter,
+                    own_usual,
+                    is_ring,
+                    lacks,
+                    group.unrecorded,
                 )
 
 

@@ -17,7 +17,7 @@ from google.protobuf.message import DecodeError
 
 from tracemerge.timeline import Timeline, arrays
 from tracemerge.timeline.arrays import Ints
-from tracemerge.timeline.merged import StartView
+from tracemerge.timeline.merged import FirstScreen
 from tracemerge.timeline.model import events, origins
 from tracemerge.timeline.signature import is_our_output, stated_by
 from tracemerge.timeline.wire import perfetto_schema as schema
@@ -48,7 +48,7 @@ def framed(content: bytes, machine: int = 0) -> bytes:
     return wire.message_field(TRACE_PACKET, content + envelope(machine))
 
 
-def header(timeline: Timeline, hosts: Sequence[str], view: StartView | None) -> Iterator[bytes]:
+def header(timeline: Timeline, hosts: Sequence[str], screen: FirstScreen) -> Iterator[bytes]:
     """Framed packets. `hosts` has the name of each machine.
 
     With several machines their order matters. From v58 on, Perfetto has one graph of all machines' clocks,
@@ -56,7 +56,7 @@ def header(timeline: Timeline, hosts: Sequence[str], view: StartView | None) -> 
     """
     snapshot, further = _host_snapshot(timeline), range(1, len(hosts))
     # v58 takes the machine of the file's first packet for machine 0.
-    yield framed(_attributes(timeline, view))
+    yield framed(_attributes(timeline, screen))
     yield framed(snapshot)
     if not further:
         return
@@ -106,12 +106,14 @@ def _true_readings(timeline: Timeline) -> dict[str, int]:
     return {name: readings[name] for name in CLOCK_IDS if readings.get(name, -1) >= 0}
 
 
-def _attributes(timeline: Timeline, view: StartView | None) -> bytes:
+def _attributes(timeline: Timeline, screen: FirstScreen) -> bytes:
     """The first packet: our mark, the timeline's clock, the clocks that were really read, and the view."""
-    stated = stated_by(timeline)
+    stated, (overview, view) = stated_by(timeline), screen
     if timeline.carried_origin:
         stated[origins.CARRIED_KEY] = timeline.carried_origin.to_json()
     stated[schema.KNOWN_CLOCKS_ATTRIBUTE] = ",".join(_true_readings(timeline))
+    if overview and overview.pinned:
+        stated[schema.PINNED_ATTRIBUTE] = f"^{overview.pinned}$"
     if view:
         stated[schema.VIEW_ATTRIBUTE] = f"{view.window[0]} {view.window[1]}"
     if view and view.expanded:

@@ -11,7 +11,7 @@ import pyarrow as pa
 
 from tracemerge.timeline import Kind, Timeline, arrays
 from tracemerge.timeline.arrays import Ints, Mask
-from tracemerge.timeline.merged import Blame, Overview
+from tracemerge.timeline.merged import NO_BLAME, NO_TARGETS, Blame, Overview, Targets
 from tracemerge.timeline.model import arguments
 from tracemerge.timeline.model.derived import COLLECTIVE, OVERVIEW_CATEGORY
 from tracemerge.timeline.model.events import column
@@ -24,25 +24,41 @@ from .header import CLOCK_IDS, Machines, envelope, packet, primary_clock
 from .track_events import Interning, begins
 
 
-class WaitArrows:
-    """The arrows from the overview's waits to the member of the collective that came last.
+class OverviewArrows:
+    """From a wait to the member of the collective that came last, and from the critical path to its slices.
 
     Each has an id of its own, or Perfetto would chain them.
     """
 
     def __init__(self, overview: Overview | None, machines: Machines) -> None:
-        blame = Blame(*np.empty((4, 0), np.int64))
+        blame, targets = NO_BLAME, NO_TARGETS
         if overview:
-            waiting = column(overview.slices, "track")[overview.blame.row]
-            rows = np.flatnonzero(machines.of_track[waiting] == machines.of_track[overview.blame.owner])
+            machine = machines.of_track[column(overview.slices, "track")]
+            rows = np.flatnonzero(machine[overview.blame.row] == machines.of_track[overview.blame.owner])
             rows = rows[arrays.stable_order(overview.blame.collective[rows])]
             blame = Blame(*(values[rows] for values in overview.blame))
-        self._blame = blame
+            rows = np.flatnonzero(machine[overview.targets.row] == machines.of_track[overview.targets.track])
+            rows = rows[arrays.stable_order(overview.targets.begin[rows])]
+            targets = Targets(*(values[rows] for values in overview.targets))
+        self._blame, self._targets = blame, targets
 
     def leaving(self, rows: Ints) -> pa.ListArray:
         """The arrows of these slices of the overview."""
-        has_arrow = np.isin(rows, self._blame.row)
+        has_arrow = np.isin(rows, np.append(self._blame.row, self._targets.row))
         return arrays.lists(arrays.offsets_of(has_arrow), arrays.to_arrow(_arrow_ids(rows[has_arrow])))
+
+    def target_fields(self, batch: pa.RecordBatch) -> list[Column]:
+        """The field that ends the arrows from the critical path."""
+        targets, begin = self._targets, column(batch, "begin")
+        first, stop = (np.searchsorted(begin, targets.begin, side) for side in ("left", "right"))
+        rows, target = arrays.ranges(first, stop - first), np.repeat(np.arange(len(first)), stop - first)
+        is_it = column(batch, "track")[rows] == targets.track[target]
+        is_it &= column(batch, "end")[rows] == targets.end[target]
+        if not is_it.any():
+            return []
+        order = np.flatnonzero(is_it)[arrays.stable_order(rows[is_it])]
+        ids = encoding.fixed64s(Event.TERMINATING_FLOW_IDS, _arrow_ids(targets.row[target[order]]) + 1)
+        return [ids.grouped(arrays.offsets_of(np.bincount(rows[order], minlength=len(batch))))]
 
     def member_fields(self, batch: pa.RecordBatch, is_carrying: Mask) -> list[Column]:
         """The fields that give a collective's members one colour, and that end the arrows at the last one.
@@ -72,7 +88,7 @@ def _arrow_ids(rows: Ints) -> Ints:
 
 
 def overview_packets(
-    overview: Overview, timeline: Timeline, machines: Machines, arrows: WaitArrows
+    overview: Overview, timeline: Timeline, machines: Machines, arrows: OverviewArrows
 ) -> Iterator[pa.BinaryArray]:
     of_rows = machines.of_track[column(overview.slices, "track")]
     for machine in np.unique(of_rows).tolist():

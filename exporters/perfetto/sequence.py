@@ -23,7 +23,7 @@ from tracemerge.timeline.wire.perfetto_schema import Packet
 from .descriptors import Descriptors
 from .ends import Ends, OpenSlices
 from .header import DELTA_CLOCK_IDS, delta_snapshot, envelope, framed, packet
-from .overview import WaitArrows
+from .overview import OverviewArrows
 from .track_events import NO_EVENTS, Interning, begins, detach_interned_data
 
 MAX_NESTED_BYTES = 8 * 2**20
@@ -33,10 +33,15 @@ class EventSequence:
     """The part of a machine's sequence that lies in one window. Its methods give packets in file order."""
 
     def __init__(
-        self, timeline: Timeline, descriptors: Descriptors, machine: int, arrows: WaitArrows, endings: Endings
+        self,
+        timeline: Timeline,
+        descriptors: Descriptors,
+        machine: int,
+        arrows: OverviewArrows,
+        endings: Endings,
     ) -> None:
         self._timeline, self._descriptors, self._machine = timeline, descriptors, machine
-        self._wait_arrows, self._envelope = arrows, envelope(machine)
+        self._overview_arrows, self._envelope = arrows, envelope(machine)
         self._is_from_perfetto = np.array([s.carried_format == schema.FORMAT for s in timeline.sources], bool)
         self._interning, self._clocks, self._is_started = Interning(), _DeltaClocks(0), False
         uuids = descriptors.uuids(endings.track, endings.lane)
@@ -83,9 +88,9 @@ class EventSequence:
                 yield from self._encode(batch[rows], uuid[rows], own_ends)
             return
         is_from_perfetto = self._is_from_perfetto[column(batch, "source")]
-        more = [self._carried(batch, is_from_perfetto)]
+        more = [self._carried(batch, is_from_perfetto), *self._overview_arrows.target_fields(batch)]
         if self._timeline.has_collectives:
-            more += self._wait_arrows.member_fields(batch, is_from_perfetto)
+            more += self._overview_arrows.member_fields(batch, is_from_perfetto)
         events = begins(batch, uuid, more, self._interning)
         yield from self._interning.take_new(self._envelope)
 

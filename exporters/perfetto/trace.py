@@ -23,7 +23,7 @@ from tracemerge.timeline.wire.perfetto_schema import FORMAT, TRACE_PACKET, Packe
 
 from .descriptors import Descriptors
 from .header import CrossingArrows, Machines, header
-from .overview import WaitArrows, overview_packets
+from .overview import OverviewArrows, overview_packets
 from .sequence import EventSequence
 
 # Perfetto asks for packets under 512 KB. This leaves room for data that deflate makes larger.
@@ -36,18 +36,18 @@ def write(timeline: Timeline, file: BinaryIO) -> Mapping[str, int]:
     left_out: Counter[str] = Counter()
     batches, carried = timeline.batches, _carried_packets(timeline, left_out)
     windowed = batches if isinstance(batches, WindowedBatches) and batches.is_untouched else None
-    overview, view = timeline.first_screen()
+    overview, _ = screen = timeline.first_screen()
     tracks = [*timeline.tracks, *(overview.tracks if overview else ())]
     # Without its streams and callbacks, the timeline can be sent to the workers.
     timeline = evolve(timeline, tracks=tracks, batches=(), carried=(), first_screen=FirstScreen)
     machines = Machines(timeline)
     descriptors = Descriptors(timeline, machines, windowed.further_lanes if windowed else ())
-    wait_arrows = WaitArrows(overview, machines)
+    overview_arrows = OverviewArrows(overview, machines)
 
-    file.write(b"".join(header(timeline, machines.hosts, view)))
-    drawn = overview_packets(overview, timeline, machines, wait_arrows) if overview else ()
+    file.write(b"".join(header(timeline, machines.hosts, screen)))
+    drawn = overview_packets(overview, timeline, machines, overview_arrows) if overview else ()
     _write_compressed(chain(carried, [descriptors.packets()], drawn), file, timeline.jobs)
-    write_window = partial(_write_window, timeline, machines, descriptors, wait_arrows)
+    write_window = partial(_write_window, timeline, machines, descriptors, overview_arrows)
     if windowed:
         results = windowed.write_windows(write_window, file)
     else:
@@ -76,14 +76,16 @@ def _write_window(
     timeline: Timeline,
     machines: Machines,
     descriptors: Descriptors,
-    wait_arrows: WaitArrows,
+    overview_arrows: OverviewArrows,
     window: Window,
     file: BinaryIO,
 ) -> tuple[int, CrossingArrows]:
     """Returns how many events carried bytes of another format, and the arrows between machines."""
     ending_on, crossing = machines.of_track[window.endings.track], CrossingArrows()
     sequences = [
-        EventSequence(timeline, descriptors, machine, wait_arrows, window.endings.take(ending_on == machine))
+        EventSequence(
+            timeline, descriptors, machine, overview_arrows, window.endings.take(ending_on == machine)
+        )
         for machine in range(len(machines))
     ]
 

@@ -79,6 +79,9 @@ class Database:
         connection.execute("SET allowed_directories = ?", [[str(folder)]])
         connection.execute("SET enable_external_access = false; SET lock_configuration = true")
 
+    def add(self, name: str, table: pa.Table) -> None:
+        self._connection.register(name, table)
+
     def run_file(self, name: str) -> None:
         with _plain_errors():
             self._connection.execute(files(__package__).joinpath(name).read_text("utf-8"))

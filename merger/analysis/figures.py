@@ -11,6 +11,8 @@ from tracemerge.timeline.merged import TrackKind
 from tracemerge.timeline.wording import plural, some
 
 from ..relate.stage import Related
+from .causes.blame import Blame
+from .causes.stage import Replay
 from .database import Database
 
 _TABLES = (
@@ -23,15 +25,22 @@ class Figures(NamedTuple):
     tables: Mapping[str, pa.Table]
     waiting: pa.Table
     """By rank, and by step or collective."""
+    waits_at_start: Mapping[int, int]
+    """By collective."""
     notes: list[str]
     is_empty: bool
     """The selection kept nothing."""
+    judged_ns: int | None
 
 
-def find_figures(database: Database, related: Related) -> Figures:
+def find_figures(database: Database, related: Related, replay: Replay) -> Figures:
+    database.add("blame", Blame(replay).table())
     database.run_file("figures.sql")
     tables = {name: database.batches(f"FROM figures.{name}").read_all() for name in (*_TABLES, "waiting")}
-    waiting = tables.pop("waiting")
+    tables["causes"], waiting = replay.table(), tables.pop("waiting")
+    at_start = dict(
+        zip(*database.batches("FROM figures.waits_at_start").read_all().to_pydict().values(), strict=True)
+    )
     notes = [*_about_sources(related), *_about_figures(tables, len(related.members.event) > 0)]
     if unread := database.batches("FROM figures.unread_instructions").read_all()[0][0].as_py():
         notes.append(f"the stalls lack {plural(unread, 'instruction')}; --detail instructions reads them all")
@@ -39,7 +48,8 @@ def find_figures(database: Database, related: Related) -> Figures:
         notes.append("the selection keeps no event")
     elif not notes and not any(len(table) for name, table in tables.items() if name != "ranks"):
         notes.append("there are no collectives, steps, kernels, calls or thread traces")
-    return Figures(tables, waiting, notes, is_empty)
+    notes += () if is_empty else replay.notes()
+    return Figures(tables, waiting, at_start, notes, is_empty, replay.took)
 
 
 def _about_sources(related: Related) -> Iterator[str]:
@@ -71,8 +81,8 @@ def _about_figures(tables: Mapping[str, pa.Table], has_collectives: bool) -> Ite
     if has_collectives:
         ranks = [f"rank {row['rank']}" for row in tables["ranks"].to_pylist() if row["times_last"] is None]
         if ranks:
-            yield f"no collective of {some(ranks, 3)} was matched with proof, so waiting there is unknown"
+            yield f"no collective of {some(ranks, 3)} could be matched, so waiting there is unknown"
     elif len(tables["ranks"]) > 1 or "communication" in tables["kernels"]["kind"].to_pylist():
-        yield "no collective was matched with proof between the files of two ranks, so waiting is unknown"
+        yield "no collective could be matched between two ranks, so waiting is unknown"
     if unsure := [row["device"] for row in tables["devices"].to_pylist() if row["idle_ns"] is None]:
         yield f"an earlier merge left out much of the work of {some(unsure, 2)}, so idle time is unknown"

@@ -2,25 +2,65 @@
 
 CREATE SCHEMA figures;
 
+-- What a device or a process is called where it has no rank. Processes often have one name.
+CREATE VIEW figures.party AS
+SELECT id, if(kind = 'process', trim(concat(name, ' ', number)), name) AS name FROM stored.track;
+
 CREATE TABLE figures.collectives AS
 SELECT
-    collective.id, ts, dur AS dur_ns, collective.kind, step, members, last_rank, source.label AS last_input,
-    track.name AS last_track, wait_ns, max_wait_ns,
+    collective.id, ts, dur AS dur_ns, kind, step, members, last_rank, source.label AS last_input,
+    party.name AS last_track, wait_ns, max_wait_ns,
     transfer_ns, bytes, bytes * 1e9 / transfer_ns AS bytes_per_second, "group", missing
 FROM collective
 LEFT JOIN source ON source.id = collective.last_source
-LEFT JOIN stored.track ON track.id = collective.last_track_id
+LEFT JOIN figures.party ON party.id = collective.last_track_id
 ORDER BY collective.id;
 
--- What each member waited, and what it made the others wait, as far as the selection counts it.
+-- What each member waited, as far as the selection counts it.
 CREATE TABLE figures.waits AS
 SELECT
     member.* EXCLUDE (wait_ns, caused_ns),
     if(is_selected, member.wait_ns, 0) AS waited_ns,
-    if(caused_ns IS NOT NULL, coalesce(collectives.wait_ns, 0), 0) AS caused_ns,
     caused_ns IS NOT NULL AND collectives.id IS NOT NULL AS is_last
 FROM stored.all_members AS member
 LEFT JOIN figures.collectives ON collectives.id = member.collective;
+
+-- Whose fault the waits were. They are the last member's, but for those that the replay has listed in `blame`.
+CREATE TABLE figures.caused AS
+WITH last AS (
+    FROM figures.waits WHERE is_last
+), traced AS (
+    SELECT
+        member.collective, blame.rank, blame.owner, step.id AS step_id, blame.wait_ns,
+        member.is_selected OR coalesce(last.is_selected, false) AS is_counted,
+        step.verdict != 'left_out' AS has_selected_step
+    FROM blame
+    JOIN stored.all_members AS member ON member.position = blame.member
+    LEFT JOIN last USING (collective)
+    LEFT JOIN stored.step ON step.slice_id = blame.step_slice_id
+), taken AS (
+    SELECT collective, sum(wait_ns) AS taken_ns FROM traced WHERE is_counted GROUP BY collective
+)
+SELECT
+    id AS collective, collectives.last_rank AS rank, last.owner, last.step_id,
+    wait_ns - coalesce(taken_ns, 0) AS caused_ns
+FROM figures.collectives
+LEFT JOIN last ON last.collective = id
+LEFT JOIN taken ON taken.collective = id
+WHERE collectives.last_rank IS NOT NULL OR last.owner IS NOT NULL
+UNION ALL
+SELECT collective, rank, owner, step_id, wait_ns
+FROM traced
+WHERE (is_counted OR has_selected_step) AND (rank IS NOT NULL OR owner IS NOT NULL);
+
+-- The waiting that only shows that the recordings began at different times.
+CREATE VIEW figures.waits_at_start AS
+SELECT collective, least(sum(blame.wait_ns), any_value(collectives.wait_ns))::BIGINT AS wait_ns
+FROM blame
+JOIN stored.member ON member.position = blame.member
+JOIN figures.collectives ON collectives.id = collective
+WHERE is_at_start = 1
+GROUP BY collective;
 
 -- The lengths of a log without times are made up.
 CREATE VIEW figures.timed_step AS
@@ -32,7 +72,9 @@ WHERE verdict != 'left_out' AND placement != 'order-only';
 -- A wait is null, not zero, for a rank or an input that is in no matched collective.
 CREATE VIEW figures.steps AS
 WITH waiting AS (
-    SELECT step_id, sum(waited_ns) AS waited_ns, sum(caused_ns) AS caused_ns FROM figures.waits GROUP BY step_id
+    SELECT step_id, sum(waited_ns) AS waited_ns, sum(caused_ns) AS caused_ns
+    FROM (FROM figures.waits UNION ALL BY NAME FROM figures.caused)
+    GROUP BY step_id
 ), known AS (
     SELECT id, 0 AS zero FROM stored.step
     WHERE rank IN (SELECT rank FROM stored.member) OR source IN (SELECT source FROM stored.member)
@@ -50,9 +92,11 @@ ORDER BY number, rank, timed_step.id;
 CREATE VIEW figures.ranks AS
 WITH shown AS (
     SELECT rank, first(host ORDER BY id) AS host FROM track WHERE rank IS NOT NULL GROUP BY rank
-), blame AS (
-    SELECT last_rank AS rank, count(*) AS times_last, sum(wait_ns) AS caused_ns
-    FROM figures.collectives WHERE last_rank IS NOT NULL GROUP BY last_rank
+), lateness AS (
+    SELECT last_rank AS rank, count(*) AS times_last FROM figures.collectives GROUP BY last_rank
+), blamed AS (
+    SELECT rank, any_value(times_last) AS times_last, sum(caused_ns) AS caused_ns
+    FROM figures.caused LEFT JOIN lateness USING (rank) WHERE rank IS NOT NULL GROUP BY rank
 ), waiting AS (
     SELECT rank, count(*) FILTER (is_selected) AS collectives, sum(waited_ns) AS waited_ns, 0 AS zero
     FROM figures.waits GROUP BY rank
@@ -71,7 +115,7 @@ SELECT
     coalesce(steps, 0) AS steps,
     round_even(mean_ns, 0)::BIGINT AS mean_step_ns
 FROM shown
-FULL JOIN blame USING (rank)
+FULL JOIN blamed USING (rank)
 LEFT JOIN waiting USING (rank)
 LEFT JOIN stepping USING (rank)
 LEFT JOIN hosts USING (rank)
@@ -360,21 +404,20 @@ ORDER BY total_cycles DESC, source, kernel;
 CREATE VIEW figures.unread_instructions AS
 SELECT sum(instructions)::BIGINT FROM stored.wave WHERE NOT has_instructions;
 
--- For the picture of waiting. An input that states no rank stands for one of its own.
+-- For the picture of waiting.
 CREATE VIEW figures.waiting AS
 WITH shown AS (
-    SELECT waits.*, step.number AS step, source.label
-    FROM figures.waits
-    JOIN source ON source.id = waits.source
+    SELECT waits.*, step.number AS step, party.name
+    FROM (FROM figures.waits WHERE is_selected UNION ALL BY NAME FROM figures.caused) AS waits
+    JOIN figures.party ON party.id = waits.owner
     LEFT JOIN stored.step ON step.id = step_id
-    WHERE waits.is_selected OR is_last
 ), unit AS (
     SELECT if(count(DISTINCT step) > 1, 'step', 'collective') AS unit FROM shown
 )
 SELECT
-    unit, coalesce('rank ' || rank, label) AS who, if(unit = 'step', step, collective) AS number,
-    sum(waited_ns)::BIGINT AS waited_ns, sum(caused_ns)::BIGINT AS caused_ns
+    unit, coalesce('rank ' || rank, name) AS who, if(unit = 'step', step, collective) AS number,
+    coalesce(sum(waited_ns), 0)::BIGINT AS waited_ns, coalesce(sum(caused_ns), 0)::BIGINT AS caused_ns
 FROM shown, unit
 WHERE number IS NOT NULL
 GROUP BY unit, who, number
-ORDER BY min(rank), min(source), number;
+ORDER BY min(rank), min(owner), number;

@@ -13,11 +13,13 @@ from typing import NamedTuple, TypeAlias
 import numpy as np
 import pyarrow as pa
 
-from tracemerge.timeline import Coded, arrays
+from tracemerge.clocksync.mapping import covering
+from tracemerge.timeline import Coded, SliceRole, arrays
 from tracemerge.timeline.arrays import INT64_MAX, INT64_MIN, Ints, Mask
 from tracemerge.timeline.merged import Blame, MergedTrack, Overview, StartView, TrackKind
 from tracemerge.timeline.model import arguments
 from tracemerge.timeline.model.derived import COLLECTIVE
+from tracemerge.timeline.model.roles import WORK
 from tracemerge.timeline.store.batch_file import BatchFile, joined
 from tracemerge.timeline.wording import format_duration
 
@@ -39,7 +41,7 @@ _NAMES = {
     Doing.COMMUNICATION: "communicating",
     Doing.COPY: "copying",
 }
-_SLIVER = 0.2  # of the timeline
+_SLIVER, _NEARLY_ALL = 0.2, 0.8  # of the timeline
 _MARGINS_IN_VIEW = 20
 
 
@@ -200,7 +202,7 @@ def _chained(parts: Iterable[Coarse]) -> Coarse:
 
 
 def _host_tracks(process: MergedTrack, index: int) -> Sequence[MergedTrack]:
-    name = f"Collectives{SEPARATOR}{process.name} {process.number or ''}".rstrip()
+    name = f"Network{SEPARATOR}{process.name} {process.number or ''}".rstrip()
     group = MergedTrack(TrackKind.GROUP, None, name, process.host, process.rank, description=_DESCRIPTION)
     return group, MergedTrack(TrackKind.TRACK, index, "Total", process.host, process.rank)
 
@@ -216,8 +218,10 @@ def _name(doing: Doing, late_rank: int, is_mostly_idle: int) -> str:
     return f"mostly idle, else {name}" if is_mostly_idle else name
 
 
-def start_view(selected: Selected, part: Span | None, work: Span | None) -> StartView | None:
-    """On the first source that asks for it, or else on the devices' `work` if that is only a sliver."""
+def start_view(
+    selected: Selected, part: Span | None, work: Span | None, cause: Span | None = None
+) -> StartView | None:
+    """On a source that asks for it, or else on the `cause`, a sliver of `work` or the profiled part."""
     timeline = selected.related.span
     starts, ends = zip(timeline, selected.window, part or timeline, strict=True)
     start, end = max(starts), min(ends)
@@ -225,10 +229,15 @@ def start_view(selected: Selected, part: Span | None, work: Span | None) -> Star
     shown = end - start if part or selected.selection.clip else timeline[1] - timeline[0]
     asked = filter(None, (_asked_by(source, selected) for source in selected.related.sources))
     views = [view for view in asked if view.window[0] < end and view.window[1] > start]
+    profiled = _profiled(selected) or (start, end)
     if views:
         view = min(views, key=lambda view: view.window)
-    elif work and work[1] - work[0] < _SLIVER * shown:
+    elif cause and cause[0] < end and cause[1] > start:
+        view = StartView(cause)
+    elif work and work[1] - work[0] < _SLIVER * min(shown, profiled[1] - profiled[0]):
         view = StartView(work)
+    elif profiled[1] - profiled[0] < _NEARLY_ALL * shown:
+        view = StartView(profiled)
     else:
         return None
     first, last = view.window
@@ -236,6 +245,14 @@ def start_view(selected: Selected, part: Span | None, work: Span | None) -> Star
     margin = (last - first) // _MARGINS_IN_VIEW if part is None and selected.verdicts is None else 0
     first, last = max(first - margin, start), min(last + margin, end)
     return StartView((first, last), view.expanded) if first < last else None
+
+
+def _profiled(selected: Selected) -> Span | None:
+    """The time of the sources that saw operators or work. A program's log begins long before its profile."""
+    roles = (*WORK, SliceRole.OPERATOR)
+    return covering(
+        s.span for s in selected.related.sources if not s.recording.stated_roles.isdisjoint(roles)
+    )
 
 
 def _asked_by(source: PlacedSource, selected: Selected) -> StartView | None:

@@ -24,7 +24,7 @@ Examples:
   tracemerge record -o run -- python app.py   run a program, and make its timeline
   tracemerge inspect run/                     what is there, and how it would be placed
   tracemerge merge run/ -o run.pftrace        merge all that is in a folder
-  tracemerge summary run/                     who was late, and where the time went
+  tracemerge summary run/                     why it was slow, and where the time went
   tracemerge query run/ --sql "FROM step"     any other question
   tracemerge open run.pftrace                 show it in ui.perfetto.dev
 

@@ -27,7 +27,7 @@ Examples:
 def command(
     inputs: tuple[str, ...], as_json: bool, report: str | None, force: bool, quiet: bool, **given: Any
 ) -> None:
-    """Say who was late and where the time went, on one screen."""
+    """Say why a run was slow and where the time went, on one screen."""
     from ..api import summary
     from .summary_text import screen
 

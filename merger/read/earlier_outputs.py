@@ -6,6 +6,7 @@ Roles and facts come back with them, so the output gives the same figures as its
 """
 
 import re
+from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import NamedTuple
@@ -24,6 +25,7 @@ from tracemerge.timeline.model.origins import (
     PART_KEY,
     ROLES_KEY,
     DeviceTime,
+    Lacks,
     Origin,
     Part,
 )
@@ -60,6 +62,7 @@ class Saved(NamedTuple):
     has_roles: bool
     device_times: Mapping[int, DeviceTime]
     """By the recording's track that stated it."""
+    lacks: Lacks | None
 
 
 class Restored(NamedTuple):
@@ -76,12 +79,14 @@ def restore_sources(
     """Any other recording stays one source. The links are those that no recording holds."""
     sources: list[Restored] = []
     links: list[Links] = []
-    for claim, recording, tick in zip(claims, recordings, _first_new_ticks(claims, recordings), strict=True):
+    for claim, recording, (tick, lacks) in zip(
+        claims, recordings, _among_parts(claims, recordings), strict=True
+    ):
         first = len(sources)
         if not recording.stated:
             sources.append(Restored(claim, recording, first))
             continue
-        restored, own_links = _restored(claim, recording, tick, first, scratch)
+        restored, own_links = _restored(claim, recording, tick, lacks, first, scratch)
         sources += restored
         links += (each._replace(cause=first + each.cause, effect=first + each.effect) for each in own_links)
     if len(sources) > len(claims):
@@ -90,19 +95,31 @@ def restore_sources(
     return sources, links
 
 
-def _first_new_ticks(claims: Sequence[Claim], recordings: Sequence[Recording]) -> Iterator[int]:
-    """A part of a split repeats what reaches into it. That would count twice beside the part before."""
+def _among_parts(
+    claims: Sequence[Claim], recordings: Sequence[Recording]
+) -> Iterator[tuple[int, Lacks | None]]:
+    """The first tick that is new in each file, and what the given parts of its split lack together.
+
+    A part of a split repeats what reaches into it. That would count twice beside the part before.
+    """
     folders = [claim.file.path.parent for claim in claims]
     parts = [Part.from_json(recording.stated.get(PART_KEY)) for recording in recordings]
-    present = {(folder, part.of, part.number) for folder, part in zip(folders, parts, strict=True) if part}
+    present = defaultdict(set)
     for folder, part in zip(folders, parts, strict=True):
-        yield (
-            part.start if part and part.start and (folder, part.of, part.number - 1) in present else INT64_MIN
-        )
+        if part:
+            present[folder, part.of].add(part.number)
+    for folder, part in zip(folders, parts, strict=True):
+        if not part:
+            yield INT64_MIN, None
+            continue
+        numbers = present[folder, part.of]
+        lacks = Lacks.EVENTS if max(numbers) - min(numbers) >= len(numbers) else Lacks.TIME
+        tick = part.start if part.start and part.number - 1 in numbers else INT64_MIN
+        yield tick, None if len(numbers) == part.total else lacks
 
 
 def _restored(
-    claim: Claim, whole: Recording, first_new_tick: int, first: int, scratch: Path
+    claim: Claim, whole: Recording, first_new_tick: int, lacks: Lacks | None, first: int, scratch: Path
 ) -> tuple[list[Restored], list[Links]]:
     has_roles, part = ROLES_KEY in whole.stated, Part.from_json(whole.stated.get(PART_KEY))
     whole = whole if has_roles else _with_sure_roles(whole, scratch)
@@ -126,7 +143,10 @@ def _restored(
         own = evolve(claim, source=Source(claim.source.path, **claim.source.settings() | {"label": label}))
         times = {number: time for track, number in tracks.items() if (time := of_tracks[track].device_time)}
         host = _named(whole.stated.get(HOST_KEY))
-        saved = Saved(output, Placement(origin.placement), host, has_roles, times if has_roles else {})
+        own_lacks = lacks if lacks is Lacks.EVENTS else origin.lacks or lacks
+        saved = Saved(
+            output, Placement(origin.placement), host, has_roles, times if has_roles else {}, own_lacks
+        )
         sources.append(Restored(own if len(origins) > 1 else claim, recording, first, saved))
     return sources, divided.links
 

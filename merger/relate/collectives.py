@@ -1,6 +1,7 @@
 """Finds who waited for whom in each collective, from the members that alignment has matched.
 
 A member *waits* from its own start to the last start among the members. The rest is the operation's own work.
+If a rank never came, all of it is waiting.
 """
 
 from collections.abc import Mapping, Sequence
@@ -45,6 +46,8 @@ class Members(NamedTuple):
     """They are numbered by their first start, whatever is selected."""
     size: Ints
     """How many members the collective has."""
+    unrecorded: Ints
+    """About how many more it has among the ranks without a file. `NOBODY` if none."""
     last_rank: Ints
     """`NOBODY` if the last member states no rank, or if it is not clearly the last."""
     wait: Ints
@@ -72,6 +75,7 @@ MEMBER_FACTS = {
     "bytes": Fact.BYTES,
     "collective": Fact.COLLECTIVE,
     "size": Fact.MEMBERS,
+    "unrecorded": Fact.UNRECORDED,
     "last_rank": Fact.LAST_RANK,
     "wait": Fact.WAIT_NS,
     "caused": Fact.CAUSED_NS,
@@ -146,7 +150,7 @@ def _with_waits(
     awaited = begin.max(axis=1, keepdims=True)
     if found.is_ring:
         awaited = np.maximum(begin, np.maximum(np.roll(begin, 1, axis=1), np.roll(begin, -1, axis=1)))
-    wait = np.minimum(awaited, end) - begin
+    wait = (end if found.missing else np.minimum(awaited, end)) - begin
     last = np.arange(count), begin.argmax(axis=1)
     is_clear = _is_clearly_last(found, chosen, begin, end, alignment)
     caused = np.full(begin.shape, NOBODY)
@@ -159,6 +163,7 @@ def _with_waits(
         *_Operations._make(column.ravel() for column in own),
         collective=np.repeat(np.arange(count), size),
         size=np.full(begin.size, size),
+        unrecorded=np.full(begin.size, found.unrecorded or NOBODY),
         last_rank=np.repeat(last_rank, size),
         wait=wait.ravel(),
         caused=caused.ravel(),

@@ -13,7 +13,7 @@ from tracemerge.clocksync.alignment import Alignment
 from tracemerge.clocksync.mapping import ClockMapping
 from tracemerge.timeline import arrays
 from tracemerge.timeline.arrays import Ints, Mask
-from tracemerge.timeline.model.origins import DeviceTime
+from tracemerge.timeline.model.origins import DeviceTime, Lacks
 
 from ..read.dividing import Links
 from ..read.earlier_outputs import Saved
@@ -54,6 +54,8 @@ class Related:
     """What earlier outputs state of their devices, by track."""
     without_roles: Sequence[int]
     """The sources from earlier outputs that do not say which slices are work."""
+    lacks: Mapping[int, Lacks]
+    """What earlier outputs left out, by source."""
     step_names: Sequence[str]
     scratch: Path
 
@@ -109,6 +111,7 @@ def relate(read: Read, alignment: Alignment, step_names: Sequence[str], workers:
         members,
         times,
         roleless,
+        {index: saved.lacks for index, saved in read.saved.items() if saved.lacks},
         step_names,
         scratch,
     )

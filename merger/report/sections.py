@@ -16,7 +16,7 @@ from .summary import Summary
 
 Row = Mapping[str, Any]
 
-_NOTHING = ("", "0%", "0 ns", "0 times")
+_NOTHING = ("", "0%", "0.0%", "0 ns", "0 times")
 # A shorter gap, as a share of its device's time, is not worth a line.
 _LEAST_GAP = 0.005
 _MOST_NAMESAKES = 8
@@ -59,6 +59,11 @@ def sections(summary: Summary, most: int) -> Iterator[Section]:
             yield section._replace(rows=rows)
 
 
+def is_healthy(summary: Summary) -> bool:
+    """Some rank comes last in a healthy run too, but is not shown as a culprit."""
+    return summary.judged_ns is not None and not len(summary.causes)
+
+
 def shown_devices(summary: Summary, most: int) -> list[Row]:
     """All of them or, of too many, those that computed most and least."""
     devices: list[Row] = summary.devices.to_pylist()
@@ -69,24 +74,27 @@ def shown_devices(summary: Summary, most: int) -> list[Row]:
 
 
 def _ranks(summary: Summary, most: int) -> Section:
-    waiting, has_collectives = column_sum(summary.collectives, "wait_ns"), len(summary.collectives) > 0
-    order = "caused_wait_ns" if has_collectives else "mean_step_ns"
+    waiting = column_sum(summary.collectives, "wait_ns") - sum(summary._waits_at_start.values())
+    blames = len(summary.collectives) > 0 and not is_healthy(summary)
+    order = "caused_wait_ns" if blames else "mean_step_ns"
     rows = []
-    for rank in leading(summary.ranks, order, most) if len(summary.ranks) > 1 else ():
+    for rank in _leading(summary.ranks, order, most) if len(summary.ranks) > 1 else ():
         if not rank[order]:
             break
         row = {"rank": str(rank["rank"])}
-        if has_collectives:
+        if blames:
             row["made others wait"] = _duration(rank["caused_wait_ns"])
             row["share"] = percent(rank["caused_wait_ns"], waiting)
             row["came last"] = "" if rank["times_last"] is None else plural(rank["times_last"], "time")
-            row["waited"] = _duration(rank["wait_ns"])
-        rows.append(row | {"mean step": _duration(rank["mean_step_ns"])})
-    which = "most waited for" if has_collectives else "slowest"
+        rows.append(
+            row | {"waited": _duration(rank["wait_ns"]), "mean step": _duration(rank["mean_step_ns"])}
+        )
+    which = "most waited for" if blames else "slowest"
     return Section("ranks", "Ranks", _remark(which, rows, len(summary.ranks)), rows)
 
 
 def _collectives(summary: Summary, most: int) -> Section:
+    at_start = pc.is_in(summary.collectives["id"], pa.array(summary._waits_at_start, pa.int64()))
     rows = [
         {
             "id": str(collective["id"]),
@@ -96,11 +104,11 @@ def _collectives(summary: Summary, most: int) -> Section:
             "transfer": _duration(collective["transfer_ns"]),
             "size": _size(collective["bytes"], "B"),
             "bandwidth": _size(collective["bytes_per_second"], "B/s"),
-            "came last": culprit(collective),
+            "came last": _culprit(collective),
             "kind": collective["kind"],
             "group": collective["group"] or plural(collective["members"], "rank"),
         }
-        for collective in leading(summary.collectives, "dur_ns", most)
+        for collective in _leading(summary.collectives.filter(pc.invert(at_start)), "dur_ns", most)
     ]
     remark = _remark("longest", rows, len(summary.collectives))
     return Section("collectives", "Collectives", remark, rows, ["came last", "kind", "group"])
@@ -125,7 +133,8 @@ def _steps(summary: Summary, most: int) -> Section:
             row["median"] = format_duration(median(rank["dur_ns"] for rank in ranks))
             row["slowest"] = _of_rank(ranks[-1], "dur_ns")
         row["waiting"] = _duration(sum(rank["wait_ns"] or 0 for rank in ranks) or None)
-        row["most waited for"] = _of_rank(late, "caused_wait_ns") if late["caused_wait_ns"] else ""
+        is_blamed = late["caused_wait_ns"] and not is_healthy(summary)
+        row["most waited for"] = _of_rank(late, "caused_wait_ns") if is_blamed else ""
         rows.append(row)
     remark = _remark("slowest", rows, len(longest))
     if remark:
@@ -187,7 +196,7 @@ def _scopes(summary: Summary, table: str, most: int) -> Section:
             "count": f"{scope['count']:,}",
             "name": scope["name"],
         }
-        for scope in leading(scopes, order, most)
+        for scope in _leading(scopes, order, most)
         if scope[order]
     ]
     which = "that launched most work" if "device" in order else "longest on the host"
@@ -358,7 +367,7 @@ def _since_start(time: int | None, summary: Summary) -> str:
     return "" if time is None else format_duration(time - summary.report.start_ns)
 
 
-def culprit(collective: Row) -> str:
+def _culprit(collective: Row) -> str:
     if collective.get("missing"):
         return f"never: rank {number_ranges(collective['missing'])}"
     rank = collective["last_rank"]
@@ -367,13 +376,15 @@ def culprit(collective: Row) -> str:
     return collective["last_track"] or "unclear"
 
 
-def leading(table: pa.Table, column: str, most: int) -> list[Row]:
+def _leading(table: pa.Table, column: str, most: int) -> list[Row]:
     rows: list[Row] = table.take(pc.sort_indices(table, [(column, "descending")])[:most]).to_pylist()
     return rows
 
 
 def _remark(which: str, shown: Sequence[Row], count: int) -> str:
-    return f"of {count:,}, the {len(shown)} {which}" if count > len(shown) else ""
+    return (
+        f"of {count:,}, the {'one' if len(shown) == 1 else len(shown)} {which}" if count > len(shown) else ""
+    )
 
 
 def column_sum(table: pa.Table, column: str) -> int:

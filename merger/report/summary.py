@@ -11,15 +11,16 @@ from tracemerge.timeline.arrays import utf8
 from .model import Report, json_text
 
 _TABLES = (
-    *("collectives", "ranks", "steps", "devices", "gaps", "operators", "ranges", "kernels"),
+    *("causes", "collectives", "ranks", "steps", "devices", "gaps", "operators", "ranges", "kernels"),
     *("calls", "commands", "waves", "stalls", "lines"),
 )
 
 
 @frozen(kw_only=True, eq=False, repr=False)
 class Summary(Mapping[str, pa.Table]):
-    """Who was late and where the time went, as Arrow tables: `summary.kernels` or `summary["kernels"]`."""
+    """Why a run was slow and where its time went. A table is `summary.causes` or `summary["causes"]`."""
 
+    causes: pa.Table
     collectives: pa.Table
     ranks: pa.Table
     steps: pa.Table
@@ -33,12 +34,16 @@ class Summary(Mapping[str, pa.Table]):
     waves: pa.Table
     stalls: pa.Table
     lines: pa.Table
+    judged_ns: int | None
+    """How long the steps took in which causes were looked for. None if none could be."""
     notes: list[str]
     """What the figures leave out, and why."""
     report: Report
     """How the inputs were read and placed."""
     _waiting: pa.Table | None = None
     """The rows of `figures.waiting`, for the picture."""
+    _waits_at_start: Mapping[int, int] = {}
+    """By collective, the waiting that only shows when the recordings began."""
     _as_html: Callable[["Summary"], str] | None = None
     """Draws it in a notebook."""
 
@@ -62,7 +67,12 @@ class Summary(Mapping[str, pa.Table]):
     def to_dict(self) -> dict[str, Any]:
         lists = {name: table.to_pylist() for name, table in self.items()}
         notes = [utf8(note).decode() for note in self.notes]
-        return {"timeline": utf8(self.report.timeline).decode(), **lists, "notes": notes}
+        return {
+            "timeline": utf8(self.report.timeline).decode(),
+            "judged_ns": self.judged_ns,
+            **lists,
+            "notes": notes,
+        }
 
     def to_json(self) -> str:
         return json_text(self.to_dict())

@@ -17,7 +17,7 @@ from tracemerge.timeline.arrays import Ints
 from tracemerge.timeline.merged import MergedTrack
 from tracemerge.timeline.model import arguments, derived
 from tracemerge.timeline.model.facts import Fact
-from tracemerge.timeline.model.origins import DeviceTime, Origin
+from tracemerge.timeline.model.origins import DeviceTime, Lacks, Origin
 from tracemerge.timeline.store.batch_file import Columns
 from tracemerge.timeline.wording import describe_move, format_duration
 
@@ -31,8 +31,11 @@ _MOST_SOURCES_NAMED = 6
 class Derived:
     """The facts and the added arguments of each event."""
 
-    def __init__(self, selected: Selected, used_tracks: Iterable[tuple[int, int]]) -> None:
-        """`used_tracks` has each source with each track on which it has selected events."""
+    def __init__(self, selected: Selected, used_tracks: Iterable[tuple[int, int]], traced: Ints) -> None:
+        """`used_tracks` has each source with each track on which it has selected events.
+
+        `traced` has the value of `Fact.TRACED` for each member, or is empty.
+        """
         related = selected.related
         self.sources_of_track: defaultdict[int, list[int]] = defaultdict(list)
         self._positions: defaultdict[int, dict[int, int]] = defaultdict(dict)
@@ -52,13 +55,18 @@ class Derived:
         self._steps = related.steps.take(np.lexsort((related.steps.event, related.steps.source)))
         self._overruns = {source.index: source.overruns for source in related.sources}
         self._call_facts = {source.index: source.call_facts for source in related.sources}
+        rows = np.flatnonzero(traced != NOBODY)
+        rows = rows[np.lexsort((related.members.event[rows], related.members.source[rows]))]
+        self._traced = related.members.source[rows], related.members.event[rows], traced[rows]
 
     def facts(self, events: Events) -> list[Columns]:
         """Parts with some rows of a whole batch, and a fact for each."""
         first, (ids, lengths) = events.id[0], self._overruns[events.source]
         overruns = slice(*np.searchsorted(ids, [first, events.id[-1] + 1]))
         steps = self._steps.take(_rows_of(events, self._steps.source, self._steps.event))
+        traced = _rows_of(events, *self._traced[:2])
         facts: list[Columns] = [
+            (self._traced[1][traced] - first, Fact.TRACED.of(self._traced[2][traced])),
             (ids[overruns] - first, Fact.WORK_NS.of(lengths[overruns])),
             (steps.event - first, Fact.STEP.of(steps.number)),
         ]
@@ -102,9 +110,12 @@ def _rows_of(events: Events, source: Ints, event: Ints) -> Ints:
 
 
 def written_tracks(
-    selected: Selected, own: Derived, device_times: Mapping[int, DeviceTime]
+    selected: Selected, own: Derived, device_times: Mapping[int, DeviceTime], filtered: Mapping[int, int]
 ) -> list[MergedTrack]:
-    """The tracks as an exporter gets them. They keep their positions, but a left-out one loses its name."""
+    """The tracks as an exporter gets them. They keep their positions, but a left-out one loses its name.
+
+    `filtered` has the number of events that the selection left out of each source.
+    """
     related, times = selected.related, dict(device_times)
     below = defaultdict[int, set[int]](set)
     for index, sources in own.sources_of_track.items():
@@ -116,7 +127,7 @@ def written_tracks(
         {related.tracks.all[index].parent for index in below},
         set(related.members.owner.tolist()),
     )
-    tracks = []
+    lacks, tracks = [_lacks(selected, index, filtered[index]) for index in range(len(related.sources))], []
     for index, track in enumerate(related.tracks.all):
         if index not in below:
             tracks.append(MergedTrack(track.kind, track.parent, "", "", order=track.order, is_left_out=True))
@@ -128,13 +139,25 @@ def written_tracks(
             root, apart = int(related.tracks.roots[index]), drawing if len(drawing) > 1 else ()
             origin = replace(
                 origin_of(drawing, track.host, track.rank),
-                sources=tuple(origin_of([source], track.host, track.rank) for source in apart),
+                sources=tuple(
+                    replace(origin_of([source], track.host, track.rank), lacks=lacks[source.index])
+                    for source in apart
+                ),
+                lacks=lacks[drawing[0].index],
                 operations=own.operations if root in owners else (),
                 device_time=times.pop(root, None),
             )
         description = "\n".join(dict.fromkeys("\n".join(filter(None, lines)).split("\n")))
         tracks.append(evolve(track, sources=sources, description=description, origin=origin))
     return tracks
+
+
+def _lacks(selected: Selected, source: int, filtered: int) -> Lacks | None:
+    chosen, earlier = selected.selection, selected.related.lacks.get(source)
+    if not filtered or earlier is Lacks.EVENTS:
+        return earlier
+    thins = chosen.only or chosen.exclude or chosen.name or chosen.min_duration or chosen.around
+    return Lacks.EVENTS if thins or selected.left_out_to_fit else Lacks.TIME
 
 
 def origin_of(sources: Sequence[PlacedSource], host: str, rank: int | None) -> Origin:

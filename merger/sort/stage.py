@@ -1,7 +1,7 @@
 """The sort stage: gives an exporter its `Timeline`, with the selected events in time order."""
 
 from collections import defaultdict
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from functools import cached_property, partial
 
 import pyarrow as pa
@@ -22,6 +22,8 @@ from tracemerge.timeline.model.origins import DeviceTime, Part
 from tracemerge.timeline.store.recording import Findings
 
 from ..analysis.activity import owners_tasks, saved_times
+from ..analysis.causes.row import CriticalPath
+from ..analysis.causes.stage import Replay
 from ..analysis.overview import OverviewRows, start_view
 from ..read.hosts import UNNAMED_HOST
 from ..relate.intervals import NEVER, Intervals
@@ -52,10 +54,16 @@ class Stream:
     """One pass over the events. Any number can be made from one selection."""
 
     def __init__(
-        self, alignment: Alignment, selected: Selected, batches: Ordered, workers: Workers, has_overview: bool
+        self,
+        alignment: Alignment,
+        selected: Selected,
+        batches: Ordered,
+        workers: Workers,
+        replay: Callable[[], Replay] | None,
     ) -> None:
+        """Without a `replay` there is no overview."""
         self._alignment, self._selected, self.batches = alignment, selected, batches
-        self._related, self._workers, self._has_overview = selected.related, workers, has_overview
+        self._related, self._workers, self._replay = selected.related, workers, replay
         sources, roots = self._related.sources, self._related.tracks.roots
         self._carrying = [s for s in sources if s.recording.carried.rows and selected.keeps_carried[s.index]]
         self._written_roots = {int(roots[track]) for _, track in batches.survey.used_tracks}
@@ -66,7 +74,9 @@ class Stream:
     ) -> Timeline:
         """What an exporter gets. `window` is the time that these batches stand for, if they are a part."""
         alignment, sources = self._alignment, [source.participant for source in self._related.sources]
-        tracks = written_tracks(self._selected, self.batches.derived, self._device_times(window))
+        tracks = written_tracks(
+            self._selected, self.batches.derived, self._device_times(window), self._filtered
+        )
         hosts, carrying = self._hosts(tracks), [s for s in self._carrying if s.recording.carried_records]
         is_order_stated = any(isinstance(t, Process) and t.order for s in sources for t in s.recording.tracks)
         origins = {(t.host, t.rank) for t in self._related.tracks.all if t.kind is TrackKind.PROCESS}
@@ -100,11 +110,17 @@ class Stream:
             )
             low, high = selected.window if selected.selection.clip else ALL_TIME
             span = min(max(first, low), high), min(max(last, low), high)
-        kinds = (source.recording.kinds for source in self._related.sources)
-        filtered = {
-            i: own.total() - own[Kind.VOID] - ordered.survey.written[i] for i, own in enumerate(kinds)
-        }
-        return Streamed(ordered.count, span, filtered, ordered.reversed_arrows.copy(), dict(self._carried))
+        return Streamed(
+            ordered.count, span, self._filtered, ordered.reversed_arrows.copy(), dict(self._carried)
+        )
+
+    @cached_property
+    def _filtered(self) -> dict[int, int]:
+        kinds, written = (
+            (source.recording.kinds for source in self._related.sources),
+            self.batches.survey.written,
+        )
+        return {index: own.total() - own[Kind.VOID] - written[index] for index, own in enumerate(kinds)}
 
     def _hosts(self, tracks: Sequence[MergedTrack]) -> list[str]:
         """The timeline's comes first. One of which the selection left nothing is not named."""
@@ -118,9 +134,15 @@ class Stream:
         return list(dict.fromkeys([first if is_named else UNNAMED_HOST, *filter(shown.__contains__, hosts)]))
 
     def _first_screen(self, part: Span | None) -> FirstScreen:
-        if not self._has_overview:
+        if not self._replay:
             return FirstScreen(None, start_view(self._selected, part, None))
-        return FirstScreen(self._overview.within(part), start_view(self._selected, part, self._overview.span))
+        view = start_view(self._selected, part, self._overview.span, self._path.first_cause)
+        return FirstScreen(self._path.added_to(self._overview.within(part), part), view)
+
+    @cached_property
+    def _path(self) -> CriticalPath:
+        assert self._replay
+        return CriticalPath(self._replay(), self._written_roots)
 
     @cached_property
     def _overview(self) -> OverviewRows:

@@ -56,6 +56,7 @@ class Ordered(WindowedBatches):
         self,
         selected: Selected,
         arrows: Arrows,
+        traced: Ints,
         memory: int,
         workers: Workers,
         progress: Progress,
@@ -68,7 +69,7 @@ class Ordered(WindowedBatches):
         self.count = sum(batch.events for batch in survey.batches)
         self.reversed_arrows: Counter[int] = Counter()
         """By source, how many arrows so far were left out because their effect came before their cause."""
-        self.derived = Derived(selected, survey.used_tracks)
+        self.derived = Derived(selected, survey.used_tracks, traced)
         loader, stored = (
             workers.share(Loader(workers.share(selected), survey.lanes, arrows, self.derived)),
             [],

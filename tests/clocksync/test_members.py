@@ -113,6 +113,17 @@ def test_a_collective_that_a_rank_never_entered_says_who_was_missing(tmp_path, r
     ]
 
 
+@pytest.mark.parametrize("recorded", [(0, 1, 2, 3), (0, 1, 3)])
+def test_a_rank_that_came_late_after_its_recording_had_ended_is_not_missing(tmp_path, recorded):
+    job = Job(1, 4).train(steps=4)
+    job.compute([2], 10 * SECOND)
+    job.train(steps=1)
+    job.write(
+        tmp_path, dict.fromkeys(recorded, TRUE), "aaaa", lambda rank, kernel: rank != 2 or kernel.step < 4
+    )
+    assert not any(tracemerge.summary(tmp_path, jobs=1).collectives["missing"].to_pylist())
+
+
 @pytest.mark.parametrize("offset", [0, 30 * MS])
 def test_a_pipeline_of_batched_sends_is_aligned_and_paired(tmp_path, offset):
     job = Job(1, 4, jitter=0.2)

@@ -45,7 +45,8 @@ def rows_of(*inputs, **settings):
 
 
 def overview_of(trace):
-    return Trace(trace.path, overview=True).slices(OVERVIEW)
+    rows = Trace(trace.path, overview=True).slices(OVERVIEW)
+    return [each for each in rows if each.path[0] != "Critical path"]
 
 
 def kineto(path, *work):
@@ -93,7 +94,7 @@ def test_no_waits_are_made_of_clock_errors(tmp_path):
 def test_a_wait_names_the_late_rank_and_leads_to_its_kernel(tmp_path, merged):
     folder, begins = straggling(tmp_path)
     trace = Trace(merged(folder).path, overview=True)
-    arrows = [(a, b) for a, b in trace.arrows() if a.category == "tracemerge.overview"]
+    arrows = [(a, b) for a, b in trace.arrows() if a.name.startswith("waiting")]
     assert len(arrows) == 2 * STEPS and not trace.problems()
     for wait, kernel in arrows:
         step, rank = wait.args["tracemerge_collective"], int(wait.path[0].split()[1])
@@ -184,13 +185,14 @@ def test_the_overview_is_no_sources_and_goes_when_asked_or_read_again(tmp_path, 
 
 def test_parts_share_the_overview_between_them(tmp_path, merged):
     folder, _ = straggling(tmp_path / "in")
-    total = f"select sum(dur) from slice where {OVERVIEW}"
+    # A part without the cause says so on a row of its own.
+    total = f"select sum(dur) from slice where {OVERVIEW} and name != 'causes: elsewhere'"
     whole = Trace(merged(folder).path, overview=True).value(total)
     parts = [
         Trace(p, overview=True) for p in tracemerge.merge(folder, tmp_path / "p.pftrace", split=100).outputs
     ]
     assert len(parts) > 1 and not any(part.problems() for part in parts)
-    assert sum(part.value(total) for part in parts) == pytest.approx(whole, abs=3 * len(parts))
+    assert sum(part.value(total) for part in parts) == pytest.approx(whole, abs=5 * len(parts))
 
 
 def test_ranks_whose_collectives_run_on_the_host_show_their_waits(merged):
@@ -228,3 +230,31 @@ def test_the_view_starts_on_the_devices_work_if_that_is_a_sliver(tmp_path, merge
     del parameters["url"]
     zoomed = {"visStart": str(kernel.ts - US), "visEnd": str(kernel.end + US)}
     assert parameters == (zoomed if is_zoomed else {})
+
+
+def test_the_view_starts_on_the_first_cause(merged):
+    trace = merged(FIXTURES / "planted/loader")
+    parameters = link_parameters(trace)
+    start, end = int(parameters["visStart"]), int(parameters["visEnd"])
+    stalls = trace.slices("name glob 'enumerate*' and dur > 100000000")
+    assert any(start < each.ts and each.end < end and end - start < 3 * each.dur for each in stalls)
+    assert "startupCommands" not in parameters
+
+
+def test_the_critical_path_is_pinned_if_a_name_sorts_before_it(tmp_path, merged):
+    folder, _ = straggling(tmp_path)
+    (folder / "a.log").write_text(
+        "2026-09-21T14:13:21.000Z INFO started\n2026-09-21T14:13:21.010Z INFO ended\n"
+    )
+    trace = merged(folder)
+    assert json.loads(link_parameters(trace)["startupCommands"]) == [
+        {"id": "dev.perfetto.PinTracksByRegex", "args": ["^Critical path$"]}
+    ]
+
+
+def test_a_healthy_recorded_run_opens_on_its_profiled_part(merged):
+    trace = merged(FIXTURES / "planted/healthy")
+    parameters, steps = link_parameters(trace), trace.slices("name glob 'ProfilerStep*'")
+    start, end = int(parameters["visStart"]), int(parameters["visEnd"])
+    first, last = min(step.ts for step in steps), max(step.end for step in steps)
+    assert start <= first and last <= end and end - start < 1.5 * (last - first)

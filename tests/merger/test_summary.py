@@ -249,7 +249,7 @@ def test_an_output_without_roles_gives_no_false_times(tmp_path):
 
 def test_json_has_the_tables(job):
     printed, summary = json.loads(run("summary", job[0], "--json", "-j1").stdout), summarise(job[0])
-    assert list(printed) == ["timeline", *summary, "notes"]
+    assert list(printed) == ["timeline", "judged_ns", *summary, "notes"]
     assert all(printed[name] == table.to_pylist() for name, table in summary.items())
     assert printed["stalls"] == [] and "stall_cycles" in summary.stalls.schema.names
 

@@ -51,12 +51,15 @@ def test_a_thousand_ranks_fit_one_screen_and_the_late_one_leads():
         devices=table("devices", rank=int),
         **{name: table(name) for name in ("gaps", "operators", "ranges", "kernels")},
         **{name: schemas[name].empty_table() for name in ("calls", "commands", "waves", "stalls", "lines")},
+        causes=table("causes", rank=lambda at: 617 + at, kind=lambda _: "stalled_host")[:1],
+        judged_ns=100,
         notes=[],
         report=Report(timeline="realtime"),
     )
     lines = screen(summary, 100).splitlines()
     assert len(lines) <= 50 and max(map(len, lines)) <= 100
-    assert lines[0] == "Ranks waited 5 µs in all, in 1,000 collectives; 80% of it was for rank 617."
+    assert lines[0] == "Steps took 100 ns; 5 ns (5%) was lost to one cause."
+    assert "Ranks waited 5 µs in all, in 1,000 collectives; 80% of it was for rank 617." in lines
     assert lines[lines.index("") + 3].split()[0] == "617"
 
 
@@ -72,7 +75,8 @@ def test_without_ranks_the_late_input_is_named(tmp_path):
     summary = tracemerge.summary(tmp_path, jobs=1)
     first = summary.collectives.to_pylist()[0]
     assert (first["last_rank"], first["last_input"]) == (None, "rank1.json")
-    assert screen(summary, 100).splitlines()[0].endswith("of it was for b · GPU 1.")
+    _, cause, waiting, *_ = screen(summary, 200).splitlines()
+    assert cause.startswith("b · GPU 1, every step: ") and waiting.endswith("of it was for b · GPU 1.")
     assert [step["input"] for step in summary.steps.to_pylist() if step["caused_wait_ns"] > 9 * MS] == [
         "rank1.json"
     ] * 6

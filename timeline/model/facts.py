@@ -48,6 +48,15 @@ class Fact(IntEnum):
     GROUP = 13
     MISSING = 14
 
+    TRACED = 15
+    """Of a member whose wait is not the last one's fault: the rank to blame plus one, or 0 for nobody.
+
+    Of that last member: the sum of those waits. Only the output of a selection has it.
+    """
+
+    UNRECORDED = 16
+    """Of a member of a collective: about how many other members have no file."""
+
     FAILED = 18
     """The call failed. The value is the position in `RESULT_KEYS` of the argument that says how."""
     COMMAND = 19

@@ -1,5 +1,6 @@
 """What an output says of where its events came from, so that merging it again claims no more than we knew."""
 
+from enum import Enum
 from typing import Annotated, Literal, Self
 
 import msgspec
@@ -41,6 +42,14 @@ class DeviceTime(msgspec.Struct, frozen=True):
     """When only work ran that the file lacks. None if that was too often to say."""
 
 
+class Lacks(Enum):
+    """What a selection or a split left out of a source."""
+
+    TIME = "time"
+    """Only what lay outside the chosen time or steps."""
+    EVENTS = "events"
+
+
 class Origin(_Stated, frozen=True):
     """The source of one track's events. If several drew on it, this has all their labels and the worst."""
 
@@ -57,6 +66,7 @@ class Origin(_Stated, frozen=True):
     """`Fact.OPERATION` points into these."""
     device_time: DeviceTime | None = None
     """One track of a device states it."""
+    lacks: Lacks | None = None
 
 
 class Part(_Stated, frozen=True):
@@ -67,3 +77,4 @@ class Part(_Stated, frozen=True):
     number: int
     start: int | None = None
     """In the file's own nanoseconds. What begins earlier is repeated from the part before."""
+    total: int | None = None

@@ -31,6 +31,7 @@ FORMAT = "perfetto"
 KNOWN_CLOCKS_ATTRIBUTE = "tracemerge.known_clocks"
 # Ours: where the UI should start, as two times, and a regular expression for the groups to expand.
 VIEW_ATTRIBUTE, EXPANDED_ATTRIBUTE = "tracemerge.view", "tracemerge.expanded"
+PINNED_ATTRIBUTE = "tracemerge.pinned"
 # Ours, in a `TrackDescriptor`: the track's `Origin`; "device" or "group" if it is one; and for a further
 # lane, the uuid of its track.
 ORIGIN_FIELD, KIND_FIELD, LANE_OF_FIELD = 9871, 9872, 9873

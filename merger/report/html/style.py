@@ -42,7 +42,7 @@ summary { cursor: pointer; margin: .4em 0; }
 .remark { color: var(--faint); font-size: .8em; font-weight: normal; margin-left: .4em; }
 .figures { width: auto; font-size: .93em; }
 .figures th, .figures td { padding: .15em 1.6em .15em 0; }
-.figures .span { width: 380px; min-width: 240px; white-space: normal; }
+.figures .span { width: 280px; min-width: 160px; }
 .parts rect { stroke: none; }
 .caused { fill: var(--red); color: var(--red); }
 .waited, .waiting { fill: var(--blue); color: var(--blue); }

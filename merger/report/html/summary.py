@@ -1,18 +1,18 @@
-"""The summary's part of the page: who was late, and where the time went."""
+"""The summary's part of the page: why it was slow, and where the time went."""
 
 from collections.abc import Iterator, Sequence
 from xml.etree.ElementTree import Element
 
 import numpy as np
 import pyarrow as pa
-from attrs import frozen
+from attrs import evolve, frozen
 
 from tracemerge.timeline import Coded
 from tracemerge.timeline.arrays import Ints
 from tracemerge.timeline.wording import format_duration, plural
 
-from ..answer import answer
-from ..sections import Row, Section, sections, shown_devices
+from ..answer import answer, which_steps, whose
+from ..sections import Row, Section, is_healthy, percent, sections, shown_devices
 from ..summary import Summary
 from .markup import Content, tag
 
@@ -58,14 +58,59 @@ def draw(summary: Summary) -> Iterator[Element]:
     for position, text in enumerate(answer(summary)):
         yield tag("p", text, class_="answer" if position else "headline")
     yield from (tag("p", note, class_="faint") for note in summary.notes)
+    if len(summary.causes):
+        yield from _causes(summary)
     if waiting := summary._waiting:
-        yield from _waiting(wait_grid(waiting))
+        grid = wait_grid(waiting)
+        yield from _waiting(evolve(grid, caused=0 * grid.caused) if is_healthy(summary) else grid)
     for section in sections(summary, _MOST_ROWS):
         yield tag("h2", section.title, tag("span", f" {section.remark}", class_="remark"))
         table = _table(section)
         if section.table == "devices":
-            _add_bars(table, shown_devices(summary, _MOST_ROWS))
+            yield _add_bars(table, shown_devices(summary, _MOST_ROWS))
         yield table
+
+
+def _causes(summary: Summary) -> Iterator[Element]:
+    """Each has a bar for its share of the time, and a strip of all steps in which its own are marked."""
+    causes, judged = summary.causes[:_MOST_ROWS].to_pylist(), summary.judged_ns or 1
+    numbers = sorted(
+        {*summary.steps["step"].to_pylist(), *(step for cause in causes for step in cause["steps"])}
+    )
+    rows = [
+        {
+            "lost": format_duration(cause["lost_ns"]),
+            "share": percent(cause["lost_ns"], judged),
+            "where": whose(cause, summary),
+            "kind": cause["kind"].replace("_", " "),
+            "name": cause["name"] or (f"none; the log says: {cause['log']}" if cause["log"] else "none"),
+        }
+        for cause in causes
+    ]
+    table = _table(Section("causes", "Causes", "", rows, ["where", "kind", "name"]))
+    header, *drawn = table.iter("tr")
+    header.append(tag("th", f"of {format_duration(judged)}", class_="span"))
+    header.append(tag("th", f"steps {numbers[0]} to {numbers[-1]}" if numbers else "", class_="span"))
+    for row, cause in zip(drawn, causes, strict=True):
+        share = 100 * cause["lost_ns"] / judged
+        bar = [
+            _box(0, 100, "idle", ""),
+            _box(0, share, "caused", f"{format_duration(cause['lost_ns'])} lost"),
+        ]
+        # Neighbours share a cell where there are too many steps.
+        cells = np.array_split(numbers, min(len(numbers), MOST_COLUMNS)) if numbers else []
+        strip, words = [], which_steps(cause["steps"], summary)
+        for at, cell in enumerate(cells):
+            look = ("caused", words) if np.isin(cell, cause["steps"]).any() else ("idle", f"step {cell[0]}")
+            strip.append(_box(100 * at / len(cells), 90 / len(cells), *look))
+        row.extend([tag("td", tag("svg", *boxes), class_="span parts") for boxes in (bar, strip)])
+    yield tag("h2", "Causes")
+    yield table
+
+
+def _box(left: float, width: float, style: str, words: str) -> Element:
+    """The place is in percent."""
+    return tag("rect", tag("title", words), x=f"{left:.2f}%", width=f"{width:.2f}%", height=20, class_=style)
 
 
 def _table(section: Section) -> Element:
@@ -83,20 +128,21 @@ def _cell(text: str, style: str) -> Element:
     return tag("td", text, class_=style)
 
 
-def _add_bars(table: Element, devices: list[Row]) -> None:
-    """All bars have one scale, so a device that was at work for longer has a longer one."""
+def _add_bars(table: Element, devices: list[Row]) -> Element:
+    """Returns the legend. All bars have one scale, so a device that worked for longer has a longer one."""
     header, *rows = table.iter("tr")
     parts = list(map(_parts, devices))
     used = [part for part in parts[0] if any(own[part] for own in parts)]
-    header.append(tag("th", *_legend(*((part, part) for part in used)), class_="span legend"))
+    header.append(tag("th"))
     longest = max(device["span_ns"] for device in devices) or 1
     for row, own in zip(rows, parts, strict=True):
         bars, left = [], 0.0
         for part in filter(own.get, used):
-            width, words = 100 * own[part] / longest, tag("title", f"{part}: {format_duration(own[part])}")
-            bars.append(tag("rect", words, x=f"{left:.2f}%", width=f"{width:.2f}%", height=20, class_=part))
+            width = 100 * own[part] / longest
+            bars.append(_box(left, width, part, f"{part}: {format_duration(own[part])}"))
             left += width
         row.append(tag("td", tag("svg", *bars), class_="span parts"))
+    return tag("p", *_legend(*((part, part) for part in used)), class_="legend faint")
 
 
 def _parts(device: Row) -> dict[str, int]:
@@ -124,7 +170,7 @@ def _waiting(grid: WaitGrid) -> Iterator[Element]:
         ("caused", f"made the others wait, up to {format_duration(most_caused)} in all"),
         ("waited", f"waited, up to {format_duration(most_waited)}"),
     )
-    yield tag("p", *_legend(*meanings), class_="legend faint")
+    yield tag("p", *_legend(*meanings[not most_caused :]), class_="legend faint")
     left = 16 + _LETTER_WIDTH * min(max(map(len, grid.ranks)), _LONGEST_LABEL)
     width = min((_WIDTH - left) / len(grid.columns), _WIDEST_CELL)
     height = 20.0 if len(grid.ranks) <= 16 else 13.0
