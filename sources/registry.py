@@ -23,6 +23,8 @@ _BUILT_IN = (
     "tracemerge.sources.xdna:XdnaReader",
     "tracemerge.sources.xdna:DeviceProfileReader",
     "tracemerge.sources.xdna:RecordTimerReader",
+    "tracemerge.sources.xrt:XrtReader",
+    "tracemerge.sources.ftrace:FtraceReader",
     "tracemerge.sources.telemetry:TelemetryReader",
     "tracemerge.sources.strace:StraceReader",
     "tracemerge.sources.table:TableReader",

@@ -45,7 +45,8 @@ _PROFILES = {
     b"tr\xfdP": _TRACY,
     b"tlZ\x04": _TRACY,
     b"tZst": _TRACY,
-    b"PERFILE2": "a Linux perf recording; view it with `perf report`, or record the run with Perfetto",
+    b"PERFILE2": "a Linux perf recording; `perf script --header --ns -i FILE` gives text that can be read",
+    b"\x17\x08Dtracing": "a recording of trace-cmd; `trace-cmd report -t FILE` gives text that can be read",
     b"NVIDIA Tegra Profiler": "an Nsight Systems report; `nsys export -t sqlite FILE` makes it readable",
 }
 _ROCPROF_V1 = "a database of rocprof v1; give the .json that `rocprof --sys-trace` writes beside it"

@@ -48,7 +48,10 @@ def record(chunks: Iterable[Chunk], file: Input, out: Recorder, clock: Clock, jo
         _draw(pairs.open, contexts, epochs.clocks, commands, out)
         brackets.record(end, pairs.open)
     epochs.finish(last_break)
-    commands.finish(contexts.tracks())
+    if epochs.clocks:
+        commands.finish(contexts.tracks())
+    else:
+        jobs.finish_as_work(device)
 
 
 def _device(file: Input) -> Device:

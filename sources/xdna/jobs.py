@@ -1,4 +1,7 @@
-"""The driver's jobs and the firmware's commands, which `clocksync` pairs to tie the NPU to the host."""
+"""The driver's jobs and the firmware's commands, which `clocksync` pairs to tie the NPU to the host.
+
+Where there is no firmware trace, the jobs themselves are drawn as the NPU's work.
+"""
 
 import re
 from array import array
@@ -6,12 +9,13 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
-from attrs import frozen
+from attrs import define, evolve, fields, frozen
 
 from tracemerge.timeline import (
     MONOTONIC_RAW,
     Clock,
     Coded,
+    Device,
     Group,
     Kind,
     Process,
@@ -21,12 +25,14 @@ from tracemerge.timeline import (
     arrays,
 )
 from tracemerge.timeline.arrays import Ints
+from tracemerge.timeline.model.facts import Fact
 from tracemerge.timeline.model.jobs import NO_JOB, CommandClock, Commands, JobEvidence, JobWindows
+from tracemerge.timeline.store.recorder import LOST_KEY
 from tracemerge.timeline.table import Table
 
 from .entries import Chunk, Meaning
 from .pairs import Entries
-from .records import LARGEST, NO_TIME, Record
+from .records import LARGEST, NO_OP, NO_TIME, Job, Record
 
 _ROUNDING_NS = 1000  # tracefs prints whole microseconds
 # The firmware may stamp a command's end just after it has replied. AMD does not say which comes first.
@@ -34,6 +40,10 @@ _END_AFTER_REPLY_NS = 20_000
 _MOST_FILLED_IN = 2**20
 # The driver sends other messages, such as CONFIG_CU, without a job.
 _SENT_FOR_A_JOB = ("EXEC", "SYNC_BO", "CONFIG_DEBUG_BUF")
+_ONLY_JOBS = (
+    "there is no firmware trace, so the NPU's work is the driver's jobs, which include the time to send them,"
+    " to wait for other contexts and to hear back"
+)
 _FROM_ENTRIES = {"epoch": "i4", "segment": "i4", "lifetime": "i4", "time": "u8", "end": "u8"}
 _COMMAND = np.dtype([*_FROM_ENTRIES.items(), ("event", "i8")])
 _READ = np.dtype([("epoch", "i4"), ("time", "u8"), ("read_at", "i8")])
@@ -45,19 +55,39 @@ class _JobTable(Table):
     seq: Ints
     run: Ints
     done: Ints
+    sent: Ints
+    timeout: Ints
+    op: Ints
+
+
+@define
+class _Context:
+    number: int
+    seen: int = -1
+    sent: int = -1
+    done: int = -1
+    """The last of its jobs of which anything was heard, that was sent, and that was done."""
+
+    def is_over_before(self, job: Job) -> bool:
+        """A process that gets the same slot again gets the same name, and counts from 0 again."""
+        return (
+            (job.run != NO_TIME and job.seq <= self.seen)
+            or (job.sent != NO_TIME and job.seq <= self.sent)
+            or (job.done != NO_TIME and job.seq < self.done)
+        )
 
 
 class Jobs:
     """When each job was sent to the NPU, and when the reply came."""
 
-    def __init__(self, out: Recorder) -> None:
-        self._out = out
+    def __init__(self, out: Recorder, clock: Clock = MONOTONIC_RAW) -> None:
+        self._out, self._clock = out, clock
         self.are_recorded = False
         self.is_complete = True
         self._after_unreadable = False
         self._names: list[str] = []
-        self._latest: dict[str, tuple[int, int]] = {}
-        """By name: the context, and the last of its jobs that has run."""
+        self._latest: dict[str, _Context] = {}
+        """By name."""
         self._rows = array("q")
 
     def may_lack_some(self) -> None:
@@ -78,17 +108,71 @@ class Jobs:
                 track = Track(Group(), "Discontinuities")
                 self._out.loss(MONOTONIC_RAW, track, "tracepoints lost", record.read_at, None, count)
         for job in record.jobs or ():
-            context, last_run = self._latest.get(job.context, (None, -1))
-            # A process that gets the same slot again gets the same name, and counts from 0 again.
-            if context is None or (job.run != NO_TIME and job.seq <= last_run):
-                context, last_run = len(self._names), -1
-                self._names.append(job.context)
-            self._latest[job.context] = context, max(last_run, job.seq)
-            self._rows.extend((context, job.seq, job.run, job.done))
+            self.add_half(job)
+
+    def add_half(self, job: Job) -> None:
+        context = self._latest.get(job.context)
+        if context is None or context.is_over_before(job):
+            context = self._latest[job.context] = _Context(len(self._names))
+            self._names.append(job.context)
+        context.seen = max(context.seen, job.seq)
+        context.sent = context.sent if job.sent == NO_TIME else job.seq
+        context.done = context.done if job.done == NO_TIME else job.seq
+        self._rows.extend((context.number, job.seq, job.run, job.done, job.sent, job.timeout, job.op))
+
+    def finish_as_work(self, device: Device) -> None:
+        """In place of `finish`, where the firmware recorded nothing.
+
+        A context runs its jobs in order, so a job that was sent early starts when the one before is done.
+        """
+        if not self._rows:
+            return
+        self._out.note(_ONLY_JOBS)
+        jobs = self._joined(is_evidence=False)
+        submits, is_first = self._draw(jobs), arrays.run_starts(jobs.context)
+        end = np.where(jobs.done == NO_TIME, jobs.timeout, jobs.done)
+        has_end, is_next = end != NO_TIME, ~is_first & (np.diff(jobs.seq, prepend=0) == 1)
+        earlier = arrays.latest_before(has_end)
+        begin = np.maximum(
+            jobs.run,
+            np.where((earlier >= 0) & (jobs.context[earlier] == jobs.context), end[earlier], NO_TIME),
+        )
+        # The first job that a context still owes at the end is running, unless its reply may have been lost.
+        last_ended = np.full(len(self._names), -1)
+        np.maximum.at(last_ended, jobs.context, np.where(has_end, np.arange(len(end)), -1))
+        is_owed = np.arange(len(end)) > last_ended[jobs.context]
+        is_running = is_owed & (is_first | ~np.roll(is_owed, 1)) & self.is_complete
+        rows = np.flatnonzero((jobs.run != NO_TIME) & (has_end | is_running))
+        shown, timed_out = jobs.take(rows), jobs.timeout[rows] != NO_TIME
+        work = self._out.columns(
+            self._clock,
+            Coded(self._names, shown.context).map(lambda name: _context_track(device, name)),
+            Coded.from_integers(shown.op).map(lambda op: "job" if op == NO_OP else f"job op={op}"),
+            np.where(has_end, np.minimum(begin, end), begin)[rows],
+            end[rows],
+            kind=np.where(has_end[rows], Kind.SLICE, Kind.UNFINISHED),
+            category="amdxdna",
+            args={"seq": shown.seq, "error": Coded(["timed out"], np.where(timed_out, 0, -1))},
+        )
+        self._out.device_work(work)
+        self._out.facts(work, Fact.COMMAND.of(np.zeros_like(work)))
+        self._out.failures(work[timed_out], "error")
+        self._out.link(submits[rows], work)
+        self._mark_missing(device, jobs, np.flatnonzero(~is_first & ~is_next))
+
+    def _mark_missing(self, device: Device, jobs: _JobTable, rows: Ints) -> None:
+        """`rows` are the jobs before which some of their context's are missing."""
+        track, times = Track(device, "Discontinuities", order=-1), np.maximum(jobs.run, jobs.done)
+        for row in rows.tolist():
+            count = int(jobs.seq[row] - jobs.seq[row - 1]) - 1
+            begin, end = int(times[row - 1]), int(times[row] if jobs.run[row] == NO_TIME else jobs.run[row])
+            # A loss that the kernel has stated is counted already.
+            lost, args = count if self.is_complete else 0, {LOST_KEY: count}
+            self._out.loss(self._clock, track, "missing jobs", begin, max(begin, end), lost, args=args)
 
     def finish(self) -> JobWindows:
         """Records the jobs as events, and returns the window of each."""
-        jobs = self._joined()
+        jobs = self._joined(is_evidence=True)
         events = self._draw(jobs)
         follows = ~arrays.run_starts(jobs.context)
         is_complete = self.is_complete and not (follows & (np.diff(jobs.seq, prepend=0) > 1)).any()
@@ -103,12 +187,16 @@ class Jobs:
             holes = np.where(follows, np.diff(jobs.seq, prepend=0) - 1, 0)
         return self._windows(jobs, events, holes, is_complete)
 
-    def _joined(self) -> _JobTable:
-        """A row for each job, from one for each of its halves."""
-        halves = _JobTable(*np.array(self._rows, np.int64).reshape(-1, 4).T)
+    def _joined(self, *, is_evidence: bool) -> _JobTable:
+        """A row for each job, from one for each of its halves. As evidence, only `run` says when it began."""
+        halves = _JobTable(*np.array(self._rows, np.int64).reshape(-1, len(fields(_JobTable))).T)
         halves = halves.take(np.lexsort((halves.seq, halves.context)))
         starts = np.flatnonzero(arrays.run_starts(halves.context, halves.seq))
         jobs = _JobTable(*(np.maximum.reduceat(column, starts) for column in halves.columns.values()))
+        if not is_evidence:
+            # A quick reply may be heard before the driver has said that it sent the job.
+            sent = np.where(jobs.done == NO_TIME, jobs.sent, np.minimum(jobs.sent, jobs.done))
+            jobs = evolve(jobs, run=np.where(jobs.run == NO_TIME, sent, jobs.run))
         is_sound = np.where(jobs.done == NO_TIME, jobs.run != NO_TIME, jobs.run <= jobs.done)
         self._out.skip("job with no time, or done before it ran", np.count_nonzero(~is_sound))
         self.is_complete &= bool(is_sound.all())
@@ -118,7 +206,7 @@ class Jobs:
         is_whole = (jobs.run != NO_TIME) & (jobs.done != NO_TIME)
         end = np.maximum(jobs.run, jobs.done)
         return self._out.columns(
-            MONOTONIC_RAW,
+            self._clock,
             Coded(self._names, jobs.context).map(_track),
             Coded(["NPU job (incomplete)", "NPU job"], is_whole.astype(np.int32)),
             np.where(is_whole, jobs.run, end),
@@ -157,6 +245,11 @@ def _pid(context: str) -> int:
 
 def _track(context: str) -> Track:
     return Track(Process(pid) if (pid := _pid(context)) else Group(), f"NPU jobs of {context}")
+
+
+def _context_track(device: Device, context: str) -> Track:
+    pid = _pid(context)
+    return Track(device, f"Context {context.rpartition('.')[2]} · pid {pid}" if pid else f"Context {context}")
 
 
 class CommandLog:

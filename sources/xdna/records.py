@@ -23,7 +23,7 @@ Unsigned = Annotated[int, msgspec.Meta(ge=0)]
 _Unsigned32 = Annotated[int, msgspec.Meta(ge=0, lt=2**32)]
 # Leaves room to add to a time without overflow.
 _Count = Annotated[int, msgspec.Meta(ge=0, lt=2**62)]
-NO_TIME = -1
+NO_TIME = NO_OP = -1
 
 
 class Event(msgspec.Struct, gc=False):
@@ -33,11 +33,15 @@ class Event(msgspec.Struct, gc=False):
     sequence: _Unsigned32 = NO_SEQUENCE
 
 
-class Job(msgspec.Struct, gc=False):
+class Job(msgspec.Struct, gc=False, omit_defaults=True):
     context: str
     seq: _Count
     run: _Count = NO_TIME
     done: _Count = NO_TIME
+    sent: _Count = NO_TIME
+    """Just after it was sent, from a driver that says nothing before. Its command may have begun by then."""
+    timeout: _Count = NO_TIME
+    op: _Count = NO_OP
 
 
 class ClockInfo(msgspec.Struct, gc=False):

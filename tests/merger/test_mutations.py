@@ -26,6 +26,8 @@ FILES = [
     "npu/run/gpu_profile.jsonl",
     "npu/xrt-smi/trace.bin",
     "npu/timer/record_timer_ts.json",
+    "xrt/user_events.csv",
+    "faults/drivers/ftrace-text/ftrace.txt",
     "logs/zluda/with_hip.log",
     "logs/strace/stderr.log",
     "logs/orc/both_ts.log",

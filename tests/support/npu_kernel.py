@@ -291,6 +291,15 @@ class BlockingKernel(SimulatedKernel):
             time.sleep(0.02)
 
 
+class TracelessKernel(BlockingKernel):
+    """Nobody reads its ring, so its time moves on when that is asked for."""
+
+    def now(self):
+        self.advance(10_000_000)
+        self._publish()
+        return super().now()
+
+
 def _write(folder, **files):
     folder.mkdir(parents=True, exist_ok=True)
     for name, text in files.items():

@@ -1,4 +1,4 @@
-"""`--with npu`: the firmware trace of an AMD XDNA NPU, and the driver's jobs that place it in time.
+"""`--with npu`: the driver's jobs on an AMD XDNA NPU, and its firmware trace where it has one.
 
 `tool` checks the machine and starts `watcher`, a process that copies the firmware's `ring` and the driver's
 `tracepoints` to one JSON Lines file. It only writes down what it saw: the reader pairs jobs with commands.

@@ -112,8 +112,14 @@ class Driver:
         self._kernel.ioctl(self.descriptor, _GET_ARRAY, argument)
 
 
-def find_node(kernel: Kernel) -> Path:
-    """The device file of the NPU. An error says whether the chip, the kernel or the driver cannot trace."""
+class Found(NamedTuple):
+    node: Path
+    """Its device file."""
+    name: str
+    chip: int
+
+
+def find_npu(kernel: Kernel) -> Found:
     chips = {
         device: chip
         for device in sorted((kernel.root / "sys/bus/pci/devices").glob("*"))
@@ -126,36 +132,36 @@ def find_node(kernel: Kernel) -> Path:
         )
     device = next((device for device, chip in chips.items() if chip == _STRIX), next(iter(chips)))
     npu = f"the NPU at {device.name}"
-    if chips[device] == _PHOENIX:
-        raise TracemergeError(f"{npu} is a Phoenix or Hawk Point chip, which has no firmware trace")
-    if chips[device] != _STRIX:
-        raise TracemergeError(
-            f"{npu} is an NPU3 or later chip, whose trace has no commands; dump it with xrt-smi"
-        )
     if (accel := next((device / "accel").glob("accel*"), None)) is None:
-        raise TracemergeError(f"the kernel has no driver loaded for {npu}; install {_NEEDED_DRIVER}")
+        raise TracemergeError(
+            f"the kernel has no driver loaded for {npu}; use Linux 6.14 or later, or install {_NEEDED_DRIVER}"
+        )
     if not (node := kernel.root / "dev/accel" / accel.name).exists():
         raise TracemergeError(f"{node} is missing; a container needs `--device /dev/accel/{accel.name}`")
-    return node
+    return Found(node, npu, chips[device])
 
 
-def check_driver(kernel: Kernel, node: Path) -> None:
-    with closing(Driver(kernel, node)) as driver:
+def why_no_trace(kernel: Kernel, npu: Found) -> str | None:
+    """Whether it is the chip, the driver or the firmware that has no trace of commands. None if all have."""
+    if npu.chip == _PHOENIX:
+        return f"{npu.name} is a Phoenix or Hawk Point chip, which has no firmware trace"
+    if npu.chip != _STRIX:
+        return f"{npu.name} is an NPU3 or later chip, whose firmware trace has no commands"
+    with closing(Driver(kernel, npu.node)) as driver:
         try:
             driver.status()
+            return None
         except OSError as error:
             if error.errno not in (errno.EOPNOTSUPP, errno.ENOTTY, errno.EINVAL):
                 raise
-            # Both answer alike, but only a module from outside the kernel's tree is marked with an O.
-            taint = kernel.root / "sys/module/amdxdna/taint"
-            if taint.exists() and "O" not in taint.read_text():
-                cause = f"the kernel's own amdxdna driver has no firmware trace; install {_NEEDED_DRIVER}"
-            else:
-                cause = (
-                    "the amdxdna driver or the NPU's firmware is too old for a firmware trace; install"
-                    f" {_NEEDED_DRIVER}, with its firmware (protocol 6.19 or later)"
-                )
-            raise TracemergeError(cause) from None
+    # Both answer alike, but only a module from outside the kernel's tree is marked with an O.
+    taint = kernel.root / "sys/module/amdxdna/taint"
+    if taint.exists() and "O" not in taint.read_text():
+        return f"the kernel's own amdxdna driver has no firmware trace, which needs {_NEEDED_DRIVER}"
+    return (
+        "the amdxdna driver or the NPU's firmware is too old for a firmware trace, which needs"
+        f" {_NEEDED_DRIVER}, with its firmware (protocol 6.19 or later)"
+    )
 
 
 def _number(file: Path) -> int:

@@ -6,6 +6,8 @@ from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 
+from tracemerge.sources.xdna.records import Job
+from tracemerge.sources.xdna.tracepoints import EVENTS, job_in
 from tracemerge.timeline.errors import TracemergeError
 
 from .driver import Kernel
@@ -13,16 +15,11 @@ from .ring import UNKNOWN_LOSS, Record
 
 _MOUNTS = ("sys/kernel/tracing", "sys/kernel/debug/tracing")
 _GROUPS = ("amdxdna", "amdxdna_trace")  # the second is the legacy module's
-_EVENTS = ("xdna_job", "xdna_job_queue")
 _INSTANCE = "instances/tracemerge-npu"
 _BUFFER_KB = 2048  # for each CPU: some seconds of the fastest stream of jobs
 # An instance inherits the options of the top level, and these change what a line looks like.
 _OPTIONS = {"context-info": "1", "latency-format": "0", "raw": "0", "hex": "0", "bin": "0", "fields": "0"}
-_JOB = re.compile(
-    rb" (?P<seconds>\d+)\.(?P<micros>\d{6}): xdna_job(?:_queue)?: (?:fence=\(.*?\), )?(?P<context>[\w.]+)"
-    rb" seq#:(?P<seq>\d+) (?:outstanding:\d+ )?(?P<what>[a-z ]+)"
-)
-_FIELD_OF = {b"job run": "run", b"job complete": "done", b"signaling fence": "done"}
+_LINE = re.compile(rb" (?P<seconds>\d+)\.(?P<micros>\d{6}): xdna_job(?:_queue)?: (?P<text>.*)")
 _LOST = re.compile(rb"CPU:\d+ \[LOST (\d+) EVENTS\]")
 _READ_BYTES, _MOST_READS = 1 << 16, 4096
 
@@ -34,7 +31,7 @@ def find_events(kernel: Kernel) -> tuple[Path, list[Path]]:
         raise TracemergeError("tracefs is not mounted; run `mount -t tracefs nodev /sys/kernel/tracing`")
     if not (mount / "instances").is_dir() or "mono_raw" not in (mount / "trace_clock").read_text():
         raise TracemergeError("this kernel's tracefs has no instances, or lacks the clock mono_raw")
-    events = [Path("events", group, name) for group in _GROUPS for name in _EVENTS]
+    events = [Path("events", group, name) for group in _GROUPS for name in EVENTS]
     if not (events := [event for event in events if (mount / event).is_dir()]):
         raise TracemergeError("the amdxdna driver was built without its tracepoint xdna_job")
     return mount, events
@@ -47,15 +44,14 @@ class Tracepoints:
     def read(self) -> list[Record]:
         """A `jobs` record of all that has happened since the last call, if anything has."""
         *lines, self._unfinished = (self._unfinished + b"".join(self._available())).split(b"\n")
-        jobs, lost = [], 0
+        jobs, lost = list[Job](), 0
         for line in lines:
-            if not (found := _JOB.search(line)):
+            try:
+                jobs += filter(None, [_job_in(line)])
+            except ValueError:
                 # Only our events are on, so any other line stands for jobs that we cannot know.
                 counted = _LOST.match(line)
                 lost = min(lost + int(counted[1]), UNKNOWN_LOSS) if counted else UNKNOWN_LOSS
-            elif field := _FIELD_OF.get(found["what"].strip()):
-                time = int(found["seconds"] + found["micros"]) * 1000
-                jobs.append({"context": found["context"].decode(), "seq": int(found["seq"]), field: time})
         return [{"type": "jobs", "lost": lost, "jobs": jobs}] if jobs or lost else []
 
     def _available(self) -> Iterator[bytes]:
@@ -64,6 +60,12 @@ class Tracepoints:
                 if not (data := os.read(self._pipe, _READ_BYTES)):
                     return
                 yield data
+
+
+def _job_in(line: bytes) -> Job | None:
+    if not (found := _LINE.search(line)):
+        raise ValueError(line)
+    return job_in(found["text"].decode().strip(), int(found["seconds"] + found["micros"]) * 1000)
 
 
 @contextmanager

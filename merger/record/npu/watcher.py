@@ -30,25 +30,27 @@ _LONGEST_WAIT, _PAUSE, _LATE_ENTRIES = 0.1, 0.01, 0.3  # seconds
 
 
 class Capture:
-    def __init__(self, kernel: Kernel, ring: Ring, tracepoints: Tracepoints, file: BinaryIO) -> None:
+    """Without a `ring`, it has only the driver's jobs."""
+
+    def __init__(self, kernel: Kernel, ring: Ring | None, tracepoints: Tracepoints, file: BinaryIO) -> None:
         self._kernel, self._ring, self._tracepoints, self._file = kernel, ring, tracepoints, file
 
     def begin(self, was_on: bool) -> None:
         clock = {"frequency_hz": 10**9, "counter_bits": 64}
-        info = {"type": "info", "version": 1, "format": FORMAT, "clock": clock}
-        if was_on:
+        info = {"type": "info", "version": 1, "format": FORMAT if self._ring else 0, "clock": clock}
+        if self._ring and was_on:
             self._ring.skip_what_it_holds()
             info["position"] = self._ring.position
         self._write([info, {"type": "jobs", "jobs": []}])
 
     def step(self) -> None:
-        batches = self._ring.read()
+        batches = self._ring.read() if self._ring else []
         read_at = self._kernel.now()
         # Jobs go first, so that wherever the file is cut, it holds the job of each of its commands.
         self._write([record | {"read_at": read_at} for record in (*self._tracepoints.read(), *batches)])
 
     def finish(self) -> None:
-        self._write([*self._tracepoints.read(), *self._ring.finish()])
+        self._write([*self._tracepoints.read(), *(self._ring.finish() if self._ring else ())])
 
     def _write(self, records: list[Record]) -> None:
         self._file.write(msgspec.json.Encoder().encode_lines(records))
@@ -56,7 +58,7 @@ class Capture:
 
 
 @contextmanager
-def capturing(kernel: Kernel, node: Path, output: Path) -> Iterator[Capture]:
+def capturing(kernel: Kernel, node: Path, output: Path, has_trace: bool = True) -> Iterator[Capture]:
     with ExitStack() as undo:
         driver = undo.enter_context(closing(Driver(kernel, node)))
         try:
@@ -67,21 +69,27 @@ def capturing(kernel: Kernel, node: Path, output: Path) -> Iterator[Capture]:
             ) from None
         # Tracepoints go first, so that no command is recorded without its job.
         tracepoints = undo.enter_context(tracing(kernel))
-        found = driver.status()
-        if (wanted := found.categories | _ALL_CATEGORIES) != found.categories:
-            driver.record(wanted)
-            undo.callback(_put_back, driver, found.categories)
-        if (version := driver.status().version) != FORMAT:
-            raise TracemergeError(
-                f"the NPU's firmware writes trace format {version:#x}, not {FORMAT:#x}; dump it with xrt-smi"
-            )
+        was_on = has_trace and _turn_on(driver, undo)
         file = undo.enter_context(output.open("xb"))
         owner = output.parent.stat()
         os.fchown(file.fileno(), owner.st_uid, owner.st_gid)
-        capture = Capture(kernel, Ring(driver), tracepoints, file)
-        capture.begin(found.is_on)
+        capture = Capture(kernel, Ring(driver) if has_trace else None, tracepoints, file)
+        capture.begin(was_on)
         yield capture
         capture.finish()
+
+
+def _turn_on(driver: Driver, undo: ExitStack) -> bool:
+    """Returns whether the firmware's recorder was on already."""
+    found = driver.status()
+    if (wanted := found.categories | _ALL_CATEGORIES) != found.categories:
+        driver.record(wanted)
+        undo.callback(_put_back, driver, found.categories)
+    if (version := driver.status().version) != FORMAT:
+        raise TracemergeError(
+            f"the NPU's firmware writes trace format {version:#x}, not {FORMAT:#x}; dump it with xrt-smi"
+        )
+    return found.is_on
 
 
 def _put_back(driver: Driver, categories: int) -> None:

@@ -15,12 +15,12 @@ from pathlib import Path
 import pytest
 
 from support.npu_formats import UNKNOWN
-from support.npu_kernel import BlockingKernel, SimulatedKernel, Workload
+from support.npu_kernel import BlockingKernel, SimulatedKernel, TracelessKernel, Workload
 from support.npu_recording import check_placement, record_from, recorded
 from support.recording import plain_environment
 from tracemerge import TracemergeError
 from tracemerge.record.npu import Npu
-from tracemerge.record.npu.driver import Kernel
+from tracemerge.record.npu.driver import Kernel, find_npu, why_no_trace
 from tracemerge.record.npu.watcher import capturing
 from tracemerge.record.tool import Run
 
@@ -137,13 +137,9 @@ def own_driver(kernel):
     ("change", "message"),
     [
         (lambda k: shutil.rmtree(k.pci), "no AMD XDNA NPU"),
-        (lambda k: (k.pci / "device").write_text("0x1502\n"), "0000:c5:00.1 is a Phoenix or Hawk Point chip"),
-        (lambda k: (k.pci / "device").write_text("0x17f1\n"), "NPU3 or later chip"),
         (lambda k: shutil.rmtree(k.pci / "accel"), "the kernel has no driver loaded"),
         (lambda k: k.node.unlink(), "--device /dev/accel/accel3"),
         (lambda k: setattr(k, "as_root", False), "use sudo"),
-        (own_driver, "the kernel's own amdxdna driver has no firmware trace"),
-        (lambda k: setattr(k, "status_error", errno.EINVAL), "driver or the NPU's firmware is too old"),
         (lambda k: setattr(k, "status_error", errno.EIO), "cannot reach the NPU"),
         (lambda k: shutil.rmtree(k.tracefs), "tracefs is not mounted"),
         (lambda k: (k.tracefs / "trace_clock").write_text("[local]"), "lacks the clock mono_raw"),
@@ -159,6 +155,53 @@ def test_what_is_missing_is_named_before_anything_starts(change, message, tmp_pa
         Npu(kernel).prepare(Run(tmp_path / "run", {}))
 
     assert files_below(tmp_path) == before
+
+
+@pytest.mark.parametrize(
+    ("change", "reason"),
+    [
+        (lambda k: (k.pci / "device").write_text("0x1502\n"), "0000:c5:00.1 is a Phoenix or Hawk Point chip"),
+        (lambda k: (k.pci / "device").write_text("0x17f1\n"), "NPU3 or later chip"),
+        (own_driver, "the kernel's own amdxdna driver has no firmware trace"),
+        (lambda k: setattr(k, "status_error", errno.EINVAL), "driver or the NPU's firmware is too old"),
+    ],
+)
+def test_why_there_is_no_firmware_trace(change, reason, tmp_path, work):
+    kernel = SimulatedKernel(tmp_path / "root", work)
+    assert why_no_trace(kernel, find_npu(kernel)) is None
+    change(kernel)
+    assert reason in why_no_trace(kernel, find_npu(kernel))
+
+
+def test_without_a_firmware_trace_the_jobs_are_the_npus_work(tmp_path, merged, capsys):
+    work = Workload(4, legacy=True)
+    work.context(4242, 5, 50, depth=3, pause=(1_000, 2_000))
+    kernel = TracelessKernel(tmp_path / "root", work, legacy=True)
+    own_driver(kernel)
+
+    with around(kernel, tmp_path):
+        kernel.wait_until(is_played_out=True)
+
+    assert "recording only the driver's jobs: the kernel's own" in capsys.readouterr().err
+    assert not list((kernel.tracefs / "instances").iterdir())
+    trace = merged(tmp_path / "npu.jsonl", jobs=1)
+    (source,) = trace.report.sources
+    assert (source.placement, source.warnings, trace.problems()) == ("shared", [], {})
+    assert "there is no firmware trace" in source.notes[0]
+    shown = trace.slices("name = 'job op=0'")
+    assert len(shown) == len(trace.arrows()) == 50
+    # The simulated driver hears of an end up to 60 µs late.
+    for job, true in zip(shown, work.commands, strict=True):
+        assert max(abs(job.ts - true.begin), abs(job.end - true.end)) < 61_000
+
+
+@pytest.mark.parametrize("jobs", [0, 1])
+def test_an_npu_that_ran_nothing_is_a_warning(jobs, tmp_path):
+    work = Workload(1)
+    if jobs:
+        work.context(4242, 5, jobs)
+    _, kernel = recorded(tmp_path, work)
+    assert bool(Npu(kernel).prepare(Run(tmp_path, {})).complaint(0)) == (not jobs)
 
 
 def test_another_format_is_refused_and_the_recorder_turned_off_again(tmp_path, work):

@@ -5,6 +5,7 @@ from itertools import pairwise
 
 import pytest
 
+import tracemerge
 from support.npu_formats import batch, json_lines
 from support.npu_kernel import SimulatedKernel, Workload
 from support.npu_recording import check_placement, record_from, recorded
@@ -163,6 +164,29 @@ def test_a_recording_that_was_killed_is_placed_as_far_as_it_goes(share, tmp_path
     path.write_bytes(path.read_bytes()[: int(path.stat().st_size * share)])
 
     assert true_arrows(merged(path), kernel) > 150 * share
+
+
+def test_the_summary_has_each_contexts_commands_their_delay_and_what_gaps_hide(tmp_path):
+    work = Workload(5)
+    work.context(4242, 5, 150, depth=2)
+    path, kernel = recorded(tmp_path, work, capacity=64, mishaps={4: "stall"})
+    times = [event["timestamp"] for record in records_in(path) for event in record.get("events", ())]
+    seen = {entry.host_ns for entry in kernel.written if entry.time in times}
+    whole = [each for each in work.commands if {each.begin, each.end} <= seen]
+    runs = [time for time, text in work.tracepoints if "job run" in text]
+    delays = [each.begin - runs[each.seq] for each in whole]
+
+    summary = tracemerge.summary(path, jobs=1)
+
+    (found,) = (row for row in summary.commands.to_pylist() if row["name"] == "EXEC_NPU_CMD_CHAIN")
+    error = summary.report.sources[0].error_ns
+    assert found["context"] == "Context 5 (virtual 6) · pid 4242"
+    assert found["count"] == found["submitted"] == len(whole) < 150
+    assert found["total_ns"] == pytest.approx(sum(each.end - each.begin for each in whole), rel=1e-3)
+    assert found["mean_delay_ns"] == pytest.approx(sum(delays) / len(delays), abs=error)
+    assert found["max_delay_ns"] == pytest.approx(max(delays), abs=error)
+    gap = max(after - before for before, after in pairwise(times))
+    assert found["hidden_share"] == pytest.approx(gap / (times[-1] - times[0]), rel=1e-3)
 
 
 def test_jobs_with_wrong_fields_are_counted(decoded):
