@@ -21,6 +21,8 @@ from ..relate.placing import Events
 from ..select.stage import Selected
 from .stored import Files, words
 
+# Lines that a collector stamped together are drawn a few nanoseconds apart, which is no call's length.
+_ARRIVED_TOGETHER_NS = 1000
 _HEXADECIMAL = re.compile("0x[0-9a-fA-F]{1,16}")
 
 
@@ -30,7 +32,7 @@ def write_details(selected: Selected, files: Files, own: Events, kept: Mask) -> 
         arrays.find(source.call_facts[fact][0], own.id)[1] for fact in (Fact.COMMAND, Fact.REMOTE_CALL)
     )
     is_call = is_command | is_remote | has_role(own.role, (SliceRole.CALL, SliceRole.SYNC))
-    if len(rows := np.flatnonzero(kept & is_call)):
+    if len(rows := np.flatnonzero(kept & is_call & (own.role != SliceRole.DUPLICATE))):
         _calls(selected, files, own, rows, is_command[rows])
     if len(rows := np.flatnonzero(kept & (own.role == SliceRole.LOSS))):
         _losses(files, own, rows)
@@ -54,6 +56,9 @@ def _calls(selected: Selected, files: Files, own: Events, rows: Ints, is_command
     lines = arrays.substituted(
         pa.nulls(len(rows), pa.int64()), failures, _integers(args, "line", rows[failures])
     )
+    has_result &= own.source not in selected.related.without_roles  # such an output has lost its facts
+    is_estimate = arguments.numbers(args, "timing")[1][rows]
+    has_length = (kind == Kind.SLICE) & ~(is_estimate & (end - begin < _ARRIVED_TOGETHER_NS))
     launch = selected.related.launches.of(own)
     files.write(
         "call",
@@ -64,7 +69,7 @@ def _calls(selected: Selected, files: Files, own: Events, rows: Ints, is_command
         role=words(SliceRole, own.role[rows]),
         is_command=is_command,
         ts=begin,
-        dur=only(end.clip(*selected.window) - begin.clip(*selected.window), kind == Kind.SLICE),
+        dur=only(end.clip(*selected.window) - begin.clip(*selected.window), has_length),
         is_unfinished=kind == Kind.UNFINISHED,
         failed=only(failed, has_result),
         result=results,

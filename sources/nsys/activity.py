@@ -95,7 +95,8 @@ _OTHER_CALLS = (
         strings="srcFile funcName kernelName",
     ),
     _VULKAN_LABELS,
-    _Table("OSRT_API", "osrt", "returnValue"),
+    # Its `returnValue` is 0 whatever the call returned, and would pass for a success.
+    _Table("OSRT_API", "osrt"),
 )
 _OVERHEADS = (_Table("PROFILER_OVERHEAD", "overhead"), _Table(_CUPTI + "OVERHEAD", "overhead"))
 _METRICS = "GPU_METRICS"

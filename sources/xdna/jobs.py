@@ -24,7 +24,7 @@ from tracemerge.timeline import (
     Track,
     arrays,
 )
-from tracemerge.timeline.arrays import Ints
+from tracemerge.timeline.arrays import Ints, Mask
 from tracemerge.timeline.model.facts import Fact
 from tracemerge.timeline.model.jobs import NO_JOB, CommandClock, Commands, JobEvidence, JobWindows
 from tracemerge.timeline.store.recorder import LOST_KEY
@@ -121,54 +121,39 @@ class Jobs:
         self._rows.extend((context.number, job.seq, job.run, job.done, job.sent, job.timeout, job.op))
 
     def finish_as_work(self, device: Device) -> None:
-        """In place of `finish`, where the firmware recorded nothing.
-
-        A context runs its jobs in order, so a job that was sent early starts when the one before is done.
-        """
+        """In place of `finish`, where the firmware recorded nothing."""
         if not self._rows:
             return
         self._out.note(_ONLY_JOBS)
         jobs = self._joined(is_evidence=False)
-        submits, is_first = self._draw(jobs), arrays.run_starts(jobs.context)
-        end = np.where(jobs.done == NO_TIME, jobs.timeout, jobs.done)
-        has_end, is_next = end != NO_TIME, ~is_first & (np.diff(jobs.seq, prepend=0) == 1)
-        earlier = arrays.latest_before(has_end)
-        begin = np.maximum(
-            jobs.run,
-            np.where((earlier >= 0) & (jobs.context[earlier] == jobs.context), end[earlier], NO_TIME),
-        )
-        # The first job that a context still owes at the end is running, unless its reply may have been lost.
-        last_ended = np.full(len(self._names), -1)
-        np.maximum.at(last_ended, jobs.context, np.where(has_end, np.arange(len(end)), -1))
-        is_owed = np.arange(len(end)) > last_ended[jobs.context]
-        is_running = is_owed & (is_first | ~np.roll(is_owed, 1)) & self.is_complete
-        rows = np.flatnonzero((jobs.run != NO_TIME) & (has_end | is_running))
-        shown, timed_out = jobs.take(rows), jobs.timeout[rows] != NO_TIME
+        submits = self._draw(jobs)
+        begin, end, is_running = _running_times(jobs)
+        # After a loss, a job with no reply may well be done.
+        rows = np.flatnonzero((jobs.run != NO_TIME) & ((end != NO_TIME) | (is_running & self.is_complete)))
+        jobs, begin, end = jobs.take(rows), begin[rows], end[rows]
+        timed_out = jobs.timeout != NO_TIME
         work = self._out.columns(
             self._clock,
-            Coded(self._names, shown.context).map(lambda name: _context_track(device, name)),
-            Coded.from_integers(shown.op).map(lambda op: "job" if op == NO_OP else f"job op={op}"),
-            np.where(has_end, np.minimum(begin, end), begin)[rows],
-            end[rows],
-            kind=np.where(has_end[rows], Kind.SLICE, Kind.UNFINISHED),
+            Coded(self._names, jobs.context).map(lambda name: _context_track(device, name)),
+            Coded.from_integers(jobs.op).map(lambda op: "job" if op == NO_OP else f"job op={op}"),
+            begin,
+            end,
+            kind=np.where(end == NO_TIME, Kind.UNFINISHED, Kind.SLICE),
             category="amdxdna",
-            args={"seq": shown.seq, "error": Coded(["timed out"], np.where(timed_out, 0, -1))},
+            args={"seq": jobs.seq, "error": Coded(["timed out"], np.where(timed_out, 0, -1))},
         )
         self._out.device_work(work)
         self._out.facts(work, Fact.COMMAND.of(np.zeros_like(work)))
         self._out.failures(work[timed_out], "error")
         self._out.link(submits[rows], work)
-        self._mark_missing(device, jobs, np.flatnonzero(~is_first & ~is_next))
-
-    def _mark_missing(self, device: Device, jobs: _JobTable, rows: Ints) -> None:
-        """`rows` are the jobs before which some of their context's are missing."""
-        track, times = Track(device, "Discontinuities", order=-1), np.maximum(jobs.run, jobs.done)
-        for row in rows.tolist():
-            count = int(jobs.seq[row] - jobs.seq[row - 1]) - 1
-            begin, end = int(times[row - 1]), int(times[row] if jobs.run[row] == NO_TIME else jobs.run[row])
+        # A job that was recorded in part is missing only after a loss. Otherwise it was never sent by itself.
+        missing = np.diff(jobs.seq) - (np.diff(rows) if self.is_complete else 1)
+        track = Track(device, "Discontinuities", order=-1)
+        for row in np.flatnonzero((missing > 0) & (np.diff(jobs.context) == 0)).tolist():
+            count, span = int(missing[row]), sorted((int(end[row]), int(begin[row + 1])))
             # A loss that the kernel has stated is counted already.
-            lost, args = count if self.is_complete else 0, {LOST_KEY: count}
-            self._out.loss(self._clock, track, "missing jobs", begin, max(begin, end), lost, args=args)
+            lost = count if self.is_complete else 0
+            self._out.loss(self._clock, track, "missing jobs", span[0], span[1], lost, args={LOST_KEY: count})
 
     def finish(self) -> JobWindows:
         """Records the jobs as events, and returns the window of each."""
@@ -235,6 +220,22 @@ class Jobs:
         pids[rows] = np.array([_pid(name) for name in self._names], np.int64)[jobs.context]
         first, stop = np.repeat(starts, lengths), np.repeat(starts + lengths, lengths)
         return JobWindows(MONOTONIC_RAW, opens, closes, origin, first, stop, slices, pids, is_complete)
+
+
+def _running_times(jobs: _JobTable) -> tuple[Ints, Ints, Mask]:
+    """Each job's begin, its end or `NO_TIME`, and whether it is the first that its context still owes.
+
+    A context runs its jobs in order, so a job that was sent early begins when the one before has ended.
+    """
+    end = np.where(jobs.done == NO_TIME, jobs.timeout, jobs.done)
+    has_end, rows = end != NO_TIME, np.arange(len(end))
+    earlier = arrays.latest_before(has_end)
+    free_at = np.where((earlier >= 0) & (jobs.context[earlier] == jobs.context), end[earlier], NO_TIME)
+    begin = np.maximum(jobs.run, np.where(has_end, np.minimum(free_at, end), free_at))
+    last_ended = np.full(int(jobs.context.max(initial=0)) + 1, -1)
+    np.maximum.at(last_ended, jobs.context[has_end], rows[has_end])
+    is_owed = rows > last_ended[jobs.context]
+    return begin, end, is_owed & arrays.run_starts(jobs.context, is_owed)
 
 
 def _pid(context: str) -> int:

@@ -85,7 +85,7 @@ def test_a_log_without_times_has_counts_and_lines():
 
 def test_each_side_of_a_remote_call_counts_by_itself():
     sides = Counter()
-    for side, count in rows(summarise(FIXTURES / "logs/orc"), "calls", "side", "count"):
+    for side, count in rows(summarise(FIXTURES / "logs/orc/both_ts.log"), "calls", "side", "count"):
         sides[side] += count
     assert sides == {"Calls made": 25, "Calls served": 25}
 
@@ -119,6 +119,17 @@ def test_cuda_errors_of_nsight_systems(tmp_path):
         ("cudaMalloc", 1, nsys.EPOCH + 200, None, "2"),
         ("cudaEventQuery", 0, None, None, None),
     ]
+    tracemerge.merge(path, saved := tmp_path / "merged.json", jobs=1)
+    assert not any(failures == 0 for (failures,) in rows(summarise(saved), "calls", "failures"))
+
+
+def test_lines_that_arrived_together_give_a_call_no_length(tmp_path):
+    lines = (FIXTURES / "logs/orc/both_ts.log").read_text().splitlines()
+    (path := tmp_path / "orc.log").write_text(
+        "".join(f"1790000000.000001 {line.partition(' ')[2]}\n" for line in lines)
+    )
+    calls = summarise(path).calls
+    assert calls["total_ns"].null_count == len(calls) > 0
 
 
 def test_failures_are_unknown_where_no_results_are_recorded(tmp_path):
@@ -128,7 +139,9 @@ def test_failures_are_unknown_where_no_results_are_recorded(tmp_path):
 
 @pytest.mark.parametrize("suffix", [".pftrace", ".parquet"])
 def test_a_saved_output_has_the_same_calls_and_commands(tmp_path, suffix):
-    logs = [FIXTURES / "logs" / name for name in ("pair/hip.log", "strace/ff", "zluda/saxpy", "orc")]
+    logs = [
+        FIXTURES / "logs" / name for name in ("pair/hip.log", "strace/ff", "zluda/saxpy", "orc/both_ts.log")
+    ]
     inputs = [*logs, FIXTURES / "npu/run", FIXTURES / "vulkan/api-dump-text"]
     tracemerge.merge(inputs, saved := tmp_path / f"merged{suffix}", jobs=1)
 

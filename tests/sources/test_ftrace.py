@@ -214,6 +214,14 @@ def test_a_context_that_is_made_again_and_a_job_that_hangs(drawn):
     assert [each[1:] for each in found if each[0] == "job op=0"] == [(1, 2), (3, 4), (5, None)]
 
 
+def test_a_job_whose_start_was_lost_is_missing_and_not_idle_time(drawn):
+    found = drawn(
+        *(job(1, 0, "job run"), job(2, 0, "signaling fence"), "CPU:1 [LOST 1 EVENTS]"),
+        *(job(7, 1, "signaling fence"), job(8, 2, "job run"), job(9, 2, "signaling fence")),
+    )
+    assert (("missing jobs", 2, 8) in found, drawn.result.findings.lost) == (True, 1)
+
+
 def test_other_forms_are_refused_and_a_broken_line_is_counted(written):
     graph = written("# tracer: function_graph", " 1)   0.123 us    |  rcu_all_qs();")
     with pytest.raises(InputError, match="tracer `nop`"):
