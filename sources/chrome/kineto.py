@@ -63,6 +63,7 @@ _GPU_CATEGORIES |= {"cuda_profiler_range", "hardware_counters", "xpu_scope_profi
 _GPU_CATEGORIES |= {"Kernel", "Memcpy", "Memset"}
 _MTIA_CATEGORIES = {"mtia_ccp_events", "mtia_insight", "mtia_counters"}
 _DEVICE_TITLE = re.compile(r"[A-Z]+ (\d{1,9})(?: Counters)?")
+_COUNTERS_TITLE = re.compile(r"GPU \d{1,9} Counters")
 _RANK_MARK = re.compile(r"\[[^\]]+\]|rank[ _-]?\d+", re.IGNORECASE)
 _FIRST_SYNC_ROW = 1_000_000
 _OVERHEAD_PID = -1
@@ -247,7 +248,9 @@ class KinetoTracks:
         self._mtia_pids |= _pids(chunk, rows[chunk.category.among(_MTIA_CATEGORIES)[rows]])
 
     def note_counters(self, chunk: Chunk, rows: Ints) -> None:
-        self._counter_pids |= _pids(chunk, rows[_on_device(chunk)[rows]])
+        # The CUPTI monitor gives its counters no category, and a pid like `GPU 0 Counters`.
+        is_titled = chunk.thread.where(lambda at: isinstance(at[0], str) and _COUNTERS_TITLE.fullmatch(at[0]))
+        self._counter_pids |= _pids(chunk, rows[(_on_device(chunk) | is_titled)[rows]])
         self._mtia_pids |= _pids(chunk, rows[chunk.category.among(_MTIA_CATEGORIES)[rows]])
 
     def memory(self, name: str, kind: int, index: int, thread: tuple[Id, Id]) -> AnyTrack:
