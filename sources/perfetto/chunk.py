@@ -17,6 +17,9 @@ from tracemerge.timeline.wire.wire import DELIMITED, FIXED64, VARINT
 from .framing import Block
 from .protos import parse, pb
 
+# An extension of a track event, which is not in the schema: the ids of the GPU stages that the event
+# launched, and of those that it waited for.
+_GPU_CORRELATION, _LAUNCHED, _AWAITED = 3000, 1, 2
 _CATEGORY_FIELDS = [Event.CATEGORY_IIDS, Event.CATEGORIES]
 _RARE_NUMBERS = {
     Event.TIMESTAMP_DELTA_US: VARINT,
@@ -68,6 +71,7 @@ class Packets:
         self.spans, self.broken, self.kind = spans, fields.broken, kinds(fields)
         self.machine = fields.number(Packet.MACHINE_ID) & 0xFFFFFFFF
         self.sequence = self.machine << 32 | fields.number(Packet.SEQUENCE_ID) & 0xFFFFFFFF
+        self.writer = fields.number(Packet.TRUSTED_PID) & 0x7FFFFFFF
         self.timestamp, self.timed = fields.optional(Packet.TIMESTAMP)
         self.clock = fields.number(Packet.TIMESTAMP_CLOCK_ID) & 0xFFFFFFFF
         flags = fields.number(Packet.SEQUENCE_FLAGS)
@@ -125,6 +129,9 @@ class RawEvents:
         self.annotations = dictionary_encoded(annotations.array())
         # For each field that most events lack: the event and the value of each occurrence.
         self.numbers = {int(field): fields.repeated(field, type_) for field, type_ in _RARE_NUMBERS.items()}
+        owners, correlations = fields.messages(_GPU_CORRELATION)
+        lists = map(decoding.scan(correlations).repeated, (_LAUNCHED, _AWAITED))
+        self.launched, self.awaited = ((owners[at], ids) for at, ids in lists)
 
         # The fields that we do not model: those that refer to interned data, and all others.
         self.referring = dictionary_encoded(fields.joined(fields.among(schema.REFERRING_FIELDS)))

@@ -138,9 +138,7 @@ class Events:
 
     def repeated_bytes(self) -> int:
         """The size of the texts, with each interned one counted for every event that has it."""
-        items = arrays.list_parts(self.args)[1]
-        codes, size = to_numpy(items.indices), self.carried.nbytes
-        size += sum(arrays.size_of_taken(items.dictionary.field(part), codes) for part in ("key", "text"))
+        size = self.carried.nbytes + arguments.size_of_texts(self.args)
         for texts in (self.name, self.category):
             size += np.array(texts.map(len).values, np.int64).take(texts.indices).sum()
         return int(size)

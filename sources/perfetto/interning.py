@@ -37,7 +37,11 @@ _TEXT_TABLES = frozenset(TextTable)
 
 # A track's dimensions are in no schema before v60: each field with an id, and the field for the text itself.
 _DIMENSIONS, _DIMENSION_STRINGS, _DIMENSION_TEXT_FIELDS = 21, 52, {7: 1, 5: 3, 6: 4}
-KNOWN_TABLES = sorted({*pb.InternedData.DESCRIPTOR.fields_by_number, _DIMENSION_STRINGS})
+# These two are extensions, which the schema does not list.
+COMPUTE_KERNELS, COMPUTE_ARG_NAMES = 1000, 1001
+KNOWN_TABLES = sorted(
+    {*pb.InternedData.DESCRIPTOR.fields_by_number, _DIMENSION_STRINGS, COMPUTE_KERNELS, COMPUTE_ARG_NAMES}
+)
 
 
 class Copies:
@@ -68,6 +72,11 @@ class Interned:
 
     def text(self, table: TextTable, iid: int) -> str:
         return text(self.raw_text(table, iid))
+
+    def message(self, table: int, iid: int, message_type: Any) -> Any:
+        """An entry of a table that is no `TextTable`. It is empty if there is none."""
+        raw = self.tables.get(table, {}).get(wire.signed(iid), b"")
+        return parse(message_type, self._copies.of(raw)) or message_type()
 
     def categories(self, fields: bytes) -> str:
         event = parse(pb.TrackEvent, fields) or pb.TrackEvent()

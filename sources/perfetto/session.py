@@ -12,7 +12,7 @@ from tracemerge.timeline.wire.perfetto_schema import HOST_CLOCKS, ClockId, Packe
 
 from . import command_lines
 from .chunk import Chunk, Packets
-from .clocks import Clocks, are_possible, clock_named
+from .clocks import Clocks, are_possible, clock_named, readings
 from .protos import parse, pb, text
 from .sequences import UNKNOWN_CLOCK, Context
 from .tracks import Tracks
@@ -43,6 +43,11 @@ class Session:
             frozenset(stated[schema.KNOWN_CLOCKS_ATTRIBUTE].split(",")) if self.is_ours else None
         )
         primary, main = _main_clock(first)
+        if not self.is_ours and _calls_the_date_boottime(first):
+            primary, main = ClockId.REALTIME, REALTIME
+            self._real_clocks = frozenset(
+                HOST_CLOCKS[each].name for each in HOST_CLOCKS if each != ClockId.BOOTTIME
+            )
         if self._real_clocks is not None and main.name not in self._real_clocks:
             name = stated.get(CLOCK_KEY, "")
             main = clock_named(_UNNAMED_CLOCK if clock_named(name).shared or not name else name)
@@ -124,6 +129,13 @@ class Session:
         if self.is_ours:
             self._out.earlier_output(self._stated, self._tracks.origins())
         self.clocks.give_evidence(self._out, self._real_clocks)
+
+
+def _calls_the_date_boottime(first: Chunk) -> bool:
+    """PyTorch's times are dates. To make Perfetto show that, its snapshot gives both clocks one reading."""
+    found = (readings(packet.clock_snapshot) for _, packet in packets_of(first, Packet.CLOCK_SNAPSHOT))
+    both = next((own for own in found if ClockId.BOOTTIME in own), {})
+    return both.get(ClockId.REALTIME, 0) in _EPOCH_NS and both[ClockId.BOOTTIME] == both[ClockId.REALTIME]
 
 
 def _main_clock(first: Chunk) -> tuple[int, Clock]:

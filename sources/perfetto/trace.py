@@ -24,6 +24,7 @@ from .flows import Flows
 from .framing import Framing
 from .passthrough import Passthrough
 from .protos import CONSUMED
+from .render_stages import RenderStages
 from .sequences import Context, Sequences
 from .session import Session
 from .tracks import Tracks
@@ -47,6 +48,7 @@ class Trace:
         self._flows = Flows(out, self.session.is_ours)
         self._events_by_clock = Counter({self.session.clocks.main: 0})
         self._repetition = Repetition(file.size)
+        self._stages = RenderStages(out, self.session.clocks, self.tracks, self._repetition)
         self._has_skipped = False
 
     @property
@@ -63,6 +65,9 @@ class Trace:
             unmodelled = self._unmodelled_packets(chunk, context)
             if len(chunk.events.packet):
                 yield self._resolve(chunk, context, unmodelled)
+            # Only the first release's outputs have stages, whose ids are those of several sources.
+            if not self.session.is_ours:
+                self._stages.read(chunk, context, unmodelled)
             self._passthrough.keep_chosen(chunk, context, unmodelled)
             self._passthrough.keep_unknown_tables(chunk, context)
 
@@ -159,6 +164,7 @@ class Trace:
             self._restore_roles_and_facts(found, ids)
         else:
             self._out.role(ids[found.raw.is_log_message & (ids >= 0)], SliceRole.LOG)
+            self._stages.work.read_host(found, ids)
         self._flows.read(found, ids)
         self._legacy.operations.note(found, ids)
         return ids
@@ -184,7 +190,9 @@ class Trace:
         by_name = FIRST_STACK << CLOCK_BITS, self._legacy.operations.match
         # A depth within a further lane says nothing of the slice's place in its whole track.
         lanes = self.tracks.further_lanes()
-        self._flows.draw_arrows(self._out.pair(show_lone_ends=False, special=by_name, without_depth=lanes))
+        slice_of = self._out.pair(show_lone_ends=False, special=by_name, without_depth=lanes)
+        self._flows.draw_arrows(slice_of)
+        self._stages.finish(slice_of)
         self._legacy.draw_arrows()
         if self._legacy.uses_extensions:
             self._passthrough.keep([legacy.extension_descriptor()])

@@ -132,6 +132,13 @@ def check_copies(size: int) -> None:
         raise LimitError(f"repeats over {MAX_COPIED_BYTES >> 20} MiB of names and texts at once")
 
 
+def size_of_texts(column: pa.ListArray) -> int:
+    """The size of the keys and texts, with each counted for every event that has it."""
+    items = arrays.list_parts(column)[1]
+    codes = to_numpy(items.indices)
+    return sum(arrays.size_of_taken(items.dictionary.field(part), codes) for part in ("key", "text"))
+
+
 def typed_columns(values: Iterable[Any]) -> tuple[Ints, Ints, pa.BinaryArray]:
     """The `type`, `number` and `text` columns of some Python values."""
     kinds, numbers, texts = list(zip(*map(typed, values), strict=True)) or ((), (), ())

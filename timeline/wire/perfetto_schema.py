@@ -15,16 +15,16 @@ from .wire import FIXED64, VARINT
 pb: Any = perfetto_trace_pb2
 
 
-def _field_numbers(message: Any) -> Any:
+def field_numbers(message: Any) -> Any:
     """An `IntEnum` of a message's fields, with their names in capitals."""
     numbers = {each.name.upper(): each.number for each in message.DESCRIPTOR.fields}
     return IntEnum("Field", {name.removeprefix("TRUSTED_PACKET_"): n for name, n in numbers.items()})
 
 
-Packet = _field_numbers(pb.TracePacket)
-Event = _field_numbers(pb.TrackEvent)
-Legacy = _field_numbers(pb.TrackEvent.LegacyEvent)
-Annotation = _field_numbers(pb.DebugAnnotation)
+Packet = field_numbers(pb.TracePacket)
+Event = field_numbers(pb.TrackEvent)
+Legacy = field_numbers(pb.TrackEvent.LegacyEvent)
+Annotation = field_numbers(pb.DebugAnnotation)
 
 FORMAT = "perfetto"
 # Ours: the trace attribute that names the host clocks that were really read.

@@ -49,9 +49,7 @@ def system_trace(boot=EPOCH):
         seq: 4 flags: 1 clock_snapshot{{clocks{{clock_id: 6 ts: {START}}}
         | clocks{{clock_id: 64 is_incremental: true}}}} trace_packet_defaults{{clock: 64}}
         seq: 4 ts: 80 event{{INSTANT name: "beside"}}
-        | interned_data{{gpu_specifications{{iid: 1 name: "queue"}}
-        | gpu_specifications{{iid: 2 name: "draw"}}}}
-        seq: 4 flags: 2 ts: 5 gpu_render_stage_event{{event_id: 1 duration: 9 hw_queue_iid: 1 stage_iid: 2}}
+        seq: 4 flags: 2 ts: 5 gpu_log{{severity: LOG_SEVERITY_INFO tag: "driver" log_message: "ready"}}
         seq: 5 flags: 1 thread_descriptor{{pid: 7 tid: 8 reference_timestamp_us: 93000001}}
         | interned_data{{{frames} callstacks{{iid: 1 frame_ids: 1}}}}
         seq: 5 streaming_profile_packet{{callstack_iid: 1 timestamp_delta_us: 2}}
