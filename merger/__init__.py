@@ -13,9 +13,10 @@ if TYPE_CHECKING:
 
     from tracemerge.timeline.errors import InputError, TracemergeError, UsageError
 
-    from .api import batches, inspect, merge, query, summary
+    from .api import batches, diff, inspect, merge, query, summary
     from .clock_sampler import sample_clocks, sampling_clocks
     from .inputs.manifest import ClockSpec, Events, Manifest, Match, Source, Sync
+    from .report.diff import Diff
     from .report.model import Report, SourceReport, StrictError
     from .report.summary import Summary
     from .select.selection import Selection
@@ -23,6 +24,7 @@ if TYPE_CHECKING:
 
 __all__ = [
     "ClockSpec",
+    "Diff",
     "Events",
     "InputError",
     "Manifest",
@@ -37,6 +39,7 @@ __all__ = [
     "TracemergeError",
     "UsageError",
     "batches",
+    "diff",
     "inspect",
     "merge",
     "open_trace",

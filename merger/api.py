@@ -3,6 +3,7 @@
 import os
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
+from pathlib import Path
 from typing import Unpack
 
 import pyarrow as pa
@@ -12,7 +13,9 @@ from tracemerge.timeline.errors import UsageError
 
 from .inputs.manifest import AnyPath
 from .outputs import STANDARD_OUTPUT, PartNames, target_path
+from .relate.runs import separate_runs
 from .report.contents import add_contents
+from .report.diff import Diff
 from .report.model import Report
 from .report.near_values import why_nothing_is_kept
 from .report.stage import add_written_span
@@ -46,10 +49,8 @@ def merge(
     but a file that may be a recording only with `force`, and an input never. `overview` shows in each
     device's own row of a .pftrace what it was doing. Raises `TracemergeError`.
     """
-    output, report_path = target_path(output), None if report is None else target_path(report)
+    output, report_path = target_path(output), _targets(output, report)[1]
     exporter, suffix = exporter_for(output)
-    if report_path and os.path.realpath(report_path) == os.path.realpath(output):
-        raise UsageError(f"{output} cannot be both the output and the report")
     if split and output == STANDARD_OUTPUT:
         raise UsageError("parts cannot go to standard output; name a file for --split")
     names, is_signed = PartNames(output, suffix), exporter.name not in exporters().plugins
@@ -120,6 +121,24 @@ def summary(
         return work.summary(result)
 
 
+def diff(
+    before: Inputs,
+    after: Inputs,
+    *,
+    output: AnyPath | None = None,
+    report: AnyPath | None = None,
+    force: bool = False,
+    **settings: Unpack[Settings],
+) -> Diff:
+    """Whether `after` is slower than `before`, and what changed. The settings apply to both.
+
+    `output` is a .pftrace with a typical step of each. `report` saves the result, as JSON or as `.html`.
+    """
+    from .compare.stage import compare
+
+    return compare((before, after), *_targets(output, report), force, settings)
+
+
 def query(inputs: Inputs, sql: str, parameters: object = None, **settings: Unpack[Settings]) -> pa.Table:
     """The answer to a question about the aligned events, in DuckDB's SQL.
 
@@ -144,6 +163,8 @@ def answering(
 
     check_syntax(sql)
     with _with_report(inputs, report, force, settings) as (work, result), work.database() as database:
+        if (runs := work.selected.runs) > 1:
+            result.warnings.insert(0, f"{separate_runs(runs)}. The column `step.run` tells them apart")
         yield result, database.batches(sql, parameters)
 
 
@@ -177,6 +198,13 @@ def _with_report(
         yield work, result
         work.save(result, path)
         work.outputs.publish()
+
+
+def _targets(output: AnyPath | None, report: AnyPath | None) -> tuple[Path | None, Path | None]:
+    output, report = (None if given is None else target_path(given) for given in (output, report))
+    if output and report and os.path.realpath(report) == os.path.realpath(output):
+        raise UsageError(f"{output} cannot be both the output and the report")
+    return output, report
 
 
 def _report_after(work: Workspace, streamed: Streamed) -> Report:

@@ -5,7 +5,7 @@ import shutil
 import tempfile
 from collections.abc import Iterator, Mapping
 from contextlib import AbstractContextManager, ExitStack, contextmanager
-from functools import cached_property
+from functools import cached_property, lru_cache, partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -95,10 +95,8 @@ class Workspace:
         read = read_sources(plan, infer, self._workers, cache, self._progress)
         alignment = align([*read.sources, *read.syncs], read.joins.found, infer)
         related = relate(read, alignment, as_globs(settings.get("step_name", ())), self._workers)
-        self.filter = Filter(settings.get("select") or Selection(), related, read.claims)
-        self.selected = select(related, self.filter)
-        self._arrows = find_arrows(self.selected, self._workers)
-        self._stages = plan, read, alignment, self.selected
+        self._stages, self._related = (plan, read, alignment), related
+        self.choose(settings.get("select") or Selection())
         self._warnings = [
             *read.warnings,
             *unused_settings(plan, read),
@@ -107,18 +105,18 @@ class Workspace:
         if settings.get("executor") and settings.get("scheduler"):
             self._warnings.append("`executor` has no effect, since a `scheduler` was given too")
 
+    def choose(self, selection: Selection) -> None:
+        self.filter = Filter(selection, self._related, self._stages[1].claims)
+        self.selected = select(self._related, self.filter)
+        self._arrows = find_arrows(self.selected, self._workers)
+        self.replay = lru_cache(partial(Replay, self.selected, self._workers))
+
     def stream(self, overview: bool = True) -> Stream:
         """A new pass over the events."""
-        _, _, alignment, selected = self._stages
-        traced = traced_facts(selected, lambda: self._replay)
+        alignment, selected = self._stages[2], self.selected
+        traced = traced_facts(selected, self.replay)
         ordered = Ordered(selected, self._arrows, traced, self._memory, self._workers, self._progress)
-        return Stream(
-            alignment, selected, ordered, self._workers, (lambda: self._replay) if overview else None
-        )
-
-    @cached_property
-    def _replay(self) -> Replay:
-        return Replay(self.selected, self._workers)
+        return Stream(alignment, selected, ordered, self._workers, self.replay if overview else None)
 
     def database(self, for_figures: bool = False) -> "AbstractContextManager[Database]":
         from .analysis.database import open_database
@@ -126,7 +124,7 @@ class Workspace:
         return open_database(self.selected, self._workers, self._memory, for_figures)
 
     def report(self, streamed: Streamed | None = None) -> Report:
-        report = make_report(*self._stages, self._arrows, streamed or Streamed())
+        report = make_report(*self._stages, self.selected, self._arrows, streamed or Streamed())
         report.warnings += self._warnings
         return report
 
@@ -135,7 +133,7 @@ class Workspace:
         from .analysis.figures import find_figures
 
         with self.database(for_figures=True) as database:
-            return find_figures(database, self.selected.related, self._replay)
+            return find_figures(database, self.selected.related, self.replay())
 
     def summary(self, report: Report) -> Summary:
         from .report.html import notebook_cell
@@ -151,6 +149,7 @@ class Workspace:
             report=report,
             waiting=figures.waiting,
             waits_at_start=figures.waits_at_start,
+            has_several_runs=figures.has_several_runs,
             as_html=notebook_cell,
         )
 

@@ -50,6 +50,12 @@ def test_commands(page, run_there):
     if page == ROOT / "README.md":
         merged, summarised = blocks(page, "text")
         assert result.stderr == merged and result.stdout.startswith(summarised)
+    elif page.name in ("diff.md", "tutorial.md"):
+        # A table's columns are as wide as its whole content needs.
+        printed = " ".join(result.stdout.split())
+        assert all(
+            " ".join(line.split()) in printed for block in blocks(page, "text") for line in block.splitlines()
+        )
 
 
 @pytest.mark.parametrize("page", pages_with("python"))

@@ -24,6 +24,10 @@ def some(names: Sequence[str], most: int = 5) -> str:
     return f"{listed} and {len(names) - most:,} more" if len(names) > most else listed
 
 
+def cut(text: str, size: int) -> str:
+    return text if len(text) <= size else f"{text[: size - 3]}..."
+
+
 NANOSECONDS = {"ns": 1, "us": 10**3, "µs": 10**3, "μs": 10**3, "ms": 10**6, "s": 10**9}
 NANOSECONDS |= {"min": 60 * 10**9, "h": 3600 * 10**9}
 _DURATION = re.compile(r"\s*([+-]?(?:\d{1,30}(?:\.\d{0,30})?|\.\d{1,30})(?:[eE][+-]?\d{1,2})?)\s*(\S*)\s*")

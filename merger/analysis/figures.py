@@ -10,6 +10,7 @@ from tracemerge.timeline import SliceRole
 from tracemerge.timeline.merged import TrackKind
 from tracemerge.timeline.wording import plural, some
 
+from ..relate.runs import separate_runs
 from ..relate.stage import Related
 from .causes.blame import Blame
 from .causes.stage import Replay
@@ -31,6 +32,7 @@ class Figures(NamedTuple):
     is_empty: bool
     """The selection kept nothing."""
     judged_ns: int | None
+    has_several_runs: bool
 
 
 def find_figures(database: Database, related: Related, replay: Replay) -> Figures:
@@ -38,6 +40,9 @@ def find_figures(database: Database, related: Related, replay: Replay) -> Figure
     database.run_file("figures.sql")
     tables = {name: database.batches(f"FROM figures.{name}").read_all() for name in (*_TABLES, "waiting")}
     tables["causes"], waiting = replay.table(), tables.pop("waiting")
+    took, runs = replay.took, replay.selected.runs
+    if runs > 1:
+        tables["causes"], waiting, took = tables["causes"][:0], waiting[:0], None
     at_start = dict(
         zip(*database.batches("FROM figures.waits_at_start").read_all().to_pydict().values(), strict=True)
     )
@@ -48,8 +53,8 @@ def find_figures(database: Database, related: Related, replay: Replay) -> Figure
         notes.append("the selection keeps no event")
     elif not notes and not any(len(table) for name, table in tables.items() if name != "ranks"):
         notes.append("there are no collectives, steps, kernels, calls or thread traces")
-    notes += () if is_empty else replay.notes()
-    return Figures(tables, waiting, at_start, notes, is_empty, replay.took)
+    notes += [separate_runs(runs)] if runs > 1 else () if is_empty else replay.notes()
+    return Figures(tables, waiting, at_start, notes, is_empty, took, runs > 1)
 
 
 def _about_sources(related: Related) -> Iterator[str]:

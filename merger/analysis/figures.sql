@@ -101,7 +101,9 @@ WITH shown AS (
     SELECT rank, count(*) FILTER (is_selected) AS collectives, sum(waited_ns) AS waited_ns, 0 AS zero
     FROM figures.waits GROUP BY rank
 ), stepping AS (
-    SELECT rank, count(*) AS steps, avg(dur) AS mean_ns FROM figures.timed_step GROUP BY rank
+    -- The steps of separate runs have no common mean.
+    SELECT rank, count(*) AS steps, if(count(DISTINCT run) = 1, avg(dur), NULL) AS mean_ns
+    FROM figures.timed_step GROUP BY rank
 ), hosts AS (
     SELECT rank, first(host ORDER BY id) AS host FROM source GROUP BY rank
 )

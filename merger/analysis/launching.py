@@ -7,7 +7,6 @@ A selection decides which work and which scopes count, but never who launched wh
 kernel often lies before the selected time.
 """
 
-import re
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from functools import partial
@@ -23,19 +22,17 @@ from tracemerge.timeline.merged import TrackKind
 from tracemerge.timeline.model import arguments
 from tracemerge.timeline.model.events import column
 from tracemerge.timeline.model.roles import WORK, has_role
-from tracemerge.timeline.model.step_names import NVTX_NUMBERING
 from tracemerge.timeline.store.batch_file import joined, unique_path
 from tracemerge.timeline.store.spill import Spill
 
-from ..relate.parents import nearest_cover, track_and_time
+from ..relate.parents import innermost, nearest_cover, track_and_time
 from ..relate.placing import Events
-from ..relate.steps import without_number
+from ..relate.steps import scope_name
 from ..select.stage import Selected, Verdict
 from .activity import work_ends
 from .stored import Files, words
 
 _SCOPES = (SliceRole.OPERATOR, SliceRole.RANGE)
-_NUMBERING = re.compile(NVTX_NUMBERING)
 
 
 class _Spans(NamedTuple):
@@ -130,7 +127,7 @@ def _work(selected: Selected, events: Events, is_work: Mask, spill: Spill) -> di
 
 def _scopes(selected: Selected, events: Events, is_scope: Mask, spill: Spill) -> dict[str, Any]:
     rows, (first, last) = np.flatnonzero(is_scope), selected.window
-    names = events.texts("name").take(rows).used().map(lambda name: without_number(_NUMBERING.sub("", name)))
+    names = events.texts("name").take(rows).used().map(scope_name)
     keys = np.array(names.map(hash).values, np.int64)
     track, begin, end, counts = (
         events.track[rows],
@@ -220,10 +217,10 @@ def _outermost_role(spans: _Spans, times: Ints) -> Ints:
 
 def _of_thread(scopes: _Spans, launches: _Launches) -> tuple[dict[str, Ints], Mask]:
     """The times of the scopes of one role, and which of the launches lie in one. Both are in time order."""
-    count, innermost = len(scopes.begin), _innermost(scopes, launches.time)
+    count, holder = len(scopes.begin), innermost(scopes.begin, scopes.stop, launches.time)
     # What belongs to no scope goes to a last, spare row.
     device_ns, host_ns = np.zeros(count + 1, np.int64), np.append(scopes.ns, 0)
-    np.add.at(device_ns, innermost, launches.unclaimed_ns)
+    np.add.at(device_ns, holder, launches.unclaimed_ns)
     np.subtract.at(host_ns, nearest_cover(scopes.track, scopes.stop), scopes.ns)
     work_before = arrays.offsets_of(launches.work_ns)
     first, stop = (np.searchsorted(launches.time, edge) for edge in (scopes.begin, scopes.stop))
@@ -239,13 +236,4 @@ def _of_thread(scopes: _Spans, launches: _Launches) -> tuple[dict[str, Ints], Ma
         "host_ns": host_ns[:count],
         "total_host_ns": scopes.ns * is_outermost,
     }
-    return columns, innermost >= 0
-
-
-def _innermost(scopes: _Spans, times: Ints) -> Ints:
-    """The scope that began last among those that are open at each time, or -1."""
-    count, is_new = len(scopes.begin), arrays.run_starts(times)
-    order = np.argsort(np.concatenate([scopes.begin, times[is_new]]), kind="stable")
-    cover = nearest_cover(np.zeros(len(order), int), np.concatenate([scopes.stop, times[is_new] + 1])[order])
-    found: Ints = np.append(order, -1)[cover[order >= count]][np.cumsum(is_new) - 1]
-    return found
+    return columns, holder >= 0

@@ -37,7 +37,7 @@ SCHEMAS = {
     ),
     "counter": _schema("track_id ts value", value=pa.float64()),
     "edge": _schema("cause effect kind", kind=_WORD),
-    "step": _schema("id rank number name ts dur source slice_id verdict", name=_TEXT, verdict=_WORD),
+    "step": _schema("id rank run number name ts dur source slice_id verdict", name=_TEXT, verdict=_WORD),
     "member": _schema(
         "position collective slice_id source owner rank ts dur operation step_id size last_rank wait_ns"
         " caused_ns bytes group missing verdict",

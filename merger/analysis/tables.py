@@ -171,6 +171,7 @@ class _Tables:
             "step",
             id=np.arange(len(steps.root)),
             rank=_unless(NOBODY, self.ranks[steps.root]),
+            run=related.run_of_steps,
             number=steps.number,
             name=arrays.strings(list(map(without_number, steps.name))),
             ts=steps.begin,

@@ -29,7 +29,7 @@ FROM stored.member AS send
 JOIN stored.member AS receive USING (collective)
 WHERE send.operation = 'send' AND receive.operation = 'recv' AND send.verdict = 'kept' AND receive.verdict = 'kept';
 
-CREATE VIEW step AS SELECT rank, number, name, ts, dur, source, slice_id FROM stored.step WHERE verdict = 'kept';
+CREATE VIEW step AS SELECT rank, number, name, ts, dur, source, slice_id, run FROM stored.step WHERE verdict = 'kept';
 
 CREATE VIEW member AS
 SELECT collective, slice_id, wait_ns, rank, caused_ns IS NOT NULL AS is_last FROM stored.member WHERE verdict = 'kept';

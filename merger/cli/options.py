@@ -20,14 +20,14 @@ from ..settings import DEFAULT_MEMORY, Settings
 force_option = click.option(
     "--force", is_flag=True, help="Replace an existing file even if it may be a recording."
 )
+_inputs_argument = click.argument(
+    "inputs",
+    nargs=-1,
+    required=True,
+    type=click.Path(allow_dash=True, readable=False),
+    metavar="INPUT...",
+)
 _SHARED = (
-    click.argument(
-        "inputs",
-        nargs=-1,
-        required=True,
-        type=click.Path(allow_dash=True, readable=False),
-        metavar="INPUT...",
-    ),
     click.option("--report", type=click.Path(), help="Also save the report: .json, or .html with plots."),
     force_option,
     click.option(
@@ -78,6 +78,10 @@ _SHARED = (
 
 
 def shared_options(command: Callable[..., None]) -> Callable[..., None]:
+    return _inputs_argument(reading_options(command))
+
+
+def reading_options(command: Callable[..., None]) -> Callable[..., None]:
     for option in reversed(_SHARED):
         command = option(command)
     return command

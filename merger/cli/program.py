@@ -11,7 +11,7 @@ import click
 from tracemerge.timeline.errors import TracemergeError, UsageError
 
 from ..record.child import NotStarted
-from . import query, summary
+from . import diff, query, summary
 from .commands import formats, inspect, merge, open_command
 from .options import with_fit_count
 from .record import record_command, sample_clocks_command
@@ -25,6 +25,7 @@ Examples:
   tracemerge inspect run/                     what is there, and how it would be placed
   tracemerge merge run/ -o run.pftrace        merge all that is in a folder
   tracemerge summary run/                     why it was slow, and where the time went
+  tracemerge diff before/ after/              what changed between two runs
   tracemerge query run/ --sql "FROM step"     any other question
   tracemerge open run.pftrace                 show it in ui.perfetto.dev
 
@@ -59,6 +60,7 @@ for _command in (
     record_command,
     merge,
     summary.command,
+    diff.command,
     query.command,
     inspect,
     formats,

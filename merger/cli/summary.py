@@ -43,7 +43,7 @@ def command(
         click.echo(screen(result, shutil.get_terminal_size((120, 0)).columns))
 
 
-def print_warnings(report: Report) -> None:
+def print_warnings(report: Report, whose: str = "") -> None:
     """Lost events and wrong clocks change the figures, so they are said, but briefly."""
     about: dict[str, list[str]] = {}
     for source in report.sources:
@@ -51,6 +51,6 @@ def print_warnings(report: Report) -> None:
             about.setdefault(warning, []).append(source.label)
     warnings = [*report.warnings, *(f"{some(labels, 2)}: {warning}" for warning, labels in about.items())]
     for warning in warnings[:_MOST_WARNINGS]:
-        print_warning(warning)
+        print_warning(whose + warning)
     if len(warnings) > _MOST_WARNINGS:
-        print_warning(f"{len(warnings) - _MOST_WARNINGS:,} more, which `tracemerge inspect` shows")
+        print_warning(f"{whose}{len(warnings) - _MOST_WARNINGS:,} more, which `tracemerge inspect` shows")

@@ -3,6 +3,8 @@
 import textwrap
 from collections.abc import Collection, Iterator, Mapping, Sequence
 
+from tracemerge.timeline.wording import cut
+
 from ..report.answer import answer
 from ..report.sections import Section, sections
 from ..report.summary import Summary
@@ -16,25 +18,26 @@ _GAP = "  "
 
 def screen(summary: Summary, width: int) -> str:
     """The fewer tables there are, the more rows each has."""
-    opening = [line for text in answer(summary) for line in _wrapped(text, width)]
+    said = answer(summary)
+    opening = [line for text in said for line in wrapped(text, width)]
     for most in range(_MOST_ROWS, _FEWEST_ROWS - 1, -2):
         blocks = [
             opening,
-            *(list(_lines(each, width)) for each in sections(summary, most)),
+            *(list(section_lines(each, width)) for each in sections(summary, most)),
         ]
-        blocks.append([f"note: {printable(note)}" for note in summary.notes])
+        blocks.append([f"note: {printable(note)}" for note in summary.notes if note not in said])
         text = "\n\n".join(filter(None, map("\n".join, blocks)))
         if text.count("\n") < _MOST_LINES:
             break
     return text
 
 
-def _wrapped(text: str, width: int) -> list[str]:
+def wrapped(text: str, width: int) -> list[str]:
     return textwrap.wrap(printable(text), width, subsequent_indent=_GAP, break_on_hyphens=False)
 
 
-def _lines(section: Section, width: int) -> Iterator[str]:
-    yield f"{section.title} ({section.remark})" if section.remark else section.title
+def section_lines(section: Section, width: int) -> Iterator[str]:
+    yield section.heading
     columns = {key: [row[key] for row in section.rows] for key in section.rows[0]}
     yield from (_GAP + line for line in table_lines(columns, section.texts, width))
 
@@ -53,11 +56,7 @@ def table_lines(cells: Mapping[str, Sequence[str]], text_keys: Collection[str], 
         widths[widest] -= 1
     for row in zip(*columns.values(), strict=True):
         padded = (
-            _cut(cell, size).ljust(size) if key in texts else cell.rjust(size)
+            cut(cell, size).ljust(size) if key in texts else cell.rjust(size)
             for cell, (key, size) in zip(row, widths.items(), strict=True)
         )
         yield _GAP.join(padded).rstrip()
-
-
-def _cut(text: str, size: int) -> str:
-    return text if len(text) <= size else f"{text[: size - 3]}..."

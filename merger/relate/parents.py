@@ -6,6 +6,7 @@ from pathlib import Path
 
 import numpy as np
 
+from tracemerge.timeline import arrays
 from tracemerge.timeline.arrays import Ints, Mask
 from tracemerge.timeline.model.events import column
 from tracemerge.timeline.store.batch_file import Columns, joined, unique_path
@@ -50,6 +51,15 @@ def nearest_cover(track: Ints, stop: Ints) -> Ints:
     while len(rows := rows[(parent[rows] >= 0) & (stop[parent[rows]] < stop[rows])]):
         parent[rows] = parent[parent[rows]]
     return parent
+
+
+def innermost(begin: Ints, stop: Ints, times: Ints) -> Ints:
+    """The row that began last among those that are open at each time, or -1. Both are in time order."""
+    count, is_new = len(begin), arrays.run_starts(times)
+    order = np.argsort(np.concatenate([begin, times[is_new]]), kind="stable")
+    cover = nearest_cover(np.zeros(len(order), int), np.concatenate([stop, times[is_new] + 1])[order])
+    found: Ints = np.append(order, -1)[cover[order >= count]][np.cumsum(is_new) - 1]
+    return found
 
 
 def track_and_time(first: int, last: int, tracks: int, block: Columns) -> Ints:

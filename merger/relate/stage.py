@@ -24,6 +24,7 @@ from .edges import Launches, find_links
 from .intervals import Intervals
 from .placing import Events, PlacedSource
 from .roles import default_roles, devices_with_stated_work, without_duplicates
+from .runs import run_numbers
 from .steps import StepFinder, StepTable, find_steps
 from .tracks import Tracks, TrackTree
 
@@ -71,6 +72,10 @@ class Related:
     @cached_property
     def steps(self) -> StepTable:
         return find_steps(self.sources, self.tracks, self.step_names)
+
+    @cached_property
+    def run_of_steps(self) -> Ints:
+        return run_numbers(self.steps, self.sources, self.tracks)
 
     @cached_property
     def launches(self) -> Launches:

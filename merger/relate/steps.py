@@ -15,7 +15,7 @@ from tracemerge.timeline import Coded, Kind, arrays
 from tracemerge.timeline.arrays import Ints, Mask
 from tracemerge.timeline.coded import groups
 from tracemerge.timeline.model.roles import WORK
-from tracemerge.timeline.model.step_names import NUMBER, SERVING, TRAINING
+from tracemerge.timeline.model.step_names import NUMBER, NVTX_NUMBERING, SERVING, TRAINING
 from tracemerge.timeline.store.batch_file import joined
 from tracemerge.timeline.wording import is_like
 
@@ -24,6 +24,7 @@ from .placing import Events, PlacedSource
 from .tracks import Tracks
 
 NO_STEP = -1
+_NVTX_NUMBERING = re.compile(NVTX_NUMBERING)
 _NUMBERED = re.compile(rf"(.*?){NUMBER}")
 
 
@@ -61,6 +62,11 @@ def find_steps(sources: Sequence[PlacedSource], tracks: Tracks, patterns: Sequen
     best = max(families, key=lambda key: (key.endswith("#"), (families[key].end - families[key].begin).sum()))
     steps = _without_repeats(families[best])
     return steps._replace(number=_stated_numbers(steps)) if best.endswith("#") else _counted(steps)
+
+
+def scope_name(name: str) -> str:
+    """An operator's or a range's name, without the numbers that differ from one occurrence to the next."""
+    return without_number(_NVTX_NUMBERING.sub("", name))
 
 
 def without_number(name: str) -> str:

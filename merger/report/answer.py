@@ -3,7 +3,7 @@
 from collections import Counter
 from collections.abc import Iterator, Sequence
 
-from tracemerge.timeline.wording import format_duration, plural
+from tracemerge.timeline.wording import cut, format_duration, plural
 
 from ..notation import number_ranges
 from .sections import Row, column_sum, percent
@@ -29,6 +29,8 @@ _IDLE_REASONS = {
 
 
 def answer(summary: Summary) -> list[str]:
+    if summary._has_several_runs:
+        return summary.notes[-1:]
     causes, idle_time = list(_causes(summary)), list(_idle_time(summary))
     # A run that is steadily held back by its host has no cause, and that is the lesser news.
     if not len(summary.causes) and _BOUND in idle_time:
@@ -96,7 +98,7 @@ def what_happened(cause: Row) -> str:
     if opening := _OPENINGS.get(cause["kind"]):
         text = f"{opening}; {text}"
     if cause["log"] and (name is None or cause["kind"] == "never_entered"):
-        text += f'; the log says "{_cut(cause["log"], _LONGEST_LOG)}"'
+        text += f'; the log says "{cut(cause["log"], _LONGEST_LOG)}"'
     return text
 
 
@@ -104,11 +106,7 @@ def _short(name: str) -> str:
     """PyTorch adds the class to a range's name after a `#`, and a kernel's name has its signature."""
     if len(name) <= _LONGEST_NAME:
         return name
-    return _cut(name.partition("#")[0].removeprefix("void ") or name, _LONGEST_NAME)
-
-
-def _cut(text: str, size: int) -> str:
-    return text if len(text) <= size else f"{text[: size - 3]}..."
+    return cut(name.partition("#")[0].removeprefix("void ") or name, _LONGEST_NAME)
 
 
 def _waiting(summary: Summary) -> Iterator[str]:

@@ -32,14 +32,18 @@ class Section(NamedTuple):
     texts: Sequence[str] = ()
     """The headings of the columns that hold names, which may be long. The others hold figures."""
 
+    @property
+    def heading(self) -> str:
+        return f"{self.title} ({self.remark})" if self.remark else self.title
+
 
 def sections(summary: Summary, most: int) -> Iterator[Section]:
     """Ranks, steps and devices get `most` rows, and the top lists half as many. An empty table gets none."""
     top = (most + 1) // 2
-    for section in (
-        _ranks(summary, most),
+    return without_empty_columns(
+        *([] if summary._has_several_runs else [_ranks(summary, most)]),
         _collectives(summary, top),
-        _steps(summary, most),
+        _runs(summary, most) if summary._has_several_runs else _steps(summary, most),
         _devices(summary, most),
         _gaps(summary, (top + 1) // 2),
         _scopes(summary, "ranges", top),
@@ -51,8 +55,12 @@ def sections(summary: Summary, most: int) -> Iterator[Section]:
         _waves(summary, top),
         _stalls(summary, top),
         _lines(summary, top),
-    ):
-        # A column that says nothing, such as waiting where there is one rank, is left out.
+    )
+
+
+def without_empty_columns(*whole: Section) -> Iterator[Section]:
+    """Leaves out a column that says nothing, such as waiting where there is one rank, and such a table."""
+    for section in whole:
         headings = {heading for row in section.rows for heading, cell in row.items() if cell not in _NOTHING}
         rows = [{key: cell for key, cell in row.items() if key in headings} for row in section.rows]
         if len(headings) > 1:
@@ -140,6 +148,21 @@ def _steps(summary: Summary, most: int) -> Section:
     if remark:
         remark += f"; the median is {format_duration(median(longest.values()))}"
     return Section("steps", "Steps", remark, rows, ["fastest", "slowest", "most waited for"])
+
+
+def _runs(summary: Summary, most: int) -> Section:
+    inputs = summary.steps.group_by("input", use_threads=False).aggregate(
+        [("dur_ns", "count"), ("dur_ns", "mean")]
+    )
+    rows = [
+        {
+            "steps": f"{each['dur_ns_count']:,}",
+            "mean step": format_duration(each["dur_ns_mean"]),
+            "input": each["input"],
+        }
+        for each in inputs[:most].to_pylist()
+    ]
+    return Section("steps", "Steps of each input", _remark("first", rows, len(inputs)), rows, ["input"])
 
 
 def _devices(summary: Summary, most: int) -> Section:

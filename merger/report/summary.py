@@ -44,6 +44,7 @@ class Summary(Mapping[str, pa.Table]):
     """The rows of `figures.waiting`, for the picture."""
     _waits_at_start: Mapping[int, int] = {}
     """By collective, the waiting that only shows when the recordings began."""
+    _has_several_runs: bool = False
     _as_html: Callable[["Summary"], str] | None = None
     """Draws it in a notebook."""
 

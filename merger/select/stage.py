@@ -67,6 +67,16 @@ class Selected:
                 verdict[rows] = self.verdicts[source[rows[0]]].take(event[rows])
         return verdict
 
+    @property
+    def runs(self) -> int:
+        """Of how many separate runs it has steps."""
+        steps = self.related.steps
+        return len(
+            np.unique(
+                self.related.run_of_steps[self.verdict_of_ids(steps.source, steps.event) > Verdict.LEFT_OUT]
+            )
+        )
+
     def batches(self, source: int) -> Iterator[tuple[Outline, Events, Mask]]:
         """The source's batches that have kept events, and which those are."""
         for outline in self.outlines[source]:

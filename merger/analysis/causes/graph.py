@@ -284,15 +284,14 @@ class Graph:
     @cached_property
     def critical_paths(self) -> dict[int, Ints]:
         """By job, from its first node to its last."""
-        paths, before = {}, self.before.copy().data
-        for job, finals in self.finals.items():
-            node, path = int(finals[self.time[finals].argmax()]), []
-            while node != NONE:
-                path.append(node)
-                # No node is left twice, even if wrong times have made a cycle.
-                before[node], node = NONE, before[node]
-            paths[job] = np.array(path[::-1])
-        return paths
+        return {job: self.path_to(int(own[self.time[own].argmax()])) for job, own in self.finals.items()}
+
+    def path_to(self, node: int) -> Ints:
+        # No node is taken twice, even if wrong times have made a cycle.
+        path, before = dict[int, None](), self.before.data
+        while node != NONE and node not in path:
+            path[node], node = None, before[node]
+        return np.fromiter(reversed(path), np.int64, len(path))
 
     @cached_property
     def _replay_order(self) -> tuple[Ints, Ints, Ints, Ints]:

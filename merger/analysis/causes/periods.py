@@ -102,7 +102,9 @@ def find_periods(graph: Graph) -> Periods:
     np.maximum.at(last_work, work.process, graph.launch)
     ending = graph.step_ends[spans.step[is_last & is_step & (last_work[spans.process] != NONE)]]
     of_launch[ending[ending > last_work[graph.process[ending]]]] = NONE
-    is_whole = ~((is_first | is_last) & is_step & np.isin(spans.process, work.cut)) & ~_has_loss(graph, spans)
+    is_whole = ~((is_first | is_last) & is_step & np.isin(spans.process, work.cut)) & ~has_loss(
+        graph, spans.process, spans.begin, spans.stop
+    )
     return Periods(spans, of_work, of_launch, is_whole, peers, np.where(is_step, repeats, NONE), is_serving)
 
 
@@ -142,12 +144,12 @@ def _between(graph: Graph, launched: Ints, is_send: Mask) -> Spans:
     return Spans(process[closing], time[opening], end, end, np.full(len(end), NONE), label)
 
 
-def _has_loss(graph: Graph, spans: Spans) -> Mask:
+def has_loss(graph: Graph, process: Ints, begin: Ints, stop: Ints) -> Mask:
     """The time of lost records would pass for the host's."""
-    work, has_loss = graph.work, np.zeros(len(spans.begin), bool)
+    work, found = graph.work, np.zeros(len(begin), bool)
     sources = work.source_of(work.losses.id)
     for source in np.unique(sources).tolist():
         losses = work.losses.take(sources == source)
-        is_own = np.isin(spans.process, work.process_of[work.related.sources[source].shown_tracks])
-        has_loss |= is_own & Intervals.covering(losses.begin, losses.end + 1).overlap(spans.begin, spans.stop)
-    return has_loss
+        is_own = np.isin(process, work.process_of[work.related.sources[source].shown_tracks])
+        found |= is_own & Intervals.covering(losses.begin, losses.end + 1).overlap(begin, stop)
+    return found

@@ -21,11 +21,12 @@ from tracemerge.timeline.wording import format_duration
 from ...relate.intervals import NEVER, Intervals
 from ...relate.tracks import SEPARATOR
 from ...select.stage import Verdict
+from .periods import has_loss
 from .stage import Replay
 from .suspects import Cause
 from .work import NONE
 
-_NAME = "Critical path"
+ROW_NAME = "Critical path"
 _DESCRIPTION = "What held the run up at each moment. tracemerge worked this row out."
 _GRAINS, _MOST_CAUSES = 1000, 10
 # Naming a host's piece takes a search through its operators, so only those that a screen can label get one.
@@ -107,7 +108,7 @@ class CriticalPath:
             Coded.from_list([each.row for each in drawn]),
         )
         host = self._related.tracks.all[int(np.flatnonzero(self._is_written)[0])].host
-        tracks = [MergedTrack(TrackKind.GROUP, None, _NAME, host, order=-1, description=_DESCRIPTION)]
+        tracks = [MergedTrack(TrackKind.GROUP, None, ROW_NAME, host, order=-1, description=_DESCRIPTION)]
         tracks += (MergedTrack(TrackKind.TRACK, group, "Cause", host, order=row) for row in rows.values[1:])
         names = Coded.from_list([each.name for each in drawn])
         begin, end = np.array([(each.begin, each.end) for each in drawn]).clip(first, last).T
@@ -125,7 +126,9 @@ class CriticalPath:
         others = (
             track for track in (*self._related.tracks.all, *earlier) if track.kind is not TrackKind.PROCESS
         )
-        pinned = _NAME * any(track.parent is None and track.name.lower() < _NAME.lower() for track in others)
+        pinned = ROW_NAME * any(
+            track.parent is None and track.name.lower() < ROW_NAME.lower() for track in others
+        )
         if overview:
             slices = events.concatenate([overview.slices, slices])
         return Overview(earlier + tracks, slices, overview.blame if overview else NO_BLAME, targets, pinned)
@@ -176,6 +179,7 @@ class CriticalPath:
             ] = number
 
         is_shown = self._is_written[graph.process[node]] & self._replay.is_chosen(begin, end)
+        is_shown &= (node >= graph.ends) | ~has_loss(graph, graph.process[node], begin, end)
         is_shown[is_work] &= self._verdicts(target[is_work]) > Verdict.LEFT_OUT
         return _Pieces(begin, end, graph.process[node], doing, cause, target).take(is_shown)
 

@@ -7,7 +7,7 @@ import numpy as np
 import pyarrow as pa
 
 from tracemerge.timeline import Coded, SliceRole, arrays
-from tracemerge.timeline.arrays import Ints, Mask
+from tracemerge.timeline.arrays import INT64_MAX, Ints, Mask
 from tracemerge.timeline.coded import groups
 from tracemerge.timeline.merged import TrackKind
 from tracemerge.timeline.model.origins import Lacks
@@ -77,20 +77,36 @@ class Replay:
             is_chosen &= Coded.from_integers(spans.label).where(lambda number: is_among(number, steps))
         return is_chosen
 
-    def _time_by_job(self) -> dict[int, tuple[int, int]]:
-        """The time and the number of the chosen periods, in the median process of each job."""
-        spans, graph, periods = self.periods.spans, self.graph, self.periods
-        # A device may finish a step long after its host has left it.
+    @cached_property
+    def period_times(self) -> tuple[Ints, Ints]:
+        """The begin and stop of each period, from when the one before was done until all its own work is.
+
+        A device may finish a step long after its host has left it.
+        """
+        spans, graph, of_work = self.periods.spans, self.graph, self.periods.of_work
+        slices, process = graph.work.slices, graph.work.process
         done = np.append(spans.stop, 0)
-        np.maximum.at(done, periods.of_work, graph.work.slices.end)
+        np.maximum.at(done, of_work[graph.on_device], slices.end[graph.on_device])
         shift = graph.shift[spans.process]
         stop = np.maximum.accumulate(done[:-1] + shift)
+        # At first, a device may still be busy with what was launched before.
+        first, backlog = np.full(len(graph.shift), INT64_MAX), np.zeros(len(graph.shift), np.int64)
+        np.minimum.at(first, process[of_work != NONE], slices.begin[of_work != NONE])
+        is_earlier = (slices.end <= first[process]) & (first[process] < INT64_MAX) & graph.on_device
+        np.maximum.at(backlog, process[is_earlier], slices.end[is_earlier])
         # Without steps, the time begins once the recordings have met.
         met = np.full(len(graph.shift), self._related.span[1])
         np.minimum.at(met, graph.work.process[graph.met.work], graph.work.slices.end[graph.met.work])
-        begin = np.where(spans.step == NONE, np.maximum(spans.begin, met[spans.process]), spans.begin)
+        begin = np.maximum(
+            spans.begin, np.where(spans.step == NONE, met[spans.process], backlog[spans.process])
+        )
         begin = np.maximum(begin + shift, np.append(0, stop)[:-1])
-        time = np.bincount(spans.process, (stop - begin).clip(min=0) * self._is_chosen, len(graph.shift))
+        return np.minimum(begin, stop) - shift, stop - shift
+
+    def _time_by_job(self) -> dict[int, tuple[int, int]]:
+        """The time and the number of the chosen periods, in the median process of each job."""
+        spans, graph, (begin, stop) = self.periods.spans, self.graph, self.period_times
+        time = np.bincount(spans.process, (stop - begin) * self._is_chosen, len(graph.shift))
         count = np.bincount(spans.process, self._is_chosen, len(graph.shift))
         processes = np.flatnonzero(count)
         processes = processes[arrays.stable_order(time[processes])]

@@ -223,9 +223,11 @@ def _settle_host_waits(related: Related, source: PlacedSource, work: Slices) -> 
     No profiler records such a wait, but the program falls silent until about the end. The thread that
     communicates may write that end down after the program has gone on, and then it is corrected in `work`.
     """
-    rows = np.flatnonzero(~related.tracks.on_device[work.track])
+    on_host = np.flatnonzero(~related.tracks.on_device[work.track])
+    # Each is looked at twice: in its middle, and near its end.
+    rows, is_late = np.tile(on_host, 2), np.repeat([False, True], len(on_host))
     begin, end = work.begin[rows], work.end[rows]
-    near_end = end - (end - begin) // 10
+    moment = end - (end - begin) // np.where(is_late, 10, 2)
     silent_from, silent_to, in_operator = (
         begin.copy(),
         np.full(len(rows), INT64_MAX),
@@ -239,16 +241,17 @@ def _settle_host_waits(related: Related, source: PlacedSource, work: Slices) -> 
             edges = np.sort(
                 np.concatenate([[INT64_MIN, INT64_MAX], events.begin[is_own], events.end[is_own]])
             )
-            at = np.searchsorted(edges, near_end[own], side="right")
+            at = np.searchsorted(edges, moment[own], side="right")
             silent_from[own] = np.maximum(silent_from[own], edges[at - 1])
             silent_to[own] = np.minimum(silent_to[own], edges[at])
             is_own &= events.role == SliceRole.OPERATOR
             operators = Intervals.covering(events.begin[is_own], events.end[is_own])
-            in_operator[own] |= operators.overlap(near_end[own], near_end[own] + 1)
+            in_operator[own] |= operators.overlap(moment[own], moment[own] + 1)
     silence = np.minimum(silent_to, end) - silent_from
-    is_awaited = (5 * silence >= end - begin) & (~in_operator | (silent_to - end <= silence // 10 + LONG_NS))
+    is_awaited = np.where(is_late, 5, 2) * silence >= end - begin
+    is_awaited &= ~in_operator | (is_late & (silent_to - end <= silence // 10 + LONG_NS))
     work.end[rows[is_awaited]] = np.minimum(silent_to, end)[is_awaited]
-    ids: Ints = work.id[rows[~is_awaited]]
+    ids: Ints = work.id[np.setdiff1d(on_host, rows[is_awaited])]
     return ids
 
 

@@ -1,6 +1,6 @@
 """The page's sections: the summary, the sources, and a plot for each fitted clock."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from xml.etree.ElementTree import Element, tostring
 
 from tracemerge.timeline.arrays import utf8
@@ -35,7 +35,12 @@ _LEGEND = (
 
 def render(report: Report, summary: Summary | None = None) -> str:
     """The report as an HTML page that needs no other file and runs no script."""
-    title = f"Merge report: {report.outputs[0]}" if report.outputs else "Merge report"
+    figures = () if summary is None else draw_summary(summary)
+    parts = [*_totals(report), *figures, *_sources(report), *_clocks(report), *_ignored(report)]
+    return as_page(f"Merge report: {report.outputs[0]}" if report.outputs else "Merge report", parts)
+
+
+def as_page(title: str, parts: Sequence[Element]) -> str:
     head = tag(
         "head",
         tag("meta", charset="utf-8"),
@@ -48,17 +53,18 @@ def render(report: Report, summary: Summary | None = None) -> str:
         tag("title", title),
         tag("style", PAGE_STYLE),
     )
-    body = tag("body", tag("h1", title), *_totals(report))
-    if summary is not None:
-        body.extend(list(draw_summary(summary)))
-    body.extend([*_sources(report), *_clocks(report), *_ignored(report)])
+    body = tag("body", tag("h1", title), *parts)
     page = tostring(tag("html", head, body, lang="en", data_kind=MARK), "unicode", method="html")
     return utf8(f"<!doctype html>\n{page}\n").decode()
 
 
 def notebook_cell(summary: Summary) -> str:
     warnings = _list([("warning", warning) for warning in summary.report.warnings])
-    cell = tag("div", tag("style", CELL_STYLE), *draw_summary(summary), *warnings, class_="tracemerge")
+    return as_cell([*draw_summary(summary), *warnings])
+
+
+def as_cell(parts: Sequence[Element]) -> str:
+    cell = tag("div", tag("style", CELL_STYLE), *parts, class_="tracemerge")
     return utf8(tostring(cell, "unicode", method="html")).decode()
 
 

@@ -21,6 +21,7 @@ th, td { padding: .4em 1em .4em 0; text-align: left; vertical-align: top; }
 th { color: var(--faint); font-size: .85em; white-space: nowrap; }
 td[colspan] { padding-top: 0; font-size: .9em; }
 .number { text-align: right; white-space: nowrap; font-variant-numeric: tabular-nums; }
+.word { white-space: nowrap; }
 .placement { white-space: nowrap; font-weight: 600; }
 .span { width: 32%; padding-left: 1.5em; }
 .span svg { display: block; width: 100%; height: 20px; overflow: visible; }

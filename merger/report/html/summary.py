@@ -15,10 +15,10 @@ from ..answer import answer, which_steps, whose
 from ..sections import Row, Section, is_healthy, percent, sections, shown_devices
 from ..summary import Summary
 from .markup import Content, tag
+from .tables import box, figures_table
 
 MOST_RANKS, MOST_COLUMNS = 64, 96
 _MOST_ROWS = 20
-_LONGEST_NAME = 110
 _WIDTH, _TOP, _LETTER_WIDTH, _LONGEST_LABEL = 1000.0, 20.0, 7.5, 32
 _WIDEST_CELL, _LABEL_WIDTH = 120.0, 48.0
 
@@ -55,9 +55,9 @@ def wait_grid(waiting: pa.Table) -> WaitGrid:
 
 
 def draw(summary: Summary) -> Iterator[Element]:
-    for position, text in enumerate(answer(summary)):
+    for position, text in enumerate(said := answer(summary)):
         yield tag("p", text, class_="answer" if position else "headline")
-    yield from (tag("p", note, class_="faint") for note in summary.notes)
+    yield from (tag("p", note, class_="faint") for note in summary.notes if note not in said)
     if len(summary.causes):
         yield from _causes(summary)
     if waiting := summary._waiting:
@@ -65,7 +65,7 @@ def draw(summary: Summary) -> Iterator[Element]:
         yield from _waiting(evolve(grid, caused=0 * grid.caused) if is_healthy(summary) else grid)
     for section in sections(summary, _MOST_ROWS):
         yield tag("h2", section.title, tag("span", f" {section.remark}", class_="remark"))
-        table = _table(section)
+        table = figures_table(section)
         if section.table == "devices":
             yield _add_bars(table, shown_devices(summary, _MOST_ROWS))
         yield table
@@ -87,45 +87,25 @@ def _causes(summary: Summary) -> Iterator[Element]:
         }
         for cause in causes
     ]
-    table = _table(Section("causes", "Causes", "", rows, ["where", "kind", "name"]))
+    table = figures_table(Section("causes", "Causes", "", rows, ["where", "kind", "name"]))
     header, *drawn = table.iter("tr")
     header.append(tag("th", f"of {format_duration(judged)}", class_="span"))
     header.append(tag("th", f"steps {numbers[0]} to {numbers[-1]}" if numbers else "", class_="span"))
     for row, cause in zip(drawn, causes, strict=True):
         share = 100 * cause["lost_ns"] / judged
         bar = [
-            _box(0, 100, "idle", ""),
-            _box(0, share, "caused", f"{format_duration(cause['lost_ns'])} lost"),
+            box(0, 100, "idle", ""),
+            box(0, share, "caused", f"{format_duration(cause['lost_ns'])} lost"),
         ]
         # Neighbours share a cell where there are too many steps.
         cells = np.array_split(numbers, min(len(numbers), MOST_COLUMNS)) if numbers else []
         strip, words = [], which_steps(cause["steps"], summary)
         for at, cell in enumerate(cells):
             look = ("caused", words) if np.isin(cell, cause["steps"]).any() else ("idle", f"step {cell[0]}")
-            strip.append(_box(100 * at / len(cells), 90 / len(cells), *look))
+            strip.append(box(100 * at / len(cells), 90 / len(cells), *look))
         row.extend([tag("td", tag("svg", *boxes), class_="span parts") for boxes in (bar, strip)])
     yield tag("h2", "Causes")
     yield table
-
-
-def _box(left: float, width: float, style: str, words: str) -> Element:
-    """The place is in percent."""
-    return tag("rect", tag("title", words), x=f"{left:.2f}%", width=f"{width:.2f}%", height=20, class_=style)
-
-
-def _table(section: Section) -> Element:
-    def style(key: str) -> str:
-        return "name" if key in section.texts else "number"
-
-    header = tag("tr", *(tag("th", key, class_=style(key)) for key in section.rows[0]))
-    rows = (tag("tr", *(_cell(text, style(key)) for key, text in row.items())) for row in section.rows)
-    return tag("table", tag("thead", header), tag("tbody", *rows), class_="figures")
-
-
-def _cell(text: str, style: str) -> Element:
-    if len(text) > _LONGEST_NAME:
-        return tag("td", f"{text[:_LONGEST_NAME]}…", class_=style, title=text)
-    return tag("td", text, class_=style)
 
 
 def _add_bars(table: Element, devices: list[Row]) -> Element:
@@ -139,7 +119,7 @@ def _add_bars(table: Element, devices: list[Row]) -> Element:
         bars, left = [], 0.0
         for part in filter(own.get, used):
             width = 100 * own[part] / longest
-            bars.append(_box(left, width, part, f"{part}: {format_duration(own[part])}"))
+            bars.append(box(left, width, part, f"{part}: {format_duration(own[part])}"))
             left += width
         row.append(tag("td", tag("svg", *bars), class_="span parts"))
     return tag("p", *_legend(*((part, part) for part in used)), class_="legend faint")
@@ -190,9 +170,9 @@ def _waiting(grid: WaitGrid) -> Iterator[Element]:
             # One late rank holds up all the others, so the two have scales of their own.
             strengths = {"waited": waited / (most_waited or 1), "caused": caused / (most_caused or 1)}
             style = max(strengths, key=strengths.__getitem__)
-            box = {"x": left + column * width, "y": top, "width": width - 1, "height": height - 1}
+            place = {"x": left + column * width, "y": top, "width": width - 1, "height": height - 1}
             tip, opacity = tag("title", f"{rank}, {where}: {words}"), 0.05 + 0.95 * strengths[style]
-            drawn.append(tag("rect", tip, class_=style, opacity=f"{opacity:.2f}", **box))
+            drawn.append(tag("rect", tip, class_=style, opacity=f"{opacity:.2f}", **place))
     view = f"0 0 {_WIDTH:.0f} {_TOP + len(grid.ranks) * height:.0f}"
     yield tag("svg", *drawn, viewBox=view, role="img", aria_label=title)
 
