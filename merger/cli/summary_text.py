@@ -6,7 +6,8 @@ from collections.abc import Collection, Iterator, Mapping, Sequence
 from tracemerge.timeline.wording import cut
 
 from ..report.answer import answer
-from ..report.sections import Section, sections
+from ..report.cells import Section
+from ..report.sections import sections
 from ..report.summary import Summary
 from .terminal import printable
 

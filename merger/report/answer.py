@@ -6,7 +6,7 @@ from collections.abc import Iterator, Sequence
 from tracemerge.timeline.wording import cut, format_duration, plural
 
 from ..notation import number_ranges
-from .sections import Row, column_sum, percent
+from .cells import Row, column_sum, percent
 from .summary import Summary
 
 _MOST_CAUSES, _MOST_STEPS = 3, 4

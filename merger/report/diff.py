@@ -12,8 +12,8 @@ from tracemerge.timeline.arrays import valid_text
 from tracemerge.timeline.errors import UsageError
 from tracemerge.timeline.wording import format_duration, parse_duration, plural
 
+from .cells import Row, Section, without_empty_columns
 from .model import Report, json_text
-from .sections import Row, Section, without_empty_columns
 
 _PERCENT = re.compile(r"\s*([0-9]{1,9}(?:\.[0-9]*)?|\.[0-9]+)\s*%\s*")
 # What a kernel's signature has before its name.

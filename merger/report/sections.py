@@ -1,40 +1,34 @@
 """What a reader sees of a summary: the leading rows of each table, for a terminal or a page."""
 
 from collections import Counter, defaultdict
-from collections.abc import Iterator, Mapping, Sequence
-from itertools import count
+from collections.abc import Iterator
 from statistics import median
-from typing import Any, NamedTuple
 
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from tracemerge.timeline.wording import format_duration, plural, some
+from tracemerge.timeline.wording import format_duration, plural
 
 from ..notation import number_ranges
+from .cells import (
+    Row,
+    Section,
+    column_sum,
+    duration,
+    leading,
+    percent,
+    remark_on,
+    since_start,
+    size_of,
+    tenths,
+    without_empty_columns,
+)
+from .driver_sections import driver_sections
 from .summary import Summary
 
-Row = Mapping[str, Any]
-
-_NOTHING = ("", "0%", "0.0%", "0 ns", "0 times")
 # A shorter gap, as a share of its device's time, is not worth a line.
 _LEAST_GAP = 0.005
 _MOST_NAMESAKES = 8
-
-
-class Section(NamedTuple):
-    table: str
-    """The name of the summary's table that it shows."""
-    title: str
-    remark: str
-    rows: Sequence[Mapping[str, str]]
-    """Cells by their heading."""
-    texts: Sequence[str] = ()
-    """The headings of the columns that hold names, which may be long. The others hold figures."""
-
-    @property
-    def heading(self) -> str:
-        return f"{self.title} ({self.remark})" if self.remark else self.title
 
 
 def sections(summary: Summary, most: int) -> Iterator[Section]:
@@ -49,22 +43,8 @@ def sections(summary: Summary, most: int) -> Iterator[Section]:
         _scopes(summary, "ranges", top),
         _scopes(summary, "operators", top),
         _kernels(summary, top),
-        _commands(summary, top),
-        _failures(summary, top),
-        _calls(summary, most),
-        _waves(summary, top),
-        _stalls(summary, top),
-        _lines(summary, top),
+        *driver_sections(summary, most),
     )
-
-
-def without_empty_columns(*whole: Section) -> Iterator[Section]:
-    """Leaves out a column that says nothing, such as waiting where there is one rank, and such a table."""
-    for section in whole:
-        headings = {heading for row in section.rows for heading, cell in row.items() if cell not in _NOTHING}
-        rows = [{key: cell for key, cell in row.items() if key in headings} for row in section.rows]
-        if len(headings) > 1:
-            yield section._replace(rows=rows)
 
 
 def is_healthy(summary: Summary) -> bool:
@@ -86,19 +66,17 @@ def _ranks(summary: Summary, most: int) -> Section:
     blames = len(summary.collectives) > 0 and not is_healthy(summary)
     order = "caused_wait_ns" if blames else "mean_step_ns"
     rows = []
-    for rank in _leading(summary.ranks, order, most) if len(summary.ranks) > 1 else ():
+    for rank in leading(summary.ranks, order, most) if len(summary.ranks) > 1 else ():
         if not rank[order]:
             break
         row = {"rank": str(rank["rank"])}
         if blames:
-            row["made others wait"] = _duration(rank["caused_wait_ns"])
+            row["made others wait"] = duration(rank["caused_wait_ns"])
             row["share"] = percent(rank["caused_wait_ns"], waiting)
             row["came last"] = "" if rank["times_last"] is None else plural(rank["times_last"], "time")
-        rows.append(
-            row | {"waited": _duration(rank["wait_ns"]), "mean step": _duration(rank["mean_step_ns"])}
-        )
+        rows.append(row | {"waited": duration(rank["wait_ns"]), "mean step": duration(rank["mean_step_ns"])})
     which = "most waited for" if blames else "slowest"
-    return Section("ranks", "Ranks", _remark(which, rows, len(summary.ranks)), rows)
+    return Section("ranks", "Ranks", remark_on(which, rows, len(summary.ranks)), rows)
 
 
 def _collectives(summary: Summary, most: int) -> Section:
@@ -106,19 +84,19 @@ def _collectives(summary: Summary, most: int) -> Section:
     rows = [
         {
             "id": str(collective["id"]),
-            "at": format_duration(collective["ts"] - summary.report.start_ns),
+            "at": since_start(collective["ts"], summary),
             "step": "" if collective["step"] is None else str(collective["step"]),
             "waiting": format_duration(collective["wait_ns"]),
-            "transfer": _duration(collective["transfer_ns"]),
-            "size": _size(collective["bytes"], "B"),
-            "bandwidth": _size(collective["bytes_per_second"], "B/s"),
+            "transfer": duration(collective["transfer_ns"]),
+            "size": size_of(collective["bytes"], "B"),
+            "bandwidth": size_of(collective["bytes_per_second"], "B/s"),
             "came last": _culprit(collective),
             "kind": collective["kind"],
             "group": collective["group"] or plural(collective["members"], "rank"),
         }
-        for collective in _leading(summary.collectives.filter(pc.invert(at_start)), "dur_ns", most)
+        for collective in leading(summary.collectives.filter(pc.invert(at_start)), "dur_ns", most)
     ]
-    remark = _remark("longest", rows, len(summary.collectives))
+    remark = remark_on("longest", rows, len(summary.collectives))
     return Section("collectives", "Collectives", remark, rows, ["came last", "kind", "group"])
 
 
@@ -140,11 +118,11 @@ def _steps(summary: Summary, most: int) -> Section:
             row["fastest"] = _of_rank(ranks[0], "dur_ns")
             row["median"] = format_duration(median(rank["dur_ns"] for rank in ranks))
             row["slowest"] = _of_rank(ranks[-1], "dur_ns")
-        row["waiting"] = _duration(sum(rank["wait_ns"] or 0 for rank in ranks) or None)
+        row["waiting"] = duration(sum(rank["wait_ns"] or 0 for rank in ranks) or None)
         is_blamed = late["caused_wait_ns"] and not is_healthy(summary)
         row["most waited for"] = _of_rank(late, "caused_wait_ns") if is_blamed else ""
         rows.append(row)
-    remark = _remark("slowest", rows, len(longest))
+    remark = remark_on("slowest", rows, len(longest))
     if remark:
         remark += f"; the median is {format_duration(median(longest.values()))}"
     return Section("steps", "Steps", remark, rows, ["fastest", "slowest", "most waited for"])
@@ -162,7 +140,7 @@ def _runs(summary: Summary, most: int) -> Section:
         }
         for each in inputs[:most].to_pylist()
     ]
-    return Section("steps", "Steps of each input", _remark("first", rows, len(inputs)), rows, ["input"])
+    return Section("steps", "Steps of each input", remark_on("first", rows, len(inputs)), rows, ["input"])
 
 
 def _devices(summary: Summary, most: int) -> Section:
@@ -176,12 +154,12 @@ def _devices(summary: Summary, most: int) -> Section:
             "idle": percent(device["idle_ns"], device["span_ns"]),
             "unlaunched": percent(device["idle_unlaunched_ns"], device["span_ns"]),
             "left out": percent(device["left_out_ns"], device["span_ns"]) if device["left_out_ns"] else "",
-            "comm. hidden": _tenths(device["hidden_communication_share"]),
+            "comm. hidden": tenths(device["hidden_communication_share"]),
             "device": device["device"],
         }
         for device in shown_devices(summary, most)
     ]
-    remark = _remark("with the most and the least compute", rows, len(summary.devices))
+    remark = remark_on("with the most and the least compute", rows, len(summary.devices))
     return Section("devices", "Devices", remark, rows, ["device"])
 
 
@@ -190,7 +168,7 @@ def _gaps(summary: Summary, most: int) -> Section:
     rows = [
         {
             "idle": format_duration(gap["dur_ns"]),
-            "at": format_duration(gap["ts"] - summary.report.start_ns),
+            "at": since_start(gap["ts"], summary),
             "step": "" if gap["step"] is None else str(gap["step"]),
             "device": gap["device"] if len(spans) > 1 else "",
             "the host was in": gap["name"] or "",
@@ -213,17 +191,17 @@ def _scopes(summary: Summary, table: str, most: int) -> Section:
     work = column_sum(summary.kernels, "total_ns")
     rows = [
         {
-            "device": _duration(scope[f"{prefix}device_ns"]),
+            "device": duration(scope[f"{prefix}device_ns"]),
             "share": percent(scope[f"{prefix}device_ns"], work),
             "host": format_duration(scope[f"{prefix}host_ns"]),
             "count": f"{scope['count']:,}",
             "name": scope["name"],
         }
-        for scope in _leading(scopes, order, most)
+        for scope in leading(scopes, order, most)
         if scope[order]
     ]
     which = "that launched most work" if "device" in order else "longest on the host"
-    return Section(table, table.title(), _remark(which, rows, len(scopes)), rows, ["name"])
+    return Section(table, table.title(), remark_on(which, rows, len(scopes)), rows, ["name"])
 
 
 def _by_family(ranges: pa.Table) -> pa.Table:
@@ -253,141 +231,9 @@ def _kernels(summary: Summary, most: int) -> Section:
         if kernel["total_ns"]
     ]
     title = "Kernels and copies" if "copy" in summary.kernels["kind"].unique().to_pylist() else "Kernels"
-    return Section("kernels", title, _remark("longest in total", rows, len(summary.kernels)), rows, ["name"])
-
-
-def _commands(summary: Summary, most: int) -> Section:
-    commands, has_one_device = summary.commands.to_pylist(), len(summary.commands["device"].unique()) == 1
-    rows = [
-        {
-            "total": _duration(command["total_ns"]),
-            "count": f"{command['count']:,}",
-            "longest": _duration(command["max_ns"]),
-            "mean delay": _duration(command["mean_delay_ns"]),
-            "longest delay": _duration(command["max_delay_ns"]),
-            "device": "" if has_one_device else command["device"],
-            "context": command["context"],
-            "name": command["name"],
-        }
-        for command in commands[:most]
-    ]
-    remarks = [_remark("longest in total", rows, len(commands))]
-    if None in (shares := {command["hidden_share"] for command in commands}):
-        remarks.append("gaps hide an unknown share of the run")
-    elif any(shares):
-        remarks.append(f"gaps hide {'up to ' * (len(shares) > 1)}{_tenths(max(shares))} of the run")
-    remark = "; ".join(filter(None, remarks))
-    return Section("commands", "NPU commands", remark, rows, ["device", "context", "name"])
-
-
-def _failures(summary: Summary, most: int) -> Section:
-    tables = (table.filter(pc.greater(table["failures"], 0)) for table in (summary.calls, summary.commands))
-    calls = [call for table in tables for call in table.to_pylist()]
-    calls.sort(key=lambda call: (call["first_failure_ts"] or 0, call.get("first_failure_line") or 0))
-    # The APIs take turns, since a loader's search for its libraries fails early and often.
-    counts = defaultdict[str | None, Iterator[int]](count)
-    turns = sorted((next(counts[call.get("api")]), position) for position, call in enumerate(calls))
-    shown = [calls[position] for position in sorted(position for _, position in turns[:most])]
-    rows = [
-        {
-            "failed": f"{call['failures']:,} of {call['count']:,}",
-            "first at": _since_start(call["first_failure_ts"], summary),
-            "line": str(call.get("first_failure_line") or ""),
-            "name": call["name"],
-            "result": call["first_failure_result"] or "",
-        }
-        for call in shown
-    ]
     return Section(
-        "calls", "Failed calls", _remark("earliest of their APIs", rows, len(calls)), rows, ["name", "result"]
+        "kernels", title, remark_on("longest in total", rows, len(summary.kernels)), rows, ["name"]
     )
-
-
-def _calls(summary: Summary, most: int) -> Section:
-    """Operators and collectives say more than the calls inside them, so they get the room."""
-    if len(summary.operators) or len(summary.collectives):
-        most = 0
-    calls = summary.calls[: (most + 1) // 2 if len(summary.kernels) else most].to_pylist()
-    has_several_apis = len({call["api"] for call in calls}) > 1
-    rows = [
-        {
-            "total": _duration(call["total_ns"]),
-            "count": f"{call['count']:,}",
-            "longest": _duration(call["max_ns"]),
-            "at": _since_start(call["max_ts"], summary),
-            "unfinished": f"{call['unfinished']:,}" if call["unfinished"] else "",
-            "api": call["api"] if has_several_apis else "",
-            "side": call["side"] or "",
-            "name": call["name"],
-        }
-        for call in calls
-    ]
-    which = "longest in total" if column_sum(summary.calls, "total_ns") else "most frequent"
-    return Section("calls", "Calls", _remark(which, rows, len(summary.calls)), rows, ["api", "side", "name"])
-
-
-def _waves(summary: Summary, most: int) -> Section:
-    rows = [
-        {
-            "waves": f"{kernel['count']:,}",
-            "cycles": f"{kernel['total_cycles']:,}",
-            **_split(kernel),
-            "kernel": kernel["kernel"],
-        }
-        for kernel in summary.waves[:most].to_pylist()
-    ]
-    return Section("waves", "Traced waves", _remark("longest", rows, len(summary.waves)), rows, ["kernel"])
-
-
-def _stalls(summary: Summary, most: int) -> Section:
-    rows = [
-        {
-            **_cycles(stall, summary),
-            "hits": f"{stall['count']:,}",
-            "address": "" if stall["address"] is None else hex(stall["address"]),
-            "instruction": stall["instruction"],
-            "waits for": some(list(map(hex, stall["waits_for"] or ())), 3),
-            "source": _without_folder(stall["source"]),
-            "kernel": _kernel_if_several(stall, summary),
-        }
-        for stall in summary.stalls[:most].to_pylist()
-    ]
-    remark = _remark("that take longest", rows, len(summary.stalls))
-    return Section("stalls", "Instructions", remark, rows, ["instruction", "waits for", "source", "kernel"])
-
-
-def _lines(summary: Summary, most: int) -> Section:
-    rows = [
-        {
-            **_cycles(line, summary),
-            "source": _without_folder(line["source"]),
-            "kernel": _kernel_if_several(line, summary),
-        }
-        for line in summary.lines[:most].to_pylist()
-    ]
-    remark = _remark("that take longest", rows, len(summary.lines))
-    return Section("lines", "Source lines", remark, rows, ["source", "kernel"])
-
-
-def _cycles(row: Row, summary: Summary) -> dict[str, str]:
-    share = percent(row["total_cycles"], column_sum(summary.stalls, "total_cycles"))
-    return {"cycles": f"{row['total_cycles']:,}", "share": share, **_split(row, ("stall", "idle"))}
-
-
-def _split(row: Row, parts: Sequence[str] = ("issue", "stall", "idle")) -> dict[str, str]:
-    return {part: percent(row[f"{part}_cycles"], row["total_cycles"]) for part in parts}
-
-
-def _without_folder(source: str | None) -> str:
-    return (source or "").rpartition("/")[2]
-
-
-def _kernel_if_several(row: Row, summary: Summary) -> str:
-    return (row["kernel"] or "") if len(summary.stalls["kernel"].unique()) > 1 else ""
-
-
-def _since_start(time: int | None, summary: Summary) -> str:
-    return "" if time is None else format_duration(time - summary.report.start_ns)
 
 
 def _culprit(collective: Row) -> str:
@@ -397,47 +243,6 @@ def _culprit(collective: Row) -> str:
     if rank is not None:
         return f"rank {rank}"
     return collective["last_track"] or "unclear"
-
-
-def _leading(table: pa.Table, column: str, most: int) -> list[Row]:
-    rows: list[Row] = table.take(pc.sort_indices(table, [(column, "descending")])[:most]).to_pylist()
-    return rows
-
-
-def _remark(which: str, shown: Sequence[Row], count: int) -> str:
-    return (
-        f"of {count:,}, the {'one' if len(shown) == 1 else len(shown)} {which}" if count > len(shown) else ""
-    )
-
-
-def column_sum(table: pa.Table, column: str) -> int:
-    return int(pc.sum(table[column], min_count=0).as_py())
-
-
-def percent(part: int | None, whole: int) -> str:
-    if part is None:
-        return ""
-    if 0 < part < whole / 200:
-        return "<1%"
-    if 0 < whole - part < whole / 200:
-        return ">99%"
-    return f"{part / whole:.0%}" if whole else ""
-
-
-def _size(amount: float | None, unit: str) -> str:
-    if amount is None:
-        return ""
-    rounded = float(f"{amount:.3g}")
-    power = sum(rounded >= 1000**power for power in range(1, 5))
-    return f"{rounded / 1000**power:g} {' kMGT'[power].strip()}{unit}"
-
-
-def _tenths(share: float | None) -> str:
-    return "" if share is None else f"{share:.1%}"
-
-
-def _duration(nanoseconds: int | None) -> str:
-    return "" if nanoseconds is None else format_duration(nanoseconds)
 
 
 def _of_rank(row: Row, column: str) -> str:

@@ -24,8 +24,8 @@ TRACKS = [
     track("group", None, "GPU 0"),
 ]
 ROWS = [
-    Row("step", 10, 90, track=3, role=SliceRole.RANGE, facts=(-5 << 4 | Fact.STEP,)),
-    Row("kernel", 20, 30, role=SliceRole.COMPUTE, facts=(Fact.WAIT_CAUSE, 2**50 << 4 | Fact.WAIT_NS)),
+    Row("step", 10, 90, track=3, role=SliceRole.RANGE, facts=(-5 << 6 | Fact.STEP,)),
+    Row("kernel", 20, 30, role=SliceRole.COMPUTE, facts=(Fact.WAIT_CAUSE, 2**50 << 6 | Fact.WAIT_NS)),
     Row("crossing", 25, 35, lane=1, role=SliceRole.COPY),
     Row("plain", 40, kind=Kind.INSTANT, track=4),
     Row("aside", 50, 95, track=3, lane=1, role=SliceRole.OPERATOR),

@@ -9,8 +9,9 @@ import tracemerge
 from support.command import run
 from support.data import CORPUS, FIXTURES, needs_corpus
 from support.jobs import SECOND, Job, wall
+from support.summaries import launch, write_events
 from support.trace_processor import Trace
-from support.training import ALL_REDUCE, MS, train
+from support.training import ALL_REDUCE, MS, US, train
 from tracemerge import Selection
 from tracemerge.report.answer import answer
 
@@ -211,6 +212,15 @@ def test_the_path_is_left_out_with_the_overview_and_is_never_read_back(merged):
     assert not [each for each in plain.slices() if each.path[0] == "Critical path"]
     again = merged(merged(PLANTED / "pp-chain").path)
     assert sum(source.events for source in again.report.sources) == len(plain.slices())
+
+
+def test_two_programs_that_used_one_stream_in_turn_each_have_a_path(tmp_path, merged):
+    for pid, at in (50, 0), (60, 1000):
+        write_events(tmp_path / f"{pid}.json", launch("gemm", 1, at, (at + 10, 100), pid=pid))
+    trace = Trace(merged(tmp_path).path, overview=True)
+    assert [each.dur for each in trace.slices("name glob '*computing: gemm'")] == [
+        pytest.approx(100 * US, rel=0.1)
+    ] * 2
 
 
 def test_a_name_stays_text(tmp_path):

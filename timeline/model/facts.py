@@ -1,8 +1,7 @@
 """What is known of a few events only, such as a step's number.
 
 An output keeps these beside each event's role, so that it gives the same figures as its inputs. A fact is one
-integer: its value, and its tag in the lowest four bits. A tag from 16 on does not fit there. It takes the
-next eight bits, behind the tag of `WAITS_FOR_DEVICE`, which has no value of its own.
+integer: its value, and its tag in the lowest bits.
 """
 
 from enum import IntEnum
@@ -11,7 +10,7 @@ import numpy as np
 
 from ..arrays import Ints
 
-_TAG_BITS, _LONG_TAG_BITS = 4, 8
+_TAG_BITS = 6
 
 RESULT_KEYS = ("returned", "error", "return", "returnValue")
 """The arguments in which readers keep a call's result. Saved outputs hold positions in this."""
@@ -57,22 +56,17 @@ class Fact(IntEnum):
     UNRECORDED = 16
     """Of a member of a collective: about how many other members have no file."""
 
-    FAILED = 18
+    FAILED = 17
     """The call failed. The value is the position in `RESULT_KEYS` of the argument that says how."""
-    COMMAND = 19
+    COMMAND = 18
     """The slice is a command that a context of an NPU ran. No value."""
-    REMOTE_CALL = 20
+    REMOTE_CALL = 19
     """The message is one side of a remote call, and lasts until its result. No value."""
 
     def of(self, values: Ints) -> Ints:
-        if self >> _TAG_BITS:
-            return Fact.WAITS_FOR_DEVICE.of(values.astype(np.int64) << _LONG_TAG_BITS | int(self))
         return values.astype(np.int64) << _TAG_BITS | int(self)
 
 
 def unpacked(facts: Ints) -> tuple[Ints, Ints]:
     """The tag and the value of each."""
-    tags, values = facts & (1 << _TAG_BITS) - 1, facts >> _TAG_BITS
-    rows = np.flatnonzero((tags == Fact.WAITS_FOR_DEVICE) & (values != 0))
-    tags[rows], values[rows] = values[rows] & (1 << _LONG_TAG_BITS) - 1, values[rows] >> _LONG_TAG_BITS
-    return tags, values
+    return facts & (1 << _TAG_BITS) - 1, facts >> _TAG_BITS

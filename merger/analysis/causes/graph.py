@@ -66,7 +66,7 @@ class Graph:
         """By process. Added to the times, it lays the processes end to end, so one search serves all."""
         self._begin, self._end = (times + self.shift[work.process] for times in (slices.begin, slices.end))
         self._by_end = arrays.stable_order(self._end)
-        self._follows = ~arrays.run_starts(slices.track) & self.on_device
+        self._follows = ~arrays.run_starts(slices.track, work.process) & self.on_device
         is_guessed = self._lacks_launches()
         launch_process, launch_time = self._find_launches(is_guessed)
         count = len(slices.id)

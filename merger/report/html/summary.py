@@ -12,7 +12,8 @@ from tracemerge.timeline.arrays import Ints
 from tracemerge.timeline.wording import format_duration, plural
 
 from ..answer import answer, which_steps, whose
-from ..sections import Row, Section, is_healthy, percent, sections, shown_devices
+from ..cells import Row, Section, percent
+from ..sections import is_healthy, sections, shown_devices
 from ..summary import Summary
 from .markup import Content, tag
 from .tables import box, figures_table

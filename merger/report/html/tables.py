@@ -2,7 +2,7 @@
 
 from xml.etree.ElementTree import Element
 
-from ..sections import Section
+from ..cells import Section
 from .markup import tag
 
 _LONGEST_NAME, _LONGEST_WORD = 110, 16
