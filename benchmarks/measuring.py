@@ -20,8 +20,6 @@ class Cost(NamedTuple):
     megabytes: float
     """The peak of the resident memory of all its processes together."""
     cpu_seconds: float
-    main_share: float
-    """Of those, in the process that was started."""
 
 
 Command = list[str | Path]
@@ -35,7 +33,6 @@ def measure(*commands: Command, repeats: int = 1) -> list[Cost]:
             median(cost.seconds for cost in own),
             max(cost.megabytes for cost in own),
             median(cost.cpu_seconds for cost in own),
-            median(cost.main_share for cost in own),
         )
         for own in zip(*rounds, strict=True)
     ]
@@ -56,12 +53,12 @@ def _run(command: Command) -> Cost:
             peak = max(peak, sum(member.memory_info().rss for member in family))
             cpu_seconds |= {member.pid: sum(member.cpu_times()[:2]) for member in family}
         polls += 1
-        time.sleep(0.02 if polls < 100 else 0.05)  # polling takes from the cores that are measured
+        # Polling takes from the cores that are measured, so it is frequent only in short runs.
+        time.sleep(min(0.05, 0.001 + (time.perf_counter() - start) / 100))
     seconds, cpu_seconds[process.pid] = time.perf_counter() - start, sum(process.cpu_times()[:2])
     if process.wait():
         raise SystemExit(f"failed: {' '.join(map(str, command))}")
-    total = sum(cpu_seconds.values())
-    return Cost(seconds, peak / 1e6, total, cpu_seconds[process.pid] / total)
+    return Cost(seconds, peak / 1e6, sum(cpu_seconds.values()))
 
 
 def _packets(data: bytes) -> Iterator[TracePacket]:

@@ -1,14 +1,23 @@
 """What people write when they have no tracemerge. Each runs as a process: peers.py NAME OUTPUT INPUT..."""
 
-import json
+import sqlite3
 import sys
 from pathlib import Path
 
 
-def json_script(output: str, *inputs: str) -> None:
-    events = [event for path in inputs for event in json.loads(Path(path).read_bytes())["traceEvents"]]
-    with Path(output).open("w") as file:
-        json.dump({"traceEvents": events}, file)
+def hta_breakdowns(_output: str, folder: str) -> None:
+    from hta.trace_analysis import TraceAnalysis
+
+    analysis = TraceAnalysis(trace_dir=folder, include_last_profiler_step=True)
+    analysis.get_temporal_breakdown(visualize=False)
+    analysis.get_idle_time_breakdown(visualize=False)
+    analysis.get_gpu_kernel_breakdown(visualize=False)
+
+
+def sqlite_rows(_output: str, path: str) -> None:
+    connection = sqlite3.connect(path)
+    for (table,) in connection.execute("select name from sqlite_master where type = 'table'").fetchall():
+        connection.execute(f'select * from "{table}"').fetchall()
 
 
 def streaming_builder(output: str, path: str) -> None:
@@ -49,4 +58,5 @@ def plain_read(_output: str, *inputs: str) -> None:
 
 
 if __name__ == "__main__":
-    {peer.__name__: peer for peer in (json_script, streaming_builder, plain_read)}[sys.argv[1]](*sys.argv[2:])
+    peers = (hta_breakdowns, sqlite_rows, streaming_builder, plain_read)
+    {peer.__name__: peer for peer in peers}[sys.argv[1]](*sys.argv[2:])

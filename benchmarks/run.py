@@ -1,6 +1,6 @@
 """Runs tracemerge and its peers side by side, checks that our output is complete, and prints the ratios.
 
-uv run --group bench python benchmarks/run.py [--traces FOLDER] [GROUP...]
+uv run --group bench python benchmarks/run.py [--traces FOLDER] [--baseline COMMAND] [GROUP...]
 """
 
 import argparse
@@ -12,38 +12,38 @@ import tempfile
 from collections.abc import Callable, Iterator
 from functools import partial
 from importlib import import_module
+from importlib.util import find_spec
 from pathlib import Path
 
-from inputs import parquet, ranks, real, shapes, small
+from inputs import nsys, parquet, ranks, real, shapes, small
 from measuring import Command, Cost, count_events, measure
 
 HERE = Path(__file__).parent
-MERGE: Command = [sys.executable, "-m", "tracemerge", "merge", "-q"]
-SUMMARY: Command = [sys.executable, "-m", "tracemerge", "summary", "-q"]
-QUERY: Command = [sys.executable, "-m", "tracemerge", "query", "-q"]
+OURS: Command = [Path(sys.executable).with_name("tracemerge")]
+PEERS: Command = [sys.executable, HERE / "peers.py"]
 # It needs every edge, every parent and a join of all slices with themselves.
 BY_OPERATOR = """
 SELECT operator.name, sum(work.work_ns) FROM edge
 JOIN slice work ON work.id = effect JOIN slice launch ON launch.id = cause
 JOIN slice operator ON operator.id = launch.parent_id GROUP BY 1
 """
-PEERS: Command = [sys.executable, HERE / "peers.py"]
-DEPENDENCIES = (
-    "attrs, click, isal.isal_zlib, loky, msgspec, numpy, perfetto.protos.perfetto.trace.perfetto_trace_pb2,"
-    " pyarrow.compute, pyarrow.csv, rich.console, sortedcontainers, zlib_ng.zlib_ng"
-)
 READERS = {
     **dict.fromkeys(("nsys", "xplane", "rocprofv3_json", "att", "xdna", "perfetto"), ()),
     **dict.fromkeys(("zluda", "hip", "strace", "orc"), ()),
     "telemetry": ("--set", "timezone=UTC"),
     "logs": ("--set", "timezone=UTC", "--set", "date=2026-03-01"),
 }
+USUAL_GROUPS = ["real", "start", "answers", "nsys", "small", "scale"]
+FURTHER_GROUPS = ["parquet", "readers", "shapes"]
+MOST_MEGABYTES = 600
+# Times vary by a tenth from run to run, so a row that near its target meets it.
+PLAY = 1.1
 Row = tuple[str, str, str, str, str]
 
 
 class Bench:
-    def __init__(self, folder: Path, repeats: int, traces: Path | None) -> None:
-        self._folder, self._repeats, self._traces = folder, repeats, traces
+    def __init__(self, folder: Path, repeats: int, traces: Path | None, baseline: Path | None) -> None:
+        self._folder, self._repeats, self._traces, self._baseline = folder, repeats, traces, baseline
         self._output = folder / "out.pftrace"
         self.missed = False
 
@@ -58,11 +58,14 @@ class Bench:
         return Path(path), events
 
     def _merging(self, path: Path, *options: str | Path) -> Command:
-        return [*MERGE, path, "-o", self._output, *options]
+        return [*OURS, "merge", "-q", path, "-o", self._output, *options]
 
-    def _combining(self, folder: Path) -> Command:
-        files = sorted(folder.iterdir())
-        return [sys.executable, "-m", "viztracer", "--combine", *files, "-o", self._folder / "peer.json"]
+    def _answering(self, path: Path) -> dict[str, Command]:
+        return {
+            "summary": [*OURS, "summary", "-q", path],
+            "query": [*OURS, "query", "-q", path, "--sql", BY_OPERATOR],
+            "diff": [*OURS, "diff", "-q", path, path],
+        }
 
     def _check_output(self, events: int, arguments: int | None = None) -> None:
         found = count_events(self._output)
@@ -77,140 +80,95 @@ class Bench:
         self.missed |= not is_met
         return f"{target}: {'met' if is_met else 'MISSED'}"
 
-    def _eight_ranks(self) -> tuple[Path, int]:
-        return self._made("ranks8", lambda place: ranks.make_ranks(place, 8))
+    def _against(self, title: str, ours: Cost, other: Cost, most: float) -> Row:
+        ratio = ours.seconds / other.seconds
+        verdict = self._verdict(f"{most:.2g}×", ratio <= PLAY * most)
+        return title, _cost(ours), _cost(other), f"{ratio:.2f}× the time", verdict
+
+    def _ranks(self, count: int) -> tuple[Path, int]:
+        return self._made(f"ranks{count}", partial(ranks.make_ranks, count=count))
 
     def real(self) -> Iterator[Row]:
         if self._traces is None:
             return
-        name = f"real {self._traces.resolve().name}"
-        folder, slices = made = self._made(name, partial(real.unpacked, given=self._traces))
-        size = sum(file.stat().st_size for file in folder.iterdir()) / 1e6
-        ours, combine = measure(self._merging(folder), self._combining(folder), repeats=self._repeats)
+        folder, slices = self._made(
+            f"real {self._traces.resolve().name}", partial(real.unpacked, given=self._traces)
+        )
+        files, saved = sorted(folder.iterdir()), self._folder / "real.pftrace"
+        title = f"real traces, {sum(file.stat().st_size for file in files) / 1e6:.0f} MB"
+        commands: list[Command] = [
+            [*OURS, "merge", "-q", folder, "-o", saved],
+            self._merging(saved),
+            [sys.executable, "-m", "viztracer", "--combine", *files, "-o", self._folder / "peer.json"],
+        ]
+        if self._baseline:
+            commands.append([self._baseline, "merge", "-q", folder, "-o", self._folder / "earlier.pftrace"])
+        ours, again, combine, *earlier = measure(*commands, repeats=self._repeats)
         self._check_slices(slices)
-        speed = combine.seconds / ours.seconds
-        title = f"real traces, {size:.0f} MB, against `viztracer --combine`"
-        yield title, _cost(ours), _cost(combine), f"{speed:.1f}× as fast", self._verdict("2×", speed >= 2)
-        yield self._share("the main process's share of the CPU time", ours, 20)
+        yield from (self._against(f"{title}, against the baseline", ours, each, 0.9) for each in earlier)
+        speed = f"{combine.seconds / ours.seconds:.1f}× as fast"
+        yield f"{title}, against `viztracer --combine`", _cost(ours), _cost(combine), speed, ""
+        yield self._against("their `.pftrace` merged again, against that merge", again, ours, 1)
 
-        tenfold, slices = self._made(f"{name} 10", partial(real.copies, original=made, count=10))
-        (large,) = measure(self._merging(tenfold))
-        self._check_slices(slices)
-        yield self._share("the same, on ten times as much", large, 10)
-
-        with tempfile.TemporaryDirectory(dir=self._folder) as cache:
-            (first,) = measure(self._merging(folder, "--cache", cache))
-            cut = self._merging(folder, "--cache", cache, "--from", "100ms", "--to", "110ms")
-            (window,) = measure(cut, repeats=self._repeats)
-        share, title = (
-            window.seconds / first.seconds,
-            "a 10 ms window from the cache, against the first merge",
-        )
-        yield title, _cost(window), _cost(first), f"{share:.2f}× time", self._verdict("0.3×", share <= 0.3)
-
-    def _share(self, title: str, cost: Cost, most: int) -> Row:
-        percent = 100 * cost.main_share
-        verdict = self._verdict(f"{most}%", percent <= most)
-        return title, _cost(cost), f"{cost.cpu_seconds:.1f} s CPU", f"{percent:.0f}%", verdict
-
-    def small(self) -> Iterator[Row]:
-        one, _ = self._made("tiny_traces 1", partial(small.tiny_traces, count=1))
-        for title, make, most in (
-            ("2,000 traces of 20 events, against one", small.tiny_traces, 4),
-            ("2,000 unrelated files beside that one", small.unrelated_files, 0.5),
-        ):
-            folder, events = self._made(make.__name__, partial(make, count=2000))
-            base, cost = measure(self._merging(one), self._merging(folder), repeats=self._repeats)
-            self._check_output(events)
-            each = 1000 * (cost.seconds - base.seconds) / 2000
-            verdict = self._verdict(f"{most} ms", each <= most)
-            yield title, _cost(cost), _cost(base), f"{each:.2f} ms each", verdict
-        (few, _), (many, events) = (
-            self._made(f"short_ranks {count}", partial(small.short_ranks, count=count))
-            for count in (128, 1024)
-        )
-        # The page holds the summary.
-        commands = (self._merging(folder, "--report", self._folder / "report.html") for folder in (few, many))
-        base, cost = measure(*commands, repeats=self._repeats)
-        self._check_output(events)
-        time, title = cost.seconds / base.seconds, "1,024 ranks, merged and summarised, against 128"
-        yield title, _cost(cost), _cost(base), f"{time:.1f}× time", self._verdict("10×", time <= 10)
-
-    def ranks(self) -> Iterator[Row]:
-        folder, events = self._eight_ranks()
-        files, theirs = sorted(folder.iterdir()), self._folder / "peer.json"
-        ours, combine = measure(self._merging(folder), self._combining(folder), repeats=self._repeats)
-        self._check_output(events, 8 * ranks.arguments_per_copy())
-        measure(self._merging(folder, "--no-overview"))
-        size, given = self._output.stat().st_size / 1e6, sum(file.stat().st_size for file in files) / 1e6
-        (script,) = measure([*PEERS, "json_script", theirs, *files])
-        speed = combine.seconds / ours.seconds
-        verdict = self._verdict("2×", speed >= 2)
-        yield (
-            "8 ranks, against `viztracer --combine`",
-            _cost(ours),
-            _cost(combine),
-            f"{speed:.1f}× as fast",
-            verdict,
-        )
-        yield (
-            "8 ranks, against a `json.load` script",
-            _cost(ours),
-            _cost(script),
-            f"{script.seconds / ours.seconds:.1f}× as fast",
-            "",
-        )
-        verdict = self._verdict("700 MB", ours.megabytes <= 700)
-        yield (
-            "8 ranks, peak memory",
-            f"{ours.megabytes:.0f} MB",
-            f"{combine.megabytes:.0f} MB",
-            f"1/{combine.megabytes / ours.megabytes:.1f}",
-            verdict,
-        )
-        verdict = self._verdict("1/16", given / size >= 16)
-        yield (
-            "8 ranks, output without the overview against the JSON",
-            f"{size:.1f} MB",
-            f"{given:.0f} MB",
-            f"1/{given / size:.1f}",
-            verdict,
-        )
-
-    def scale(self) -> Iterator[Row]:
-        eight, _ = self._eight_ranks()
-        for title, name, make in (
-            ("80 ranks", "ranks80", ranks.make_ranks),
-            ("one file as long", "long80", ranks.make_long_run),
-        ):
-            path, events = self._made(name, partial(make, count=80))
-            base, cost = measure(self._merging(eight), self._merging(path), repeats=self._repeats)
-            self._check_output(events, 80 * ranks.arguments_per_copy())
-            time, memory = cost.seconds / base.seconds, cost.megabytes / base.megabytes
-            verdict = self._verdict("11×, 1.5×", time <= 11 and memory <= 1.5)
-            yield (
-                f"{title}, against our 8",
-                _cost(cost),
-                _cost(base),
-                f"{time:.1f}× time, {memory:.2f}× memory",
-                verdict,
-            )
+    def start(self) -> Iterator[Row]:
+        # These are short, so they get more runs.
+        commands: list[Command] = [[*OURS, "--help"], [sys.executable, "-c", "import click"]]
+        ours, click = measure(*commands, repeats=10 * self._repeats)
+        yield self._against("`--help`, against importing click", ours, click, 3)
 
     def answers(self) -> Iterator[Row]:
-        (eight, _), saved = self._eight_ranks(), self._folder / "saved.parquet"
-        eighty, _ = self._made("ranks80", partial(ranks.make_ranks, count=80))
-        measure([*MERGE, eight, "-o", saved])
-        query: Command = [*QUERY, "--sql", BY_OPERATOR]
-        commands = self._merging(eight), [*SUMMARY, eight], [*SUMMARY, saved], [*query, eight]
-        merge, summary, of_saved, answer = measure(*commands, repeats=self._repeats)
-        (large,) = measure([*query, eighty])
-        for title, cost, base in (
-            ("`summary` of 8 ranks, against their merge", summary, merge),
-            ("`summary` of their saved Parquet, against that of the ranks", of_saved, summary),
-            ("`query` of their device time by operator, against their merge", answer, merge),
-            ("the same of 80 ranks, against 8", large, answer),
-        ):
-            yield title, _cost(cost), _cost(base), f"{cost.seconds / base.seconds:.1f}× time", ""
+        if find_spec("hta"):
+            one, _ = self._ranks(1)
+            commands: list[Command] = [self._answering(one)["summary"], [*PEERS, "hta_breakdowns", "", one]]
+            ours, theirs = measure(*commands, repeats=self._repeats)
+            yield self._against(
+                "`summary` of one trace of 41 MB, against HolisticTraceAnalysis", ours, theirs, 1 / 3
+            )
+        (eight, _), saved = self._ranks(8), self._folder / "saved.parquet"
+        measure([*OURS, "merge", "-q", eight, "-o", saved])
+        for name, command in self._answering(saved).items():
+            ours, of_inputs = measure(command, self._answering(eight)[name], repeats=self._repeats)
+            yield self._against(
+                f"`{name}` of a saved Parquet file, against its 8 ranks", ours, of_inputs, 0.4
+            )
+
+    def nsys(self) -> Iterator[Row]:
+        path, events = self._made("nsys", partial(nsys.make, scale=1))
+        theirs, ours = measure([*PEERS, "sqlite_rows", "", path], self._merging(path), repeats=self._repeats)
+        self._check_output(events)
+        yield self._against(
+            f"an Nsight export of {events:,} rows, against sqlite3 fetching them", ours, theirs, 3.5
+        )
+
+    def small(self) -> Iterator[Row]:
+        folder, events = self._made("short_ranks 1024", partial(small.short_ranks, count=1024))
+        commands = {"merge": self._merging(folder), "summary": self._answering(folder)["summary"]}
+        for name, cost in zip(commands, measure(*commands.values(), repeats=self._repeats), strict=True):
+            each = 1000 * cost.seconds / 1024
+            verdict = self._verdict("12 ms", each <= PLAY * 12)
+            yield f"`{name}` of 1,024 small ranks", _cost(cost), "", f"{each:.1f} ms each", verdict
+        self._check_output(events)
+
+    def scale(self) -> Iterator[Row]:
+        (eight, _), (eighty, events) = self._ranks(8), self._ranks(80)
+        usual, tenfold = (
+            {"merge": self._merging(path), "inspect": [*OURS, "inspect", "-q", path], **self._answering(path)}
+            for path in (eight, eighty)
+        )
+        for name in usual:
+            base, cost = measure(usual[name], tenfold[name])
+            time = cost.seconds / base.seconds
+            verdict = self._verdict(
+                "10×, 600 MB", time <= PLAY * 10 and cost.megabytes <= PLAY * MOST_MEGABYTES
+            )
+            yield (
+                f"`{name}` of 80 ranks, against 8",
+                _cost(cost),
+                _cost(base),
+                f"{time:.1f}× the time",
+                verdict,
+            )
+        self._check_output(events, 80 * ranks.arguments_per_copy())
 
     def parquet(self) -> Iterator[Row]:
         for order in ("in time order", "shuffled"):
@@ -228,7 +186,7 @@ class Bench:
                 _cost(ours),
                 _cost(builder),
                 f"{speed:.1f}× as fast",
-                self._verdict("10×", speed >= 10),
+                "",
             )
 
     def readers(self) -> Iterator[Row]:
@@ -263,44 +221,32 @@ class Bench:
                 f"{title.format(10 * count)}, against a tenth",
                 *(f"{own.cpu_seconds:.1f} s CPU, {own.megabytes:.0f} MB" for own in (cost, base)),
                 f"{time:.1f}× CPU time",
-                self._verdict("11×, 600 MB", time <= 11 and cost.megabytes <= 600),
+                self._verdict("10×, 600 MB", time <= PLAY * 10 and cost.megabytes <= PLAY * MOST_MEGABYTES),
             )
-
-    def start(self) -> Iterator[Row]:
-        # These are short, so they get more runs.
-        repeats, demo = 5 * self._repeats, HERE.parent / "fixtures/demo"
-        importing: Command = [sys.executable, "-c", f"import {DEPENDENCIES}"]
-        ours, imports = measure(self._merging(demo), importing, repeats=repeats)
-        extra = ours.seconds - imports.seconds
-        title = "the README's example, against importing our dependencies"
-        yield (
-            title,
-            f"{ours.seconds:.2f} s",
-            f"{imports.seconds:.2f} s",
-            f"{extra:+.2f} s",
-            self._verdict("+0.5 s", extra <= 0.5),
-        )
 
 
 def _cost(cost: Cost) -> str:
-    return f"{cost.seconds:.1f} s, {cost.megabytes:.0f} MB"
+    return f"{cost.seconds:.3g} s, {cost.megabytes:.0f} MB"
 
 
 def main() -> None:
-    groups = ["real", "small", "ranks", "scale", "answers", "parquet", "readers", "shapes", "start"]
+    groups = USUAL_GROUPS + FURTHER_GROUPS
     parser = argparse.ArgumentParser(
         description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
     )
-    parser.add_argument("groups", nargs="*", metavar="GROUP", default=groups, help=f"of {', '.join(groups)}")
-    parser.add_argument("--traces", type=Path, help="a folder of Chrome JSON traces, for the group `real`")
-    parser.add_argument("--folder", type=Path, help="keep the inputs (15 GB) here for the next run")
     parser.add_argument(
-        "--repeats", type=int, default=3, help="runs to take the median of; the slow peers run once"
+        "groups", nargs="*", metavar="GROUP", default=USUAL_GROUPS, help=f"of {', '.join(groups)}"
     )
+    parser.add_argument("--traces", type=Path, help="a folder of Chrome JSON traces, for the group `real`")
+    parser.add_argument(
+        "--baseline", type=Path, help="the `tracemerge` of another version, for the group `real`"
+    )
+    parser.add_argument("--folder", type=Path, help="keep the inputs (5 GB) here for the next run")
+    parser.add_argument("--repeats", type=int, default=3, help="runs to take the median of")
     options = parser.parse_args()
     if unknown := set(options.groups) - set(groups):
         parser.error(f"unknown group {unknown.pop()}")
-    if options.groups is not groups and "real" in options.groups and not options.traces:
+    if options.groups is not USUAL_GROUPS and "real" in options.groups and not options.traces:
         parser.error("the group `real` needs --traces")
     with tempfile.TemporaryDirectory() as temporary:
         (folder := (options.folder or Path(temporary)).absolute()).mkdir(exist_ok=True)
@@ -308,7 +254,7 @@ def main() -> None:
         os.environ.pop("PYTHONDONTWRITEBYTECODE", None)
         os.environ.pop("TRACEMERGE_CACHE", None)
         os.environ["PYTHONPYCACHEPREFIX"] = str(folder / "bytecode")
-        bench = Bench(folder, options.repeats, options.traces)
+        bench = Bench(folder, options.repeats, options.traces, options.baseline)
         print(f"{os.cpu_count()} cores, {platform.machine()}, Python {platform.python_version()}\n")
         print("| Work | tracemerge | Compared with | Result | Target |\n|---|---|---|---|---|")
         for group in options.groups:

@@ -1,9 +1,8 @@
-"""A folder of the user's Chrome JSON traces, unpacked, and ten copies of it."""
+"""A folder of the user's Chrome JSON traces, unpacked."""
 
 import bz2
 import gzip
 import lzma
-import shutil
 from pathlib import Path
 
 import orjson
@@ -25,12 +24,3 @@ def unpacked(folder: Path, given: Path) -> tuple[Path, int]:
     if not count:
         raise SystemExit(f"{given} has no Chrome JSON trace")
     return folder, count
-
-
-def copies(folder: Path, original: tuple[Path, int], count: int) -> tuple[Path, int]:
-    """Each as a host of its own."""
-    for number in range(count):
-        shutil.copytree(original[0], folder / str(number), dirs_exist_ok=True)
-    sources = (f'[[source]]\npath = "{number}"\nhost = "copy{number}"\n' for number in range(count))
-    (folder / "merge.toml").write_text("".join(sources))
-    return folder, count * original[1]

@@ -1,4 +1,4 @@
-"""Many small files: tiny traces, files that are no traces, and short ranks with collectives."""
+"""Many short ranks with collectives."""
 
 import json
 import random
@@ -6,13 +6,6 @@ from pathlib import Path
 
 _EPOCH = 1_767_225_600 * 10**9
 _COLLECTIVES = 40
-_UNRELATED = {
-    "py": "import torch\n\n\ndef step(model, batch):\n    return model(batch).sum()\n" * 8,
-    "json": json.dumps({f"setting{number}": number for number in range(40)}, indent=1),
-    "txt": "The run used eight nodes, and took two days.\n" * 20,
-    "csv": "epoch,loss\n" + "".join(f"{epoch},{1 / (epoch + 1):.4f}\n" for epoch in range(60)),
-    "yaml": "".join(f"setting{number}: {number}\n" for number in range(40)),
-}
 
 
 def _slice(category: str, name: str, pid: int, tid: int, ts: float, dur: float, **args: object) -> dict:
@@ -26,22 +19,6 @@ def _slice(category: str, name: str, pid: int, tid: int, ts: float, dur: float, 
         "dur": dur,
         "args": args,
     }
-
-
-def tiny_traces(folder: Path, count: int) -> tuple[Path, int]:
-    for number in range(count):
-        events = [_slice("app", f"op{i % 5}", number + 1, 1, number + 10 * i, 5, index=i) for i in range(20)]
-        document = {"traceEvents": events, "baseTimeNanoseconds": _EPOCH}
-        (folder / f"trace{number}.json").write_text(json.dumps(document))
-    return folder, 20 * count
-
-
-def unrelated_files(folder: Path, count: int) -> tuple[Path, int]:
-    """Beside one tiny trace."""
-    for number in range(count):
-        suffix = list(_UNRELATED)[number % len(_UNRELATED)]
-        (folder / f"file{number}.{suffix}").write_text(_UNRELATED[suffix])
-    return tiny_traces(folder, 1)
 
 
 def short_ranks(folder: Path, count: int) -> tuple[Path, int]:
