@@ -111,7 +111,7 @@ class Strace:
         warning = "strace left no log: it could not attach, as when another tracer already has the program"
         return Setup(
             wrapper=[strace, *options, "-o", str(run.folder / reserved("strace.log")), "--"],
-            complaint=_unless_written(run, "strace*.log", warning),
+            complaint=_unless_written(run, "strace*.log", warning=warning),
         )
 
 
@@ -122,7 +122,7 @@ class Rocprofv3:
         warning = "rocprofv3 left no trace: the program did not use ROCm, or it ended by a signal or `_exit`"
         return Setup(
             wrapper=_rocprofv3(run, "--hip-trace", "--memory-copy-trace", "--marker-trace"),
-            complaint=_unless_written(run, "rocprofv3/**/*_trace.csv", warning),
+            complaint=_unless_written(run, "rocprofv3/**/*_trace.csv", warning=warning),
         )
 
 
@@ -136,7 +136,9 @@ class Att:
         )
         return Setup(
             wrapper=_rocprofv3(run, "--att", "--att-library-path", str(_decoder_folder(run))),
-            complaint=_unless_written(run, "rocprofv3/**/*.att", warning),
+            complaint=_unless_written(
+                run, "rocprofv3/**/*.att", "rocprofv3/**/ui_output*/*", warning=warning
+            ),
             conflicts=["rocprofv3"],
         )
 
@@ -217,8 +219,8 @@ def _try(command: list[str]) -> str:
     return result.stdout
 
 
-def _unless_written(run: Run, pattern: str, warning: str) -> Callable[[int], str | None]:
-    return lambda status: None if run.has_written(pattern) else warning
+def _unless_written(run: Run, *patterns: str, warning: str) -> Callable[[int], str | None]:
+    return lambda status: None if any(map(run.has_written, patterns)) else warning
 
 
 def _unless_printed(run: Run, mark: str, warning: str) -> Callable[[int], str | None]:

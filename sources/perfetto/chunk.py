@@ -19,7 +19,7 @@ from .protos import parse, pb
 
 # An extension of a track event, which is not in the schema: the ids of the GPU stages that the event
 # launched, and of those that it waited for.
-_GPU_CORRELATION, _LAUNCHED, _AWAITED = 3000, 1, 2
+GPU_CORRELATION, _LAUNCHED, _AWAITED = 3000, 1, 2
 _CATEGORY_FIELDS = [Event.CATEGORY_IIDS, Event.CATEGORIES]
 _RARE_NUMBERS = {
     Event.TIMESTAMP_DELTA_US: VARINT,
@@ -129,7 +129,7 @@ class RawEvents:
         self.annotations = dictionary_encoded(annotations.array())
         # For each field that most events lack: the event and the value of each occurrence.
         self.numbers = {int(field): fields.repeated(field, type_) for field, type_ in _RARE_NUMBERS.items()}
-        owners, correlations = fields.messages(_GPU_CORRELATION)
+        owners, correlations = fields.messages(GPU_CORRELATION)
         lists = map(decoding.scan(correlations).repeated, (_LAUNCHED, _AWAITED))
         self.launched, self.awaited = ((owners[at], ids) for at, ids in lists)
 

@@ -17,13 +17,13 @@ from tracemerge.timeline.arrays import Floats, Ints, Mask, to_numpy
 from tracemerge.timeline.coded import distinct, groups
 from tracemerge.timeline.model import arguments
 from tracemerge.timeline.store.event_writer import NO_STACK
-from tracemerge.timeline.wire import encoding, wire
+from tracemerge.timeline.wire import decoding, encoding, wire
 from tracemerge.timeline.wire.encoding import Column
 from tracemerge.timeline.wire.perfetto_schema import ClockId, Event, EventType, TextTable
 
 from ..common.unpacking import SECTOR_BYTES
 from . import annotations, interning
-from .chunk import Chunk
+from .chunk import GPU_CORRELATION, Chunk
 from .clocks import Clocks, are_possible
 from .interning import Interned
 from .protos import text
@@ -132,6 +132,12 @@ class Events:
                 spot = Spot(state.machine, uuid, bool(is_counter[row]))
             numbers.append(tracks.number(spot))
         return np.array(numbers, np.int64)[codes]
+
+    def drop_gpu_correlations(self) -> None:
+        """They become arrows. Their ids mean nothing in a merged trace, and older viewers report an error."""
+        if len(self.raw.launched[0]) or len(self.raw.awaited[0]):
+            fields = decoding.scan(decoding.Spans.of(self.carried))
+            self.carried = fields.joined(fields.tag >> 3 != GPU_CORRELATION)
 
     def state_at(self, row: int) -> State:
         return self.states.values[int(self.states.indices[row])]

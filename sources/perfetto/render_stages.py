@@ -190,11 +190,8 @@ class RenderStages:
     def _queue(self, machine: int, gpu: int, pid: int, queue: _Described) -> AnyTrack:
         """Each process has its own track, as a stream's name means nothing outside it."""
         card = self._cards.get((machine, gpu), pb.GpuInfo.Gpu())
-        scope, identity = (
-            self._tracks.name_machine(machine),
-            {"uuid": card.uuid.hex(), "bus_id": text(card.pci_bdf)},
-        )
-        device = Device("GPU", max(gpu, 0), text(card.name), scope=str(scope), **identity)
+        scope, uuid, bus_id = str(self._tracks.name_machine(machine)), card.uuid.hex(), text(card.pci_bdf)
+        device = Device("GPU", max(gpu, 0), text(card.name), scope=scope, uuid=uuid, bus_id=bus_id)
         track = Track(device, queue.name, key=pid, description=queue.description)
         self._queues[track] = None
         return track
@@ -216,9 +213,7 @@ class RenderStages:
             columns[key] = only(*fields.optional(_Stage[key.upper()]))
         for key, field, object_type in _HANDLES:
             handle = fields.number(field)
-            columns[key] = only(
-                Coded.from_integers(handle).map(lambda each: Pointer(each % 2**64)), handle != 0
-            )
+            columns[key] = _handles(handle)
             named = Coded.from_columns(np.full(len(handle), object_type), handle, namings)
             columns[f"{key}_name"] = non_empty(named.map(lambda each: self._object_name(*each)))
         at = fields.in_file_order(fields.among(_WITH_ARGUMENTS))
@@ -243,23 +238,18 @@ class RenderStages:
     def _read_submits(
         self, chunk: Chunk, context: Context, packets: Ints, fields: Fields, writers: Ints
     ) -> None:
-        machine, (submission, has_submission) = (
-            chunk.packets.machine[packets],
-            fields.optional(_Submit.SUBMISSION_ID),
-        )
+        machine, queue = chunk.packets.machine[packets], fields.number(_Submit.VK_QUEUE)
+        submission, has_submission = fields.optional(_Submit.SUBMISSION_ID)
         pid, tid = (fields.number(field) & 0x7FFFFFFF for field in (_Submit.PID, _Submit.TID))
         owners, handles = fields.repeated(_Submit.VK_COMMAND_BUFFERS)
         buffers = np.split(handles.view(np.uint64), np.searchsorted(owners, np.arange(1, len(packets))))
-        queue = fields.number(_Submit.VK_QUEUE)
         self._out.skip("broken GPU event", np.count_nonzero(fields.broken), chunk.place)
         duration = fields.number(_Submit.DURATION_NS)
         for clock, rows, begin, end in self._timed(chunk, context, packets, ~fields.broken, duration):
             places = Coded.from_columns(machine[rows], np.where(pid, pid, writers)[rows], tid[rows])
             args = {
                 "submission_id": only(submission[rows], has_submission[rows]),
-                "queue": only(
-                    Coded.from_integers(queue[rows]).map(lambda q: Pointer(q % 2**64)), queue[rows] != 0
-                ),
+                "queue": _handles(queue[rows]),
                 "command_buffers": non_empty(
                     Coded.from_list([tuple(map(Pointer, buffers[row].tolist())) for row in rows])
                 ),
@@ -292,6 +282,11 @@ class RenderStages:
         for track in self._queues:
             if track.key and sharing[track.parent, track.name] > 1:
                 self._out.move(track, evolve(track, name=f"{track.name} (pid {track.key})"))
+
+
+def _handles(numbers: Ints) -> Any:
+    """An argument, which a null handle does not get."""
+    return only(Coded.from_integers(numbers).map(lambda each: Pointer(each % 2**64)), numbers != 0)
 
 
 def _own_names(fields: Fields, interned: Coded[Interned]) -> Coded[str]:

@@ -115,6 +115,8 @@ class Trace:
         self._skip("event of unknown type", chunk, unread & (raw.type != EventType.COUNTER))
         if self.session.is_ours:
             self._drop_overview(found)
+        else:
+            found.drop_gpu_correlations()
         events.read_counters(found, self.tracks, self._out)
         self._end_states(found)
         return found

@@ -193,10 +193,10 @@ class Layer:
             device = devices.find(int(first["pid"]), int(first["device"]), int(first["time"])).device
             dispatches = f"{title_of(device)}: {plural(len(own), 'dispatch was', 'dispatches were')} recorded"
             if count == len(own):
-                self._out.warn(
-                    f"{dispatches} and none was timed: the program probably submits with vkQueueSubmit2, "
-                    "which the layer does not see"
-                )
+                cause = "the program probably submits with vkQueueSubmit2, which the layer does not see"
+                if (with_same(tables[Name.SUBMIT], first, "pid")["time"] > first["time"]).any():
+                    cause = f"the trace ended before they ran, or lost their times, or {cause}"
+                self._out.warn(f"{dispatches} and none was timed: {cause}")
                 clock, track = self._trace.session.clocks.main, Track(device, "Not timed")
                 self._out.loss(clock, track, "first dispatch without a time", int(first["time"]), None, count)
             elif count:

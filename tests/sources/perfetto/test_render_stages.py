@@ -66,6 +66,7 @@ def arrows(found):
 def test_the_ids_of_two_files_never_meet(merged):
     result = merged(RANKS, jobs=1, overview=False)
     assert result.report.timeline == "realtime" and len(result.arrows()) == 40
+    assert not result.problems()
     assert result.query(
         "select distinct b.ts - a.ts from flow, slice a, slice b where a.id = slice_out and b.id = slice_in"
     ) == [(10_000,)]
