@@ -44,7 +44,7 @@ class _Message(NamedTuple):
 
 class Connections:
     def __init__(self, out: Recorder) -> None:
-        self._out, self._count, self._steps = out, 0, 0
+        self._out, self._count, self._steps, self._highest_seqno = out, 0, 0, 0
         self.known: dict[int, Connection] = {}
         self.unsent: dict[int, int] = {}
         """The steps of the sends that the latest lines call failed, and of the lines that do."""
@@ -72,9 +72,18 @@ class Connections:
         listed = arrays.forward_filled(step, describes, int(step[0]) - 1)
         is_torn = messages.column("what") == What.TORN
         columns = connection, messages.column("side"), messages.column("sends"), step
-        for number, side, sends, at in zip(*(column[is_torn].tolist() for column in columns), strict=True):
+        doubted = is_torn | self._fused_results(messages)
+        for number, side, sends, at in zip(*(column[doubted].tolist() for column in columns), strict=True):
             self.known[number].torn[side, sends] = at
         return messages.having(listed=listed)[~describes & ~is_torn]
+
+    def _fused_results(self, messages: Lines) -> Mask:
+        """A tear may join two seqnos in a line that looks whole. No call has so high a number."""
+        what, seqno = messages.column("what"), messages.column("seqno")
+        highest = np.maximum.accumulate(np.where(what == What.CALL, seqno, 0)).clip(self._highest_seqno)
+        self._highest_seqno = int(highest[-1])
+        is_fused: Mask = (what == What.RESULT) & (seqno > highest + _SEQNO_SLACK)
+        return is_fused
 
     def end(self) -> None:
         """Whichever side is heard next is on a new connection."""

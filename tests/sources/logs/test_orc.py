@@ -246,6 +246,7 @@ TORN = "Message: opc = Linking main.o"
     ("before", "after", "kind"),
     [
         ([], [f"{CONTROLLER}::handle{TORN}"], Kind.INSTANT),
+        ([], [result(100)], Kind.INSTANT),
         ([f"{CONTROLLER}::handle{TORN}"], [], Kind.UNFINISHED),
         ([], [f"{CONTROLLER}::send{TORN}"], Kind.UNFINISHED),
         # The executor got the call, and sent nothing since.
