@@ -222,6 +222,7 @@ class _Cells:
             cells = record.split(self._delimiter)
         if len(cells) >= self._named and not "".join(cells[self._width :]).strip():
             return cells[: self._width] + [""] * (self._width - len(cells))
+        # A name may begin with `#`, so such a line is a comment only now that it has failed to be a row.
         if record.startswith("# ") or (record.startswith(("#", "```")) and len(cells) == 1):
             self._out.tally("comment lines")
         elif "".join(cells).strip(" \t\x1a"):

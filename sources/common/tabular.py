@@ -60,6 +60,9 @@ def _batches(file: Input, required: Sequence[str], numeric: Sequence[str], out: 
 class _DecimalMarks:
     """Decides the decimal mark of each column. `rows` explains why that may take the whole file.
 
+    The option `decimal` comes first, then the column's first cell with only one meaning, then the mark on
+    which the other numeric columns agree. Failing those, it is a comma if semicolons separate the cells.
+
     `numeric` are the columns that must hold numbers. `read_again` gives all rows, to look ahead.
     """
 

@@ -29,7 +29,11 @@ _TABLE_NAME = re.compile(r"(?i).*\.(?:[ctp]sv|tab|jsonl?|ndjson)")
 
 
 def is_log(file: Input) -> bool:
-    """Prose quotes logs, so a file with few times in it must also be named like a log."""
+    """Prose quotes logs, so a file with few times in it must also be named like a log.
+
+    With such a name, one dated line anywhere is enough. A `.txt` or a name with no suffix needs a time on
+    half of its lines, or a time and a level on a tenth. Any other name needs a time on four lines in five.
+    """
     if "time_format" in file.options:
         return not sniffing.is_prose(file) and sniffing.has_anywhere(file, TimeFormat(file).pattern)
     if _TABLE_NAME.fullmatch(file.name) and not is_json_log(file.text_head):
@@ -86,6 +90,7 @@ def collectors_prefix(file: Input) -> Prefix:
         return Prefix()
     if not (grades >= Grade.BARE).any():  # small counts of seconds, which no header has
         return prefix
+    # A stamp that a program could have written itself is a collector's only if another header follows it.
     is_collectors = text.matches(lines, _COLLECTORS_STAMP).any() or (grades_of(rest) >= Grade.PLAIN).any()
     return prefix if is_collectors and found.found.mean() >= MOST else Prefix()
 

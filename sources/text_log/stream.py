@@ -2,7 +2,8 @@
 
     lines ─▶ ORC ─▶ HIP ─▶ ZLUDA ─▶ messages with their own time ─▶ an instant for each that is left
 
-A grammar starts to take part at its first line, however late that comes.
+A grammar starts to take part at its first line, however late that comes. A job's messages are too rare to
+time the calls of ZLUDA and ORC between them, so without a prefix those calls have only their order.
 """
 
 from collections import defaultdict

@@ -63,6 +63,7 @@ def read(file: Input, out: Recorder) -> None:
     cycles = np.array([reading.cycle for reading in readings], np.uint64)
     back = np.flatnonzero(cycles[1:] < cycles[:-1]) + 1
     full = len(readings) == header.buffer_size // _NATIVE_RECORD_BYTES
+    # A full buffer overwrites its oldest readings, which shows as one step back in time.
     wrapped = full and len(back) == 1 and cycles[-1] < cycles[0]
     if wrapped:
         ids, cycles = np.roll(ids, -back[0]), np.roll(cycles, -back[0])
