@@ -150,7 +150,7 @@ _POOLED = "HIP printed no thread ids, so all threads share a track; use AMD_LOG_
 _INCOMPLETE = (
     "no entry logged",
     "no return logged",
-    "several threads were in it, and its own return is unknown",
+    "several threads made this call at once, and the log does not say which return is whose",
 )
 
 

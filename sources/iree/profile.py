@@ -127,7 +127,7 @@ class Profile:
             out.lose(dropped if isinstance(dropped, int) and dropped > 0 else None)
             out.warn("IREE dropped records from a full buffer; set --device_profiling_flush_interval_ms")
         elif kind == "diagnostic":
-            out.warn(f"iree-profile could not export all: {row.get('message')}")
+            out.warn(f"iree-profile could not export everything: {row.get('message')}")
         else:
             out.tally("descriptions")
         if kind == "schema" and row.get("source_format") == "tracy":
@@ -253,5 +253,5 @@ class Profile:
             untimed += int(np.count_nonzero(~has_rate[ticks]))
         if untimed:
             out.warn(
-                f"the rate of the device's ticks is unknown, so {plural(untimed, 'event')} count as no work"
+                f"the device's tick rate is unknown, so its busy time leaves out {plural(untimed, 'event')}"
             )

@@ -130,7 +130,7 @@ class Frames:
             processes = {}  # or the threads of one process would seem to have different descriptors
         connections = _connections(sorted(self._frames, key=lambda frame: frame.first), processes)
         if connections and len(self._frames) > _MAX_FRAMES:
-            self._out.warn(f"ORC's calls are not drawn: the log has over {_MAX_FRAMES:,} of its headers")
+            self._out.warn(f"ORC's calls are not drawn: the log has over {_MAX_FRAMES:,} message headers")
             return
         mixed = {each.home for each in connections if not each.is_consistent()}
         drawing = Drawing(self._out, [recorder])

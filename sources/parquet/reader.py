@@ -162,7 +162,7 @@ def _draw_arrows(out: Recorder, arrow: Ints, is_effect: Ints, event: Ints) -> No
     out.tally("arrows whose other end is not in the file", np.count_nonzero(counts == 1))
     # Tables of several merges that were put together use the same ids.
     out.skip(
-        "arrow whose id other arrows have too", np.count_nonzero(counts > 2) + np.count_nonzero(~is_whole)
+        "arrow with the same id as another arrow", np.count_nonzero(counts > 2) + np.count_nonzero(~is_whole)
     )
 
 

@@ -67,8 +67,8 @@ class Passthrough:
         for sequence in sorted(self._unknown_tables.keys() & self._event_sequences):
             state, table = self._unknown_tables.pop(sequence)
             self._out.warn(
-                f"field {table} of its interned data is newer than this tracemerge: the data is kept in a"
-                " .pftrace, but events and tracks that refer to it show only its ids"
+                f"field {table} of its interned data is unknown to this version of tracemerge: the data is"
+                " kept in a .pftrace, but events and tracks that refer to it show only its ids"
             )
             envelope = wire.number_field(Packet.SEQUENCE_ID, sequence & 0xFFFFFFFF)
             envelope += wire.number_field(Packet.MACHINE_ID, state.machine)

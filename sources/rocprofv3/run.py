@@ -105,8 +105,8 @@ class Agents:
         self._labels_are_nodes = not numbers <= set(self._by_node.values())
         if not self._labels_are_nodes and any(self._by_node[number] != number for number in numbers):
             out.note(
-                "its agents are taken to have rocprofv3's default numbers; a run with `-A absolute` would"
-                " mean other cards by them, so record that as JSON or a database"
+                "agents are assumed to have rocprofv3's default numbers; if the run used `-A absolute`,"
+                " work is shown on the wrong GPUs, so record it as JSON or a database instead"
             )
 
     def gpu(self, label: str) -> Device | None:

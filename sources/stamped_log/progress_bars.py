@@ -22,7 +22,7 @@ _PASTED_COLOUR = r"\[\d\d?(?:;\d{1,3})*m"  # copying from a terminal drops the e
 def last_states(lines: Lines, out: Recorder) -> Lines:
     """Like `split_lines`, for lines that are drawn: the states that it leaves out are tallied."""
     lines, redrawn = split_lines(lines)
-    out.tally("states of a progress bar that the next replaced", redrawn)
+    out.tally("earlier states of a progress bar", redrawn)
     return lines
 
 

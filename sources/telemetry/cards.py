@@ -147,7 +147,7 @@ def with_cards(blocks: Iterable[Rows], file: Input, out: Recorder) -> Iterator[R
         for rows in chain([first], section):
             if _may_be_several_cards(rows):
                 raise file.error(
-                    f"{_NAMELESS}, and cannot be told apart as one GPU's or as rounds of several;"
+                    f"{_NAMELESS}, and they may be of one GPU or of several in turn;"
                     f" record it with `{Tool.QUERY.value}`"
                 )
             out.warn(f"{_NAMELESS}, and are drawn as one; {_ADD_INDEX}")

@@ -201,8 +201,8 @@ class Layer:
                 self._out.loss(clock, track, "first dispatch without a time", int(first["time"]), None, count)
             elif count:
                 self._out.note(
-                    f"{dispatches} and {count:,} not timed: those were not submitted before the trace ended, "
-                    "or by vkQueueSubmit2, which the layer does not see"
+                    f"{dispatches} and {count:,} not timed: the trace ended before they were submitted, or "
+                    "they were submitted with vkQueueSubmit2, which the layer does not see"
                 )
 
     def _state_calls(self, tables: Mapping[str, Table], queues: list[Queue]) -> None:

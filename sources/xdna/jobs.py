@@ -41,8 +41,8 @@ _MOST_FILLED_IN = 2**20
 # The driver sends other messages, such as CONFIG_CU, without a job.
 _SENT_FOR_A_JOB = ("EXEC", "SYNC_BO", "CONFIG_DEBUG_BUF")
 _ONLY_JOBS = (
-    "there is no firmware trace, so the NPU's work is the driver's jobs, which include the time to send them,"
-    " to wait for other contexts and to hear back"
+    "there is no firmware trace, so the driver's jobs are shown as the NPU's work; their times include"
+    " sending the job, waiting for other contexts and receiving the reply"
 )
 _FROM_ENTRIES = {"epoch": "i4", "segment": "i4", "lifetime": "i4", "time": "u8", "end": "u8"}
 _COMMAND = np.dtype([*_FROM_ENTRIES.items(), ("event", "i8")])

@@ -18,7 +18,7 @@ from .plane import EventDecoder, Events, Line, Plane
 from .walking import Walker
 
 _FILE_CLOCK = Clock("profile", advice="this profiler wrote no start time; later versions of it do")
-_CLOCK_OF_DAMAGED = Clock("profile", advice="its start time is near its end, and is lost; copy it again")
+_CLOCK_OF_DAMAGED = Clock("profile", advice="the damage took the file's start time; copy the file again")
 _EPOCH_TIMES = 10**18  # a line's timestamp from here up is Unix time, and below it counts from the start
 _MOST_MESSAGES = 20
 _PLANES, _ERRORS, _WARNINGS, _HOSTNAMES = 1, 2, 3, 4  # the fields of the file's one message, XSpace

@@ -168,7 +168,9 @@ def test_steady_rows_that_name_no_card_are_one_with_a_warning(log):
 
 
 def test_rows_that_cannot_be_told_apart_are_refused_with_the_query_to_use():
-    with pytest.raises(InputError, match=r"cannot be told apart.*--query-gpu=timestamp,index,uuid"):
+    with pytest.raises(
+        InputError, match=r"may be of one GPU or of several.*--query-gpu=timestamp,index,uuid"
+    ):
         tracemerge.inspect([FAULTS / "placing" / "telemetry-noindex" / "g.csv"])
 
 
@@ -183,7 +185,7 @@ def test_rows_that_cannot_be_told_apart_are_refused_with_the_query_to_use():
 )
 def test_other_rows_of_several_cards_are_refused(log, step, cells):
     rows = [f"2026/03/01 10:00:{n * step / 1000:06.3f}, {own}" for n, own in enumerate(cells)]
-    with pytest.raises(InputError, match="cannot be told apart"):
+    with pytest.raises(InputError, match="may be of one GPU or of several"):
         log("timestamp, name, power.draw [W]", *rows)
 
 

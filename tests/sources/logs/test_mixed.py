@@ -293,7 +293,7 @@ def test_a_bar_keeps_its_last_state_and_every_message_within_it():
     found = read_text(glog(10), f"{bars}\r{glog(11, '5% done')}\r{glog(12, '6% done')}{bar(100)}", **PLACED)
     assert [event.begin - MOMENT for event in found.events] == [0, SECOND, 2 * SECOND]
     assert found.events[0].args["continued"] == bar(99)[1:]
-    assert found.findings.tallies["states of a progress bar that the next replaced"] == 98
+    assert found.findings.tallies["earlier states of a progress bar"] == 98
 
 
 def test_a_bar_with_very_many_states():
