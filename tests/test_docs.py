@@ -18,14 +18,16 @@ from tracemerge.inputs.manifest_file import read_manifest
 from tracemerge.sources import Input
 
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").rglob("*.md")), *sorted(FIXTURES.rglob("README.md"))]
+PAGES_WITH_OUTPUT = [ROOT / "docs/diff.md", ROOT / "docs/tutorial.md"]
 
 
 def blocks(page, language):
     return re.findall(rf"^```{language}\n(.*?)^```", page.read_text(), re.MULTILINE | re.DOTALL)
 
 
-def pages_with(language):
-    return [pytest.param(page, id=str(page.relative_to(ROOT))) for page in PAGES if blocks(page, language)]
+def pages_with(language, besides=()):
+    pages = [page for page in PAGES if blocks(page, language) and page not in besides]
+    return [pytest.param(page, id=str(page.relative_to(ROOT))) for page in pages]
 
 
 @pytest.fixture
@@ -43,19 +45,27 @@ def run_there(tmp_path):
     return run_script
 
 
-@pytest.mark.parametrize("page", pages_with("sh"))
+@pytest.mark.parametrize("page", pages_with("sh", besides=PAGES_WITH_OUTPUT))
 def test_commands(page, run_there):
     # The tests already run in the environment that `uv run` would make.
     result = run_there("sh", "-ec", "".join(blocks(page, "sh")).replace("uv run ", ""))
     if page == ROOT / "README.md":
         merged, summarised = blocks(page, "text")
         assert result.stderr == merged and result.stdout.startswith(summarised)
-    elif page.name in ("diff.md", "tutorial.md"):
-        # A table's columns are as wide as its whole content needs.
-        printed = " ".join(result.stdout.split())
-        assert all(
-            " ".join(line.split()) in printed for block in blocks(page, "text") for line in block.splitlines()
-        )
+
+
+@pytest.mark.parametrize("page", PAGES_WITH_OUTPUT, ids=lambda page: page.name)
+def test_each_command_begins_with_the_output_below_it(page, run_there):
+    examples = [section.split("```") for section in page.read_text().split("```sh\n")[1:]]
+    compared = 0
+    for command, *rest in examples:
+        printed = run_there("sh", "-ec", command).stdout.splitlines()
+        for shown in (block.splitlines()[1:] for block in rest[1::2] if block.startswith("text\n")):
+            compared += 1
+            for line, actual in zip(shown, printed[: len(shown)], strict=True):
+                # A page may leave out a table's last column, which is as wide as its content.
+                assert actual.split()[: len(line.split())] == line.split()
+    assert compared == len(blocks(page, "text")) > 0
 
 
 @pytest.mark.parametrize("page", pages_with("python"))
