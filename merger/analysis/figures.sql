@@ -212,6 +212,7 @@ LEFT JOIN figures.overlap ON overlap.track_id = id AND NOT is_unsure
 ORDER BY coalesce(rank, 0), position;
 
 -- Slices that cover over half of a gap all hold its middle, so the shortest is the innermost.
+-- The thread that launched the next work is asked first, and then the device's other launching threads.
 -- Only the few slices that hold the start or the middle of some gap are compared with each.
 CREATE VIEW figures.gaps AS
 WITH longest AS MATERIALIZED (

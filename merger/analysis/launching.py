@@ -153,6 +153,7 @@ def _scopes(selected: Selected, events: Events, is_scope: Mask, spill: Spill) ->
 def _swept(selected: Selected, spill: Spill, range_ns: Counter[int]) -> Iterator[dict[str, Any]]:
     """A scope that is open at the end of a block goes on into the next, and gets a row from each."""
     related, tracks = selected.related, selected.related.tracks.all
+    # A process's main thread is the one with the most time in ranges.
     main_threads: dict[int, int] = {}
     shared: set[int] = set()
     for track, _ in range_ns.most_common():

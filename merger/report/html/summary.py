@@ -18,6 +18,7 @@ from ..summary import Summary
 from .markup import Content, tag
 from .tables import box, figures_table
 
+# The picture of waiting draws the ranks most waited for, and adds up neighbouring steps or collectives.
 MOST_RANKS, MOST_COLUMNS = 64, 96
 _MOST_ROWS = 20
 _WIDTH, _TOP, _LETTER_WIDTH, _LONGEST_LABEL = 1000.0, 20.0, 7.5, 32
