@@ -148,8 +148,8 @@ def _fit_unsteady(evidence: Evidence) -> Fit:
     is_as_declared = max(loose.bend, STEADY_BEND) <= evidence.wander
     if not (evidence.sampled or is_as_declared or shows_a_clock(loose, found, share)):
         raise Contradiction(
-            "they fit no clock that keeps a rate for several of them; check the keys, or set `wander_ppm`"
-            " if its rate changes that often"
+            "they fit only if the clock's rate changes every few events; check the keys, or set"
+            " `wander_ppm` if it really does"
         )
     parts = [part for stretch in found if (part := _fit_stretch(evidence, stretch, slack))]
     whole = Stretch.of(*unsteady.believed(upper, lower, parts))

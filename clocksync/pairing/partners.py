@@ -72,7 +72,7 @@ def doubt_hosts(families: Families) -> Iterator[tuple[Participant, str]]:
                 yield _doubt(pairing.own, pairing.other, f"end {format_duration(miss)} apart")
         for first, second, refusal in search.refusals:
             if refusal.clocks_disagree:
-                yield _doubt(first, second, "do not meet on one clock")
+                yield _doubt(first, second, "do not overlap if both are on one clock")
 
 
 def _doubt(own: Series, other: Series, fault: str) -> tuple[Participant, str]:

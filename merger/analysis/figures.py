@@ -71,7 +71,7 @@ def _about_sources(related: Related) -> Iterator[str]:
     if overruns := sum(len(source.overruns[0]) for source in sources):
         yield (
             f"{plural(overruns, 'kernel is', 'kernels are')} recorded as lasting over many later kernels"
-            " of the same stream, which cannot be; each counts only up to the next"
+            " of the same stream, which is impossible; each counts only until the next one starts"
         )
     for device in (track for track in related.tracks.all if track.kind is TrackKind.DEVICE):
         profiles = [

@@ -93,7 +93,7 @@ def _by_steps(replay: Replay, setup: Setup) -> Run | None:
     if not is_chosen.any():
         return None
     if steps is selected.related.steps:
-        note = "an earlier merge left events out, so its time is not explained"
+        note = "an earlier merge left events out, so the changes cannot be listed"
         times = _by_number(steps.number[is_chosen], (steps.end - steps.begin)[is_chosen])
         mean = float((steps.end - steps.begin)[is_chosen].mean())
         return Run(Unit.STEP, mean, {}, setup, times, times, notes=[note])

@@ -49,7 +49,7 @@ def judge(before: Run, after: Run, changes: Sequence[Change]) -> Judgement:
         first, second = (fmean(each.values()) for each in done)
         if _weigh(first, second, done, before.unit, changes).verdict != found.verdict:
             times = f"{format_duration(second)}, against {format_duration(first)}"
-            return Judgement("unclear", found.noise, f"by the device's own progress, a step took {times}")
+            return Judgement("unclear", found.noise, f"measured on the device, a step took {times}")
     return found
 
 
@@ -123,7 +123,7 @@ def _unequal_work(before: Run, after: Run, changes: Sequence[Change]) -> str:
     )
     if 0.9 < ratio < 1.1:
         return ""
-    return f"after ran most things {ratio:.2g} times as often; if the runs have steps, see --step-name"
+    return f"the second run did most things {ratio:.2g} times as often; if it has steps, give --step-name"
 
 
 def unlike(before: Run, after: Run, changes: Sequence[Change], reports: Sequence[Report]) -> Iterator[str]:

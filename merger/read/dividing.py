@@ -106,7 +106,9 @@ def _divide_events(
         kind, track, begin = (events.column(batch, name) for name in ("kind", "track", "begin"))
         is_repeat, ids = (kind != Kind.VOID) & (begin < first_tick), firsts[0] + np.arange(len(batch))
         if is_repeat.any():
-            shares[0].findings.tallies["events that the part before has too"] += int(is_repeat.sum())
+            shares[0].findings.tallies["events repeated from the split's previous part"] += int(
+                is_repeat.sum()
+            )
         slot = arrays.offsets_of(sizes)[track] + position.take(ids).clip(0, sizes[track] - 1)
         share, own_ids = np.where((kind == Kind.VOID) | is_repeat, _DROPPED, share_of_slot[slot]), 0 * ids
         batch = events.replace(batch, None, track=track_of_slot[slot])

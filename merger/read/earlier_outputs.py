@@ -209,7 +209,7 @@ def _by_names(label: str, names: Sequence[str]) -> Origin:
 def _with_origin(recording: Recording, origin: Origin, lost: int | None) -> Recording:
     warnings = ["its file was damaged when it was first merged"] if origin.is_damaged else []
     if origin.placement in (Placement.ASSUMED, Placement.UNALIGNED, Placement.ORDER_ONLY):
-        warnings.append(f"{origin.placement}: an earlier merge left it so; merge the recordings to do better")
+        warnings.append(f"{origin.placement} since an earlier merge; align its original recording instead")
     clocks = [evolve(use, error_ns=origin.error_ns) for use in recording.clocks]
     recording = evolve(recording, host=_named(origin.host), rank=origin.rank, clocks=clocks)
     return recording.with_findings(Findings(lost=lost, damaged=origin.is_damaged, warnings=warnings))

@@ -127,7 +127,7 @@ def _waiting(summary: Summary) -> Iterator[str]:
             text += f"; {percent(min(time, waiting), waiting)} of it was for {who}"
     if at_start > waiting / 20:
         text += (
-            f". Another {format_duration(at_start)} only shows that the recordings began at different times"
+            f". Another {format_duration(at_start)} is only because the recordings began at different times"
         )
     yield f"{text}."
 

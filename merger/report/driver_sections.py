@@ -44,9 +44,9 @@ def _commands(summary: Summary, most: int) -> Section:
     ]
     remarks = [remark_on("longest in total", rows, len(commands))]
     if None in (shares := {command["hidden_share"] for command in commands}):
-        remarks.append("gaps hide an unknown share of the run")
+        remarks.append("events were lost in an unknown share of the run")
     elif any(shares):
-        remarks.append(f"gaps hide {'up to ' * (len(shares) > 1)}{tenths(max(shares))} of the run")
+        remarks.append(f"events were lost in {'up to ' * (len(shares) > 1)}{tenths(max(shares))} of the run")
     remark = "; ".join(filter(None, remarks))
     return Section("commands", "NPU commands", remark, rows, ["device", "context", "name"])
 
@@ -72,7 +72,7 @@ def _failures(summary: Summary, most: int) -> Section:
     return Section(
         "calls",
         "Failed calls",
-        remark_on("earliest of their APIs", rows, len(calls)),
+        remark_on("that failed first in each API", rows, len(calls)),
         rows,
         ["name", "result"],
     )

@@ -76,7 +76,7 @@ def test_where_no_slice_covers_the_time_the_log_is_quoted():
 def test_waiting_for_a_recording_to_begin_is_nobodys_fault():
     summary = summarise(PLANTED / "start-skew")
     assert [row["rank"] for row in summary.ranks.to_pylist() if row["caused_wait_ns"]] == [2]
-    assert "for rank 2. Another 48 s only shows" in " ".join(answer(summary))
+    assert "for rank 2. Another 48 s is only because" in " ".join(answer(summary))
 
 
 @needs_corpus

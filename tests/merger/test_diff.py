@@ -227,7 +227,7 @@ def test_a_saved_baseline_gives_the_same(tmp_path, suffix):
     )
     tracemerge.merge(PLANTED / "healthy", saved, jobs=1, select=Selection(min_duration="1ms"))
     thinned = compared(saved, PLANTED / "slower")
-    assert thinned.verdict == "slower" and len(thinned.changes) == 1 and "not explained" in thinned.notes[0]
+    assert thinned.verdict == "slower" and len(thinned.changes) == 1 and "be listed" in thinned.notes[0]
 
 
 def test_a_selection_applies_to_both():

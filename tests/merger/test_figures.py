@@ -60,7 +60,7 @@ def test_a_kernel_that_overruns_its_stream_counts_up_to_the_next(monkeypatch, bl
     summary = summarise(FIGURES / "overrun")
     assert ("attention_bwd", 200 * US) in rows(summary, "kernels", "name", "total_ns")
     assert rows(summary, "devices", "compute_ns") == [((200 + 20 * 150) * US,)]
-    assert "each counts only up to the next" in summary.notes[0]
+    assert "each counts only until the next" in summary.notes[0]
     recorded = tracemerge.query(FIGURES / "overrun", "SELECT dur FROM slice WHERE name = 'attention_bwd'")
     assert recorded["dur"].to_pylist() == [5 * MS]
 
