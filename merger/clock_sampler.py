@@ -14,9 +14,9 @@ from pathlib import Path
 from tracemerge.sources.clock_samples import VERSION
 from tracemerge.timeline.errors import TracemergeError
 
+from . import defaults
 from .outputs import STANDARD_OUTPUT, refuse_to_destroy, target_path
 
-DEFAULT_INTERVAL = 0.5
 _TRIES = 8
 _OUR_HEADER = b"version,host,monotonic_raw_before_ns,"
 
@@ -55,7 +55,7 @@ def sample_clocks(path: str | os.PathLike[str], *, force: bool = False) -> None:
 
 @contextmanager
 def sampling_clocks(
-    path: str | os.PathLike[str], interval: float = DEFAULT_INTERVAL, *, force: bool = False
+    path: str | os.PathLike[str], interval: float = defaults.SAMPLING_SECONDS, *, force: bool = False
 ) -> Iterator[None]:
     """Like `sample_clocks`, at the start and end of a `with` block and every `interval` seconds within it."""
     with (

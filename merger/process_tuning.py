@@ -7,8 +7,10 @@ which then has to clear every page again, and NumPy and Arrow each keep a pool t
 import ctypes
 import gc
 import os
+import sys
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
+from importlib import import_module
 
 _HAS_GLIBC = "CS_GNU_LIBC_VERSION" in getattr(os, "confstr_names", {})
 _TRIM_THRESHOLD, _MMAP_THRESHOLD, _ARENA_MAX = -1, -3, -8  # from malloc.h
@@ -36,14 +38,28 @@ def environment_with(variables: Mapping[str, str]) -> Iterator[None]:
         os.environ.update(earlier)
 
 
-@contextmanager
-def tuned_imports() -> Iterator[None]:
+def import_engine() -> None:
+    """Tunes this process, and imports what every command needs. It leaves a process alone that has Arrow."""
+    if "pyarrow" in sys.modules:
+        return
+    tune_memory()
+    # Importing makes many objects and no garbage. Looking through them would add a tenth to a small merge.
+    gc.disable()
     with environment_with(environment()):
-        import numpy  # noqa: F401
-        import pyarrow
+        import_module("pyarrow").default_memory_pool()  # Arrow chooses its pool when first asked
+        import_module(".api", __package__)
+    import_module(".sources.registry", __package__).readers()  # a plugin may want pandas
+    keep_pandas_out()
+    gc.freeze()
+    gc.enable()
 
-        pyarrow.default_memory_pool()  # Arrow chooses its pool when first asked
-        yield
+
+def keep_pandas_out() -> None:
+    """Arrow tries once to import pandas, when it first sees a Python value. That would take 0.15 s."""
+    if "pandas" not in sys.modules:
+        sys.modules["pandas"] = None  # type: ignore[assignment]
+        import_module("pyarrow").scalar(0)
+        del sys.modules["pandas"]
 
 
 def tune_memory() -> None:

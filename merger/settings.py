@@ -8,16 +8,15 @@ from typing import TypeAlias, TypedDict
 
 from tracemerge.timeline.errors import UsageError, unknown
 
+from . import defaults
 from .inputs.manifest import AnyInput, AnyPath
 from .inputs.plan import Overrides
 from .notation import parse_size
-from .read.cache import DEFAULT_SIZE, Cache
+from .read.cache import Cache
 from .read.stage import Progress
 from .select.selection import Selection
 
 Inputs: TypeAlias = AnyInput | Iterable[AnyInput]
-
-DEFAULT_MEMORY = "160MB"
 
 
 class Settings(TypedDict, total=False):
@@ -62,5 +61,5 @@ def open_cache(settings: Settings) -> Cache | None:
         if size is not None:
             raise UsageError("--cache-size needs --cache")
         return None
-    size = os.environ.get("TRACEMERGE_CACHE_SIZE") or DEFAULT_SIZE if size is None else size
+    size = os.environ.get("TRACEMERGE_CACHE_SIZE") or defaults.CACHE_SIZE if size is None else size
     return Cache.create(Path(os.path.expanduser(folder)), parse_size(size))  # noqa: PTH111 (Path's may raise)

@@ -12,6 +12,7 @@ from typing import TYPE_CHECKING, Any
 from tracemerge.clocksync.alignment import align
 from tracemerge.timeline.errors import TracemergeError, UsageError
 
+from . import defaults
 from .analysis.causes.blame import traced_facts
 from .analysis.causes.stage import Replay
 from .inputs.manifest import AnyPath, Manifest, Source
@@ -31,7 +32,7 @@ from .select.arrows import find_arrows
 from .select.filtering import Filter
 from .select.selection import Selection, as_globs
 from .select.stage import select
-from .settings import DEFAULT_MEMORY, Inputs, Settings, check_settings, open_cache
+from .settings import Inputs, Settings, check_settings, open_cache
 from .sort.stage import Stream, Streamed
 from .sort.windows import Ordered
 from .workers.executors import dask_executor
@@ -51,7 +52,7 @@ class Workspace:
     ) -> None:
         """`targets` will be written; each says whether its format has our signature."""
         check_settings(settings)
-        self._memory = parse_size(settings.get("memory", DEFAULT_MEMORY))
+        self._memory = parse_size(settings.get("memory", defaults.MEMORY))
         self._jobs = settings.get("jobs") or default_jobs(self._memory)
         self._progress: Progress = settings.get("progress") or (lambda stage, done, total: None)
         self._inputs = [inputs] if isinstance(inputs, str | os.PathLike | Source | Manifest) else list(inputs)

@@ -8,9 +8,14 @@ from os import PathLike
 class TracemergeError(Exception):
     """The merge cannot be done. The message is one line for the user."""
 
+    status = 1
+    """The command's exit status."""
+
 
 class UsageError(TracemergeError):
     """The request itself is wrong, whatever the inputs hold."""
+
+    status = 2
 
 
 class InputError(TracemergeError):

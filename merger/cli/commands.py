@@ -7,18 +7,10 @@ from typing import Any
 import click
 from click.core import ParameterSource
 
-from tracemerge.exporters.registry import exporters
-from tracemerge.sources.reader import options_of
-from tracemerge.sources.registry import readers
 from tracemerge.timeline.errors import UsageError
-from tracemerge.timeline.plugins import Registry
 
-from .. import api
-from ..inputs.manifest import SOURCE_KEYS
-from ..report.model import StrictError
 from ..viewer import DEFAULT_PORT, PUBLIC_UI, Invitation, open_trace
 from .options import selection_options, settings_from, shared_options
-from .report_text import details, summary
 from .terminal import print_warning, progress_bar
 
 ui_option = click.option(
@@ -109,6 +101,10 @@ def merge(
 
     An INPUT is a file, a folder, a glob, an archive, a manifest (*.toml) or - for standard input.
     """
+    from .. import api
+    from ..report.model import StrictError
+    from .report_text import summary
+
     strict, split, part_size, then_open, ui = map(
         given.pop, ("strict", "split", "part_size", "then_open", "ui")
     )
@@ -162,6 +158,9 @@ def inspect(
     **given: Any,
 ) -> None:
     """Say what each input holds and how it would be placed, without merging."""
+    from .. import api
+    from .report_text import details
+
     with progress_bar(quiet) as progress:
         result = api.inspect(inputs, report=report, force=force, **settings_from(progress=progress, **given))
     if report == "-":
@@ -175,11 +174,17 @@ def inspect(
 @click.command("formats")
 def formats() -> None:
     """List the formats that can be read and written, with their options."""
+    from tracemerge.exporters.registry import exporters
+    from tracemerge.sources.reader import options_of
+    from tracemerge.sources.registry import readers
+
+    from ..inputs.manifest import SOURCE_KEYS
+
     page = click.HelpFormatter(max_width=120)
     with page.section("Inputs"):
         rows = []
         for name, reader in sorted(readers().by_name.items()):
-            rows.append((name, _description(reader, readers())))
+            rows.append((name, _description(reader, readers().plugins)))
             for key, option in options_of(reader).items():
                 choices = f" [{'|'.join(option.choices)}]" if option.choices else ""
                 rows.append((f"  {key}", option.help + choices))
@@ -191,13 +196,16 @@ def formats() -> None:
         )
     with page.section("Outputs"):
         page.write_dl(
-            [(" ".join(e.suffixes), _description(e, exporters())) for e in exporters().by_name.values()]
+            [
+                (" ".join(e.suffixes), _description(e, exporters().plugins))
+                for e in exporters().by_name.values()
+            ]
         )
     click.echo(page.getvalue(), nl=False)
     for warning in readers().warnings + exporters().warnings:
         print_warning(warning)
 
 
-def _description(part: Any, registry: Registry[Any]) -> str:
+def _description(part: Any, plugins: set[str]) -> str:
     first_line = (type(part).__doc__ or "").strip().partition("\n")[0]
-    return f"{first_line} (plugin)" if part.name in registry.plugins else first_line
+    return f"{first_line} (plugin)" if part.name in plugins else first_line

@@ -5,7 +5,7 @@ from collections import defaultdict
 from collections.abc import Callable, Sequence
 from functools import wraps
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import click
 from attrs import fields_dict
@@ -13,9 +13,11 @@ from attrs import fields_dict
 from tracemerge.timeline.errors import UsageError
 from tracemerge.timeline.wording import parse_duration
 
-from ..read.cache import DEFAULT_SIZE
+from .. import defaults
 from ..select.selection import UI_EVENTS, Selection
-from ..settings import DEFAULT_MEMORY, Settings
+
+if TYPE_CHECKING:
+    from ..settings import Settings
 
 force_option = click.option(
     "--force", is_flag=True, help="Replace an existing file even if it may be a recording."
@@ -58,7 +60,7 @@ _SHARED = (
     ),
     click.option(
         "--memory",
-        default=DEFAULT_MEMORY,
+        default=defaults.MEMORY,
         show_default=True,
         metavar="SIZE",
         help="The memory in which each process sorts events.",
@@ -68,7 +70,7 @@ _SHARED = (
     ),
     click.option("--cache", metavar="DIR", help="Keep what is read here, so that the next merge need not."),
     click.option(
-        "--cache-size", metavar="SIZE", help=f"The most that it may hold.  [default: {DEFAULT_SIZE}]"
+        "--cache-size", metavar="SIZE", help=f"The most that it may hold.  [default: {defaults.CACHE_SIZE}]"
     ),
     click.option(
         "--scheduler", metavar="ADDRESS", help="Work on a Dask cluster that shares the inputs and --temp-dir."
@@ -89,7 +91,7 @@ def reading_options(command: Callable[..., None]) -> Callable[..., None]:
 
 def settings_from(
     offsets: Sequence[str], assignments: Sequence[str], detail: str | None, no_infer: bool, **same: Any
-) -> Settings:
+) -> "Settings":
     overrides: defaultdict[str, dict[str, Any]] = defaultdict(dict)
     if detail:
         overrides["*"]["detail"] = detail
@@ -102,7 +104,7 @@ def settings_from(
         if not pattern:
             raise click.BadParameter(f"{text!r} is not INPUT=DURATION", param_hint="--offset")
         overrides[pattern]["offset"] = parse_duration(duration)
-    return Settings(overrides=overrides, infer=not no_infer, **same)  # type: ignore[typeddict-item, no-any-return]
+    return {"overrides": overrides, "infer": not no_infer, **same}  # type: ignore[typeddict-item]
 
 
 _FIT = "--fit"

@@ -3,14 +3,16 @@
 import os
 import signal
 import sys
+from collections.abc import Callable
 from contextlib import suppress
+from functools import partial
 from typing import Any
 
 import click
 
-from tracemerge.timeline.errors import TracemergeError, UsageError
+from tracemerge.timeline.errors import TracemergeError
 
-from ..record.child import NotStarted
+from ..process_tuning import import_engine
 from . import diff, query, summary
 from .commands import formats, inspect, merge, open_command
 from .options import with_fit_count
@@ -18,7 +20,6 @@ from .record import record_command, sample_clocks_command
 from .signals import Stopped, stopping_once
 from .terminal import print_error, printable
 
-_FAILED, _WRONG_USAGE = 1, 2
 _EXAMPLES = """\b
 Examples:
   tracemerge record -o run -- python app.py   run a program, and make its timeline
@@ -56,6 +57,11 @@ def commands() -> None:
     """Merge accelerator traces from different clocks into one Perfetto timeline."""
 
 
+def _with_engine(callback: Callable[..., None], /, **given: Any) -> None:
+    import_engine()
+    callback(**given)
+
+
 for _command in (
     record_command,
     merge,
@@ -67,6 +73,8 @@ for _command in (
     open_command,
     sample_clocks_command,
 ):
+    assert _command.callback
+    _command.callback = partial(_with_engine, _command.callback)
     commands.add_command(_command)
 
 
@@ -85,6 +93,4 @@ def run() -> None:
         if not isinstance(error, TracemergeError):
             message = f"internal error, {type(error).__name__}: {error}; TRACEMERGE_DEBUG=1 shows where"
         print_error(message)
-        if isinstance(error, NotStarted):
-            sys.exit(error.status)
-        sys.exit(_WRONG_USAGE if isinstance(error, UsageError) else _FAILED)
+        sys.exit(error.status if isinstance(error, TracemergeError) else TracemergeError.status)

@@ -1,20 +1,12 @@
 """`tracemerge query`"""
 
-import shutil
-import sys
-from collections.abc import Iterator
 from contextlib import ExitStack
-from itertools import chain
 from typing import Any
 
 import click
-import pyarrow as pa
 
-from ..api import answering
-from ..report.model import json_text
 from .options import selection_options, settings_from, shared_options
 from .summary import print_warnings
-from .summary_text import table_lines
 from .terminal import progress_bar
 
 _EXAMPLES = """\b
@@ -42,6 +34,9 @@ def command(
     **given: Any,
 ) -> None:
     """Ask a question about the aligned events in SQL."""
+    from ..api import answering
+    from . import query_text
+
     if report == "-":
         raise click.BadParameter("the rows go to standard output; name a file", param_hint="--report")
     with ExitStack() as stack:
@@ -51,40 +46,8 @@ def command(
         if not quiet:
             print_warnings(result)
         try:
-            for text in _as_json(batches) if as_json else _as_text(batches):
+            for text in query_text.as_json(batches) if as_json else query_text.as_text(batches):
                 click.echo(text, nl=False)
         except BrokenPipeError:  # as after `| head`, which Click ends quietly
             stack.close()
             raise
-
-
-def _as_json(batches: pa.RecordBatchReader) -> Iterator[str]:
-    separator = "[\n"
-    for batch in filter(len, batches):
-        yield separator + json_text(_with_dates_as_text(batch).to_pylist()).removeprefix("[\n").removesuffix(
-            "\n]\n"
-        )
-        separator = ",\n"
-    yield "[]\n" if separator == "[\n" else "\n]\n"
-
-
-def _as_text(batches: pa.RecordBatchReader) -> Iterator[str]:
-    """Each batch is set by itself, so that none waits for the rest. Texts are cut only to fit a terminal."""
-    width = shutil.get_terminal_size().columns if sys.stdout.isatty() else sys.maxsize
-    texts = [field.name for field in batches.schema if not _is_number(field.type)]
-    filled = filter(len, batches)
-    for number, batch in enumerate(chain([next(filled, batches.schema.empty_table())], filled)):
-        columns = _with_dates_as_text(batch).to_pydict().items()
-        cells = {name: ["NULL" if cell is None else str(cell) for cell in own] for name, own in columns}
-        heading, *lines = table_lines(cells, texts, width)
-        yield "".join(f"{line}\n" for line in (lines if number else [heading, *lines]))
-
-
-def _with_dates_as_text(batch: pa.RecordBatch) -> pa.RecordBatch:
-    """Python's dates cannot hold nanoseconds."""
-    types = [pa.string() if pa.types.is_timestamp(field.type) else field.type for field in batch.schema]
-    return batch.cast(pa.schema(zip(batch.schema.names, types, strict=True)))
-
-
-def _is_number(kind: pa.DataType) -> bool:
-    return any(test(kind) for test in (pa.types.is_integer, pa.types.is_floating, pa.types.is_decimal))

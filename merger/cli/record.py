@@ -14,14 +14,10 @@ from click.core import ParameterSource
 from tracemerge.timeline.errors import TracemergeError, UsageError
 from tracemerge.timeline.wording import parse_duration
 
-from .. import api
-from ..clock_sampler import DEFAULT_INTERVAL, sample_clocks, sampling_clocks
-from ..record.child import Child, own_environment
-from ..record.tool import free_path
+from .. import defaults
 from ..select.selection import Selection
 from .commands import show, ui_option
 from .options import force_option
-from .report_text import summary
 from .terminal import print_error, print_warning, printable, progress_bar
 
 if TYPE_CHECKING:
@@ -84,6 +80,7 @@ def record_command(
     if os.name != "posix":
         raise TracemergeError("recording needs a POSIX system")
     # These import what only such a system has.
+    from ..record.child import own_environment
     from ..record.plan import make_plan
     from ..record.session import FolderTaken, record
 
@@ -129,11 +126,15 @@ def _seconds(nanoseconds: int) -> str:
 
 def _merge(folder: Path, account: "Account | None", window: Selection, quiet: bool, ui: str | None) -> bool:
     """A trace that the program left broken does not cost the user the others."""
+    from ..api import merge
+    from ..record.tool import free_path
+    from .report_text import summary
+
     try:
         if account:
             account.become()
         with progress_bar(quiet) as progress:
-            report = api.merge(
+            report = merge(
                 folder, free_path(folder, _TIMELINE), select=window, keep_going=True, progress=progress
             )
         if not quiet:
@@ -147,6 +148,8 @@ def _merge(folder: Path, account: "Account | None", window: Selection, quiet: bo
 
 
 def _merge_command(folder: Path, window: Selection, then_open: bool) -> str:
+    from ..record.tool import free_path
+
     words = ["tracemerge", "merge", str(folder), "-o", str(free_path(folder, _TIMELINE))]
     for option, time in (("--from", window.start), ("--to", window.end)):
         if time:
@@ -180,7 +183,7 @@ def _describe(plan: "Plan") -> Iterator[str]:
 @click.option(
     "--interval",
     type=click.FloatRange(0.001, 3600),
-    default=DEFAULT_INTERVAL,
+    default=defaults.SAMPLING_SECONDS,
     metavar="SECONDS",
     show_default=True,
     help="The time between samples while COMMAND runs.",
@@ -201,6 +204,9 @@ def sample_clocks_command(
       tracemerge sample-clocks -o clocks.csv
       tracemerge sample-clocks -o clocks.csv -- python train.py
     """
+    from ..clock_sampler import sample_clocks, sampling_clocks
+    from ..record.child import Child, own_environment
+
     if not program:
         if context.get_parameter_source("interval") is ParameterSource.COMMANDLINE:
             print_warning("--interval has no effect without a command; one sample is taken")

@@ -1,15 +1,17 @@
 """`tracemerge summary`"""
 
 import shutil
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import click
 
 from tracemerge.timeline.wording import some
 
-from ..report.model import Report
 from .options import selection_options, settings_from, shared_options
 from .terminal import print_warning, progress_bar
+
+if TYPE_CHECKING:
+    from ..report.model import Report
 
 _MOST_WARNINGS = 3
 _EXAMPLES = """\b
@@ -43,7 +45,7 @@ def command(
         click.echo(screen(result, shutil.get_terminal_size((120, 0)).columns))
 
 
-def print_warnings(report: Report, whose: str = "") -> None:
+def print_warnings(report: "Report", whose: str = "") -> None:
     """Lost events and wrong clocks change the figures, so they are said, but briefly."""
     about: dict[str, list[str]] = {}
     for source in report.sources:

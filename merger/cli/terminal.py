@@ -6,10 +6,12 @@ import sys
 import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
+from typing import TYPE_CHECKING
 
 import click
 
-from ..read.stage import Progress
+if TYPE_CHECKING:
+    from ..read.stage import Progress
 
 # Control codes, the marks that reverse the direction of text, and the stand-ins for bytes that are not UTF-8.
 _UNSAFE = re.compile("[\x00-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
@@ -32,7 +34,7 @@ _PATIENCE = 0.7  # seconds
 
 
 @contextmanager
-def progress_bar(quiet: bool) -> Iterator[Progress | None]:
+def progress_bar(quiet: bool) -> Iterator["Progress | None"]:
     """It appears only on a terminal, and only once the work turns out to be long."""
     if quiet or not sys.stderr.isatty():
         yield None

@@ -41,7 +41,6 @@ from tracemerge.timeline.store.recording import Recording
 from ..inputs.walking import CACHE_SUFFIX
 from .read_job import Outcome, ReadJob, read_source
 
-DEFAULT_SIZE = "10GB"
 _OURS = re.compile(rf"[0-9a-f]{{64}}(?P<unfinished>\.\w+)?{re.escape(CACHE_SUFFIX)}")
 _ABANDONED_SECONDS = 3600
 _DESCRIPTION = "description"

@@ -107,6 +107,7 @@ def _serve(parent: int) -> None:
     # Loky would replace a worker that has grown, by a fork from the parent, which has threads by then.
     process_executor._MAX_MEMORY_LEAK_SIZE = math.inf
     process_tuning.tune_memory()
+    process_tuning.keep_pandas_out()
     signal.signal(signal.SIGINT, signal.SIG_IGN)
     signal.signal(signal.SIGTERM, signal.SIG_DFL)
     if os.name == "posix":

@@ -1,5 +1,6 @@
 """Recognises Perfetto traces. The rest of the package is imported only to read one."""
 
+import re
 from collections.abc import Iterable, Sequence
 
 from tracemerge.timeline import Recorder
@@ -8,6 +9,9 @@ from tracemerge.timeline.merged import Relocation
 from ..common.input import Input
 from ..common.unpacking import SECTOR_BYTES
 
+# Much JSON starts with a line break too, and is ruled out before the slow import of Perfetto's classes.
+_NO_TEXT = re.compile(rb"[^\t\n\r -~]")
+
 
 class PerfettoReader:
     """Perfetto traces: system traces, Chrome, rocprofv3, the Perfetto SDK, and our own output."""
@@ -15,7 +19,7 @@ class PerfettoReader:
     name = "perfetto"
 
     def detect(self, file: Input) -> bool:
-        if not file.head.startswith((b"\n", bytes(SECTOR_BYTES))):
+        if not (file.head.startswith((b"\n", bytes(SECTOR_BYTES))) and _NO_TEXT.search(file.head)):
             return False
         from .framing import starts_a_trace
 

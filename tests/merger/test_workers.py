@@ -56,8 +56,8 @@ def test_worker_processes(output_of, monkeypatch, many_windows, inputs, settings
 def test_the_command_forks_its_workers_unless_it_has_a_thread(output_of, tmp_path, many_windows, has_thread):
     script = (
         "import _thread, os, time; from tracemerge import cli, process_tuning\n"
-        "with process_tuning.tuned_imports():\n"
-        "    from tracemerge.read import scheduling; from tracemerge.sort import windows\n"
+        "process_tuning.import_engine()\n"
+        "from tracemerge.read import scheduling; from tracemerge.sort import windows\n"
         "scheduling.SECONDS_PER_WORKER, windows.WINDOW_BYTES, windows._MOST_RELOADS = 1e-9, 100_000, 1000\n"
         "os.register_at_fork(after_in_child=lambda: os.write(1, b'forked '))\n"
         f"if {has_thread}: _thread.start_new_thread(time.sleep, (600,))\n"
