@@ -5,8 +5,8 @@ from typing import Any
 
 import numpy as np
 from attrs import frozen
-from numpy.lib.stride_tricks import sliding_window_view
 
+from tracemerge.timeline import arrays
 from tracemerge.timeline.arrays import Floats, Ints, Mask
 
 
@@ -22,8 +22,10 @@ def running_median(values: Floats, size: int) -> Floats:
     """It keeps a step sharp. Mirrored ends keep a stray first or last value out."""
     if len(values) <= size // 2:
         return values
-    windows = sliding_window_view(np.pad(values, size // 2, mode="reflect"), size)
-    medians: Floats = np.sort(windows, axis=1)[:, size // 2]
+    half = size // 2
+    mirrored = np.concatenate([values[half:0:-1], values, values[-2 : -2 - half : -1]])
+    windows = arrays.windows(mirrored, size).copy().view(values.dtype).reshape(-1, size)
+    medians: Floats = np.sort(windows, axis=1)[:, half]
     return medians
 
 

@@ -149,9 +149,12 @@ class ClockMapping:
         return total + 0.5 * bool(self.steps)
 
     def _own(self, ticks: Ints) -> Readings:
-        # One pivot for all calls, so that a tick is always rounded the same way.
-        span = self.use.span
-        return Readings.of(self.use, ticks, self.offset, span[0] if span else None)
+        return Readings.of(self.use, ticks, self.offset, self._pivot)
+
+    @cached_property
+    def _pivot(self) -> int | None:
+        """One for all calls, so that a tick is always rounded the same way."""
+        return self.use.span[0] if self.use.span else None
 
     def _placed(self, ticks: Ints) -> Readings:
         times = self._own(ticks)

@@ -55,11 +55,17 @@ def import_engine() -> None:
 
 
 def keep_pandas_out() -> None:
-    """Arrow tries once to import pandas, when it first sees a Python value. That would take 0.15 s."""
+    """Arrow tries once to import pandas, when it first sees a Python value. That would take 0.15 s.
+
+    So it gets one now, while nothing can be imported.
+    """
     if "pandas" not in sys.modules:
-        sys.modules["pandas"] = None  # type: ignore[assignment]
-        import_module("pyarrow").scalar(0)
-        del sys.modules["pandas"]
+        arrow, finders = import_module("pyarrow"), sys.meta_path
+        sys.meta_path = []
+        try:
+            arrow.scalar(0)
+        finally:
+            sys.meta_path = finders
 
 
 def tune_memory() -> None:

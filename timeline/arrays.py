@@ -103,6 +103,12 @@ def forward_filled(values: Ints, known: Mask, before: int) -> Ints:
     return values if known.all() else np.append(values, before)[latest(known)]
 
 
+def sorted_distinct(values: Ints) -> Ints:
+    """Like `np.unique`, and far quicker for values that are partly in order."""
+    values = np.sort(values, kind="stable")
+    return values[run_starts(values)]
+
+
 def stable_order(values: Ints) -> Ints:
     """The rows in rising order of their values. Equal ones keep their order."""
     return np.argsort(values, kind="stable")
@@ -187,7 +193,7 @@ def valid_text(text: str) -> str:
 
 
 def strings(values: Sequence[str]) -> pa.StringArray:
-    return binaries([utf8(value) for value in values]).view(pa.string())
+    return binaries(list(map(utf8, values))).view(pa.string())
 
 
 def join_coded(columns: Sequence[pa.DictionaryArray], exact: bool = True) -> pa.DictionaryArray:
@@ -199,7 +205,7 @@ def join_coded(columns: Sequence[pa.DictionaryArray], exact: bool = True) -> pa.
     for column in columns:
         codes, dictionary = to_numpy(column.indices), column.dictionary
         if exact or 2 * len(dictionary) > len(codes):
-            codes, dictionary = _used(codes, dictionary)
+            codes, dictionary = used_values(codes, dictionary)
         indices.append(codes + np.int32(size) if size else codes)
         dictionaries.append(dictionary)
         size += len(dictionary)
@@ -208,7 +214,8 @@ def join_coded(columns: Sequence[pa.DictionaryArray], exact: bool = True) -> pa.
     return coded(np.concatenate(indices), pa.concat_arrays(dictionaries))
 
 
-def _used(codes: Ints, dictionary: pa.Array) -> tuple[Ints, pa.Array]:
+def used_values(codes: Ints, dictionary: pa.Array) -> tuple[Ints, pa.Array]:
+    """The same column over a dictionary of only the values that it uses."""
     used, wide_codes = np.zeros(len(dictionary), bool), codes.astype(np.intp)
     used[wide_codes] = True
     if len(kept := np.flatnonzero(used)) == len(used):

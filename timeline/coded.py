@@ -60,7 +60,7 @@ class Coded(Generic[T_co]):
         return Coded([convert(value) for value in self.values], self.indices)
 
     def where(self, test: Callable[[T_co], object]) -> Mask:
-        return np.array([bool(test(value)) for value in self.values], bool)[self.indices]
+        return np.fromiter(map(bool, map(test, self.values)), bool, len(self.values))[self.indices]
 
     def among(self, wanted: Container[Any]) -> Mask:
         return self.where(wanted.__contains__)
@@ -68,6 +68,10 @@ class Coded(Generic[T_co]):
     def used(self) -> "Coded[T_co]":
         """The column over only the values that its rows have."""
         return Coded.from_integers(self.indices).map(self.values.__getitem__)
+
+    def merged(self: "Coded[H]") -> "Coded[H]":
+        """The column with each value listed once, as after a `map` that made some equal."""
+        return Coded.from_list(self.values).take(self.indices)
 
     def to_list(self) -> list[T_co]:
         return [self.values[index] for index in self.indices.tolist()]
@@ -92,9 +96,13 @@ def distinct(first: Ints, *others: Ints) -> tuple[Ints, Ints]:
 
 def groups(first: Ints, *others: Ints) -> Iterator[Ints]:
     """The rows of each combination of values, in rising order."""
-    rows, codes = distinct(first, *others)
-    if len(rows) == 1:
-        return iter([np.arange(len(codes))])
+    if not len(first):
+        return iter(())
+    if all((column == column[0]).all() for column in (first, *others)):
+        return iter([np.arange(len(first))])
+    codes = distinct(first, *others)[1]
+    # NumPy sorts 16 bits by radix.
+    codes = codes.astype(np.uint16) if codes.max() < 2**16 else codes
     order = np.argsort(codes, kind="stable")
     bounds = arrays.offsets_of(np.bincount(codes)).tolist()
     return (order[bounds[code] : bounds[code + 1]] for code in range(len(bounds) - 1))

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from typing import Any, Self, TypeVar
 
 import numpy as np
-from attrs import asdict, evolve, frozen
+from attrs import evolve, fields, frozen
 
 from .arrays import Ints, Mask
 
@@ -15,10 +15,16 @@ class Table:
 
     @property
     def columns(self) -> dict[str, Any]:
-        return asdict(self, recurse=False, filter=lambda _, value: isinstance(value, np.ndarray))
+        return {name: value for name, value in self._fields().items() if isinstance(value, np.ndarray)}
 
     def take(self, rows: Ints | Mask | slice) -> Self:
-        return evolve(self, **{name: column[rows] for name, column in self.columns.items()})
+        own = self._fields().items()
+        return type(self)(
+            **{name: each[rows] if isinstance(each, np.ndarray) else each for name, each in own}
+        )
+
+    def _fields(self) -> dict[str, Any]:
+        return {field.name: getattr(self, field.name) for field in fields(type(self))}
 
 
 T = TypeVar("T", bound=Table)

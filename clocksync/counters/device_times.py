@@ -156,8 +156,7 @@ def _waits(recording: Recording) -> _Events:
 
 
 def _look_up(recording: Recording, ids: Ints) -> _Events:
-    batch = recording.take(ids, _Events._fields)
-    return _Events(*(events.column(batch, name).astype(np.int64) for name in _Events._fields))
+    return _Events(*(column.astype(np.int64) for column in recording.plain(ids, _Events._fields)))
 
 
 def _work(recording: Recording, timer: _Timer, tracks: list[int]) -> Ints:

@@ -1,7 +1,7 @@
 """The likeliest offset within the bounds: the simplest curve that the evidence supports."""
 
 import math
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import NamedTuple
 
 import numpy as np
@@ -60,9 +60,10 @@ def _regress(hints: Points, knots: Floats, base_slope: float) -> tuple[Estimate,
     trend = hints.y - base_slope * hints.x
     residuals = (trend - np.median(trend)) / hints.spread
     variance = max(float(np.median(residuals**2)), _PRIOR_VARIANCE)
+    least_squares = _least_squares(hints, knots, base_slope)
     for _ in range(30):
         trust = (_TAILS + 1) / (_TAILS + residuals**2 / variance)
-        curve = _least_squares(hints, trust / hints.spread**2, knots, base_slope)
+        curve = least_squares(trust / hints.spread**2)
         residuals = (hints.y - curve(hints.x)) / hints.spread
         total = float(trust @ residuals**2) + _PRIOR_WEIGHT * _PRIOR_VARIANCE
         previous, variance = variance, total / (count - len(knots) + _PRIOR_WEIGHT)
@@ -73,22 +74,26 @@ def _regress(hints: Points, knots: Floats, base_slope: float) -> tuple[Estimate,
     return Estimate(curve, 3 * math.sqrt(scatter * count / max(count - len(knots), 1))), float(misfit)
 
 
-def _least_squares(hints: Points, weights: Floats, knots: Floats, base_slope: float) -> Curve:
+def _least_squares(hints: Points, knots: Floats, base_slope: float) -> Callable[[Floats], Curve]:
+    """Gives the best curve with these knots for any weights of the hints."""
     if len(knots) == 1:
-        level = np.average(hints.y - base_slope * (hints.x - knots[0]), weights=weights)
-        return Curve.line(knots[0], float(level), base_slope)
-    size = len(knots)
+        levels = hints.y - base_slope * (hints.x - knots[0])
+        return lambda weights: Curve.line(knots[0], float(weights @ levels / weights.sum()), base_slope)
+    size, widths = len(knots), np.diff(knots)
     left = (np.searchsorted(knots, hints.x, side="right") - 1).clip(max=size - 2)
-    share = (hints.x - knots[left]) / np.diff(knots)[left]
-    normal, targets = np.zeros(size * size), np.zeros(size)
-    hats = ((left, 1 - share), (left + 1, share))
-    for row, height in hats:
-        targets += np.bincount(row, weights * height * hints.y, size)
-        for column, other in hats:
-            normal += np.bincount(row * size + column, weights * height * other, size * size)
-    values = np.linalg.lstsq(normal.reshape(size, size), targets)[0].astype(float)
-    slopes = np.diff(values) / np.diff(knots)
-    return Curve(knots, values, float(slopes[0]), float(slopes[-1]))
+    share = (hints.x - knots[left]) / widths[left]
+    # Each hint bears on the two knots around it.
+    rows, heights = np.stack([left, left + 1]), np.stack([1 - share, share])
+    cells, products = (rows[:, None] * size + rows).ravel(), heights[:, None] * heights
+    weighed_y = heights * hints.y
+
+    def solve(weights: Floats) -> Curve:
+        normal = np.bincount(cells, (products * weights).ravel(), size * size).reshape(size, size)
+        targets = np.bincount(rows.ravel(), (weighed_y * weights).ravel(), size)
+        values = np.linalg.lstsq(normal, targets)[0].astype(float)
+        return Curve(knots, values, *((values[1:] - values[:-1]) / widths)[[0, -1]].tolist())
+
+    return solve
 
 
 def through_brackets(curve: Curve, samples: Points, slack: float) -> Curve:

@@ -232,8 +232,7 @@ def _swept(selected: Selected, blocks: Iterable[Activity]) -> Iterator[Activity]
 def flattened(spans: Activity) -> Activity:
     """One owner's activity without overlaps. Of two waits at once, the one that ends later counts."""
     spans = spans.take(np.argsort(spans.begin, kind="stable"))
-    edges = np.sort(np.concatenate([spans.begin, spans.end]), kind="stable")
-    edges = edges[arrays.run_starts(edges)]
+    edges = arrays.sorted_distinct(np.concatenate([spans.begin, spans.end]))
     shown = np.full(len(edges) - 1, -1)
     for doing in reversed(Doing):
         if len(rows := np.flatnonzero(spans.doing == doing)):

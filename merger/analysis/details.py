@@ -49,15 +49,14 @@ def _calls(selected: Selected, files: Files, own: Events, rows: Ints, is_command
     failed_ids, positions = source.call_facts[Fact.FAILED]
     at, failed = arrays.find(failed_ids, own.id[rows])
     failures, has_result, results = np.flatnonzero(failed), failed.copy(), pa.nulls(len(rows), pa.string())
-    for position, key in enumerate(RESULT_KEYS):
-        has_result |= arguments.numbers(args, key)[1][rows]
+    lines = pa.nulls(len(rows), pa.int64())
+    for position, key in enumerate(RESULT_KEYS if len(failures) else ()):
         some = failures[positions[at[failures]] == position]
         results = arrays.substituted(results, some, _texts(args, key, rows[some]))
-    lines = arrays.substituted(
-        pa.nulls(len(rows), pa.int64()), failures, _integers(args, "line", rows[failures])
-    )
+        lines = arrays.substituted(lines, some, _integers(args, "line", rows[some]))
+    has_result |= arguments.has_any(args, RESULT_KEYS)[rows]
     has_result &= own.source not in selected.related.without_roles  # such an output has lost its facts
-    is_estimate = arguments.numbers(args, "timing")[1][rows]
+    is_estimate = arguments.has_any(args, ("timing",))[rows]
     has_length = (kind == Kind.SLICE) & ~(is_estimate & (end - begin < _ARRIVED_TOGETHER_NS))
     launch = selected.related.launches.of(own)
     files.write(
@@ -92,7 +91,7 @@ def _losses(files: Files, own: Events, rows: Ints) -> None:
 def _waves(files: Files, own: Events, rows: Ints, kept: Mask, has_instructions: bool) -> None:
     """Those that were traced. The unselected ones still name the kernel of the selected instructions."""
     args = own.batch["args"]
-    rows = rows[arguments.numbers(args, "instructions")[1][rows]]
+    rows = rows[arguments.has_any(args, ("instructions",))[rows]]
     keys = ("instructions", "busy_cycles", "stall_cycles", "idle_cycles")
     files.write(
         "wave",

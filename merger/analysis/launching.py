@@ -127,7 +127,7 @@ def _work(selected: Selected, events: Events, is_work: Mask, spill: Spill) -> di
 
 def _scopes(selected: Selected, events: Events, is_scope: Mask, spill: Spill) -> dict[str, Any]:
     rows, (first, last) = np.flatnonzero(is_scope), selected.window
-    names = events.texts("name").take(rows).used().map(scope_name)
+    names = events.texts("name", rows).map(scope_name)
     keys = np.array(names.map(hash).values, np.int64)
     track, begin, end, counts = (
         events.track[rows],

@@ -3,6 +3,7 @@
 Parquet keeps a long kernel name once, and DuckDB scans it in bounded memory as often as a query needs.
 """
 
+from collections import Counter, defaultdict
 from collections.abc import Iterable, Sequence
 from enum import IntEnum
 from pathlib import Path
@@ -21,6 +22,7 @@ def _schema(names: str, **types: pa.DataType) -> pa.Schema:
     return pa.schema((name, types.get(name, pa.int64())) for name in names.split())
 
 
+_LEAST_BYTES = 2**19  # in a row group, each of which takes time to write and to scan
 _TEXT, _WORD = pa.string(), events.TEXT
 SCHEMAS = {
     "source": _schema(
@@ -78,9 +80,17 @@ class Files:
     def __init__(self, folder: Path) -> None:
         self._folder = folder
         self._writers: dict[str, ParquetWriter] = {}
+        self._held: defaultdict[str, list[pa.RecordBatch]] = defaultdict(list)
+        self._held_bytes = Counter[str]()
 
     def write(self, table: str, **columns: Any) -> None:
-        schema = SCHEMAS[table]
+        self._held[table].append(batch := events.build(SCHEMAS[table], columns))
+        self._held_bytes[table] += batch.get_total_buffer_size()
+        if self._held_bytes[table] >= _LEAST_BYTES:
+            self._flush(table)
+
+    def _flush(self, table: str) -> None:
+        schema, batches = SCHEMAS[table], self._held.pop(table)
         if table not in self._writers:
             texts = [field.name for field in schema if field.type == _WORD]
             self._writers[table] = ParquetWriter(
@@ -89,8 +99,10 @@ class Files:
                 compression="none",
                 use_dictionary=texts,
                 store_schema=False,
+                write_statistics=[field.name for field in schema if field.type == pa.int64()],
             )
-        self._writers[table].write_batch(events.build(schema, columns))
+        self._writers[table].write_batch(batches[0] if len(batches) == 1 else events.concatenate(batches))
+        self._held_bytes[table] = 0
 
     def write_rows(self, table: str, rows: Iterable[Sequence[Any]]) -> None:
         # A name that came from a file's name need not be UTF-8.
@@ -101,6 +113,8 @@ class Files:
         )
 
     def close(self) -> None:
+        for table in list(self._held):
+            self._flush(table)
         for writer in self._writers.values():
             writer.close()
 

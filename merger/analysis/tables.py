@@ -21,9 +21,9 @@ from tracemerge.timeline.model.roles import WORK, has_role
 
 from ..relate.collectives import NOBODY
 from ..relate.edges import EdgeKind
-from ..relate.placing import Events
+from ..relate.placing import TASK_EVENTS, Events
 from ..relate.steps import NO_STEP, StepFinder, without_number
-from ..select.stage import TASK_EVENTS, Selected, Verdict, weight_of
+from ..select.stage import Selected, Verdict
 from ..workers.pool import Shared, Workers, packed
 from .activity import Doing, all_times, owners_tasks, work_ends
 from .details import write_details
@@ -43,7 +43,7 @@ def write_tables(selected: Selected, workers: Workers, folder: Path, for_figures
     )
     tables = _Tables(selected, steps, ranks, folder, has_edges=not for_figures)
     devices = [index for index, track in enumerate(related.tracks.all) if track.kind is TrackKind.DEVICE]
-    by_source = packed(((source.index, weight_of(source)) for source in related.sources), TASK_EVENTS)
+    by_source = packed(((source.index, source.weight) for source in related.sources), TASK_EVENTS)
     tasks = [(_Tables.events, sources) for sources in by_source]
     tasks += [(_Tables.activity, sources) for sources in owners_tasks(selected, devices)]
     if for_figures:

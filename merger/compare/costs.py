@@ -173,7 +173,7 @@ class _Sums:
                 is_scope = is_own[events.track] & has_role(events.role, HOST_ROLES) & ~is_step
                 is_scope &= (self._selected.verdict(events) > Verdict.LEFT_OUT) & (events.begin < last)
                 if len(rows := np.flatnonzero(is_scope & (stop >= first))):
-                    texts = Coded.from_columns(events.texts("name").take(rows), events.role[rows])
+                    texts = Coded.from_columns(events.texts("name", rows), events.role[rows])
                     names = self._numbered(texts.map(lambda each: (scope_name(each[0]), each[1])))
                     parts.append((events.track[rows], events.begin[rows], stop[rows], names))
         track, begin, stop, name = joined(parts)

@@ -72,7 +72,7 @@ def divide(
         home, own_id = homes(ids)
         for rows in groups(home):
             if home[rows[0]] != _DROPPED:
-                shares[home[rows[0]]].facts.append_columns([own_id[rows], facts[rows]])
+                shares[home[rows[0]]].add_facts(own_id[rows], facts[rows])
     links = _links(whole.links.column_blocks(LINKS_AT_ONCE), homes, scratch, is_drawn=True)
     links += _links(_undrawn(whole, scratch), homes, scratch, is_drawn=False)
     first, *others = (builder.build(carried_format=whole.carried_format) for builder in shares)

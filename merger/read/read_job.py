@@ -83,7 +83,5 @@ def read_source(job: ReadJob, ordered_map: OrderedMap = map, threads: int = 1) -
 
 def _with_occupancy(recording: Recording) -> Recording:
     """The stated error needs it, and the main process should not have to read all events for that."""
-    if len(recording.events) <= 1:
-        return recording
     clocks = [index for index, use in enumerate(recording.clocks) if use.events]
     return evolve(recording, occupancy=recording.occupied(clocks))

@@ -5,6 +5,7 @@ If a rank never came, all of it is waiting.
 """
 
 from collections.abc import Mapping, Sequence
+from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -16,10 +17,11 @@ from tracemerge.timeline import Coded, Kind, SliceRole, arrays
 from tracemerge.timeline.arrays import Ints, Mask
 from tracemerge.timeline.model.evidence import Direction
 from tracemerge.timeline.model.facts import Fact
-from tracemerge.timeline.store.batch_file import joined
+from tracemerge.timeline.store.batch_file import Columns, joined
 
 from ..read.earlier_outputs import Saved
-from .placing import PlacedSource
+from ..workers.pool import Shared, Workers, packed
+from .placing import TASK_EVENTS, PlacedSource
 from .tracks import Tracks
 
 NOBODY = -1
@@ -103,9 +105,13 @@ _NO_MEMBERS = Members._make(np.empty(0, object if n in _TEXT_COLUMNS else np.int
 
 
 def find_members(
-    sources: Sequence[PlacedSource], tracks: Tracks, alignment: Alignment, saved: Mapping[int, Saved]
+    sources: Sequence[PlacedSource],
+    tracks: Tracks,
+    alignment: Alignment,
+    saved: Mapping[int, Saved],
+    workers: Workers,
 ) -> Members:
-    members = _matched(sources, tracks, alignment)
+    members = _matched(sources, tracks, alignment, workers)
     for output in dict.fromkeys(each.output for each in saved.values()):
         own = (sources[index] for index, each in saved.items() if each.output == output)
         restored = Members._make(joined([_restored(source, tracks) for source in own]))
@@ -116,12 +122,16 @@ def find_members(
     return members
 
 
-def _matched(sources: Sequence[PlacedSource], tracks: Tracks, alignment: Alignment) -> Members:
+def _matched(
+    sources: Sequence[PlacedSource], tracks: Tracks, alignment: Alignment, workers: Workers
+) -> Members:
     found = [own for own in alignment.collectives if all(each.events is not None for each in own.members)]
     if not found:
         return _NO_MEMBERS
     indices = sorted({member.source.index for own in found for member in own.members})
-    operations = _Operations._make(joined([_operations(sources[index], tracks) for index in indices]))
+    tasks = packed(((index, sources[index].weight) for index in indices), TASK_EVENTS)
+    work = partial(_operations_of, workers.share(sources), workers.share(tracks))
+    operations = _Operations._make(joined(list(workers.map(work, tasks))))
     keys, parts, count = _keys(operations.source, operations.event), [], 0
     ranks = np.array([NOBODY if track.rank is None else track.rank for track in tracks.all])
     for own in found:
@@ -216,6 +226,12 @@ def _restored(source: PlacedSource, tracks: Tracks) -> Members:
     missing = np.fromiter(ranks, object, len(listed))
     restored = Members(**columns, group=group, missing=missing)
     return restored.take(restored.collective != NOBODY)
+
+
+def _operations_of(
+    sources: Shared[Sequence[PlacedSource]], tracks: Shared[Tracks], indices: Sequence[int]
+) -> Columns:
+    return joined([_operations(sources.get()[index], tracks.get()) for index in indices])
 
 
 def _operations(source: PlacedSource, tracks: Tracks) -> _Operations:

@@ -1,8 +1,10 @@
 """What caused what. Readers state the edges within a source, and joins give those between sources."""
 
-from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections import Counter, defaultdict
+from collections.abc import Iterator, Mapping, Sequence
 from enum import IntEnum
+from functools import partial
+from itertools import chain
 from pathlib import Path
 from typing import NamedTuple
 
@@ -18,7 +20,8 @@ from tracemerge.timeline.store.event_column import EventColumn
 from tracemerge.timeline.store.recording import LINKS_AT_ONCE
 
 from ..read.dividing import Links
-from .placing import Events, PlacedSource
+from ..workers.pool import Shared, Workers, packed
+from .placing import TASK_EVENTS, Events, PlacedSource
 from .tracks import Tracks
 
 
@@ -116,43 +119,49 @@ class LaunchedWork(NamedTuple):
 class Launches:
     """The launch edges, stored so that device work can look up its own."""
 
-    columns: Sequence[Sequence[EventColumn]]
-    """For each source: the launch's track plus one, its begin and its end."""
-    work: BatchFile
+    columns: Mapping[int, EventColumn]
+    """For each source with launched work: the launch's track plus one, its begin and its end."""
+    work: Sequence[BatchFile]
     roots: Ints
 
     @classmethod
     def find(
-        cls, all_links: Sequence[Links], sources: Sequence[PlacedSource], tracks: Tracks, scratch: Path
+        cls, all_links: Sequence[Links], sources: Sequence[PlacedSource], tracks: Tracks, workers: Workers
     ) -> "Launches":
-        columns = [
-            [EventColumn(unique_path(scratch), kind) for kind in ("int32", "int64", "int64")] for _ in sources
-        ]
-        work = BatchFile.unique(scratch)
+        by_effect = defaultdict(list)
         for links in all_links:
-            for causes, effects in links.file.column_blocks(LINKS_AT_ONCE):
-                cause, effect, kind, is_real = edges_of(links, causes, effects, sources, tracks)
-                if len(rows := np.flatnonzero(is_real & (kind == EdgeKind.LAUNCH))):
-                    stop = np.maximum(effect.end, effect.begin + 1)
-                    found = (
-                        tracks.roots[cause.track],
-                        cause.begin,
-                        tracks.roots[effect.track],
-                        effect.begin,
-                        stop,
-                    )
-                    work.append_columns([column[rows] for column in found])
-                    call = cause.track + 1, cause.begin, cause.end
-                    for column, values in zip(columns[links.effect], call, strict=True):
-                        column.write(effect.id[rows], values[rows])
-        return cls(columns, work, tracks.roots)
+            by_effect[links.effect].append(links)
+        tasks = packed(((own, sources[index].weight) for index, own in by_effect.items()), TASK_EVENTS)
+        find = partial(_launches_of, workers.share(sources), workers.share(tracks), workers.scratch)
+        found = list(workers.map(find, tasks))
+        columns = {index: column for own, _ in found for index, column in own.items()}
+        return cls(columns, [work for _, work in found], tracks.roots)
 
     def of(self, events: Events) -> Launch:
-        track, begin, end = (column.take(events.id) for column in self.columns[events.source])
+        column = self.columns.get(events.source)
+        track, begin, end = column.take(events.id).T if column else np.zeros((3, len(events.id)), np.int64)
         return Launch(track > 0, np.where(track > 0, self.roots[track - 1], -1), begin, track - 1, end)
 
     def all_work(self) -> Iterator[LaunchedWork]:
-        return map(LaunchedWork._make, self.work.column_blocks(LINKS_AT_ONCE))
+        return (
+            LaunchedWork._make(block) for file in self.work for block in file.column_blocks(LINKS_AT_ONCE)
+        )
+
+
+def _launches_of(
+    sources: Shared[Sequence[PlacedSource]], tracks: Shared[Tracks], scratch: Path, task: list[list[Links]]
+) -> tuple[dict[int, EventColumn], BatchFile]:
+    columns, work, roots = dict[int, EventColumn](), BatchFile.unique(scratch), tracks.get().roots
+    for links in chain.from_iterable(task):
+        for causes, effects in links.file.column_blocks(LINKS_AT_ONCE):
+            cause, effect, kind, is_real = edges_of(links, causes, effects, sources.get(), tracks.get())
+            if len(rows := np.flatnonzero(is_real & (kind == EdgeKind.LAUNCH))):
+                stop = np.maximum(effect.end, effect.begin + 1)
+                found = roots[cause.track], cause.begin, roots[effect.track], effect.begin, stop
+                work.append_columns([column[rows] for column in found])
+                own = columns.setdefault(links.effect, EventColumn(unique_path(scratch), "3int64"))
+                own.write(effect.id[rows], np.column_stack([cause.track + 1, cause.begin, cause.end])[rows])
+    return columns, work
 
 
 class Extents(NamedTuple):

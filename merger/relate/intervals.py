@@ -5,6 +5,7 @@ from collections.abc import Iterable
 import numpy as np
 from attrs import frozen
 
+from tracemerge.timeline import arrays
 from tracemerge.timeline.arrays import INT64_MAX, Ints, Mask
 
 
@@ -36,7 +37,7 @@ class Intervals:
         return len(self.starts)
 
     def __and__(self, other: "Intervals") -> "Intervals":
-        edges = np.unique(np.concatenate([self.starts, self.stops, other.starts, other.stops]))
+        edges = arrays.sorted_distinct(np.concatenate([self.starts, self.stops, other.starts, other.stops]))
         starts, stops = edges[:-1], edges[1:]
         in_both = self.overlap(starts, stops) & other.overlap(starts, stops)
         return Intervals(starts[in_both], stops[in_both])

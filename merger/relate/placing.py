@@ -21,6 +21,9 @@ from tracemerge.timeline.store.recording import PLAIN_COLUMNS, Extent, Recording
 from .error_profile import ErrorProfile, error_profile
 
 _ROUNDING_NS = 1024  # more than a mapping's floats can place a later tick before an earlier one
+_NO_COLUMNS = pa.record_batch({})
+TASK_EVENTS = 2**15
+_EVENTS_PER_SOURCE = 256  # that take as long as an empty source
 
 
 class Events(NamedTuple):
@@ -49,9 +52,11 @@ class Events(NamedTuple):
         columns: list[Any] = [column[rows] for column in self[1:]]
         return Events(self.source, *columns)
 
-    def texts(self, name: str) -> Coded[str]:
-        """Their `name` or `category`."""
-        return Coded(self.batch[name].dictionary.to_pylist(), arrays.to_numpy(self.batch[name].indices))
+    def texts(self, name: str, rows: Ints | Mask | slice = slice(None)) -> Coded[str]:
+        """The `name` or `category` of some rows, over only the texts that those have."""
+        texts = self.batch[name]
+        codes, used = arrays.used_values(arrays.to_numpy(texts.indices)[rows], texts.dictionary)
+        return Coded(used.to_pylist(), codes)
 
 
 class Outline(NamedTuple):
@@ -92,6 +97,11 @@ class PlacedSource:
         return self.participant.recording
 
     @property
+    def weight(self) -> int:
+        """The work that a pass over it takes, in events. A worker's task has about `TASK_EVENTS`."""
+        return self.recording.events.rows + _EVENTS_PER_SOURCE
+
+    @property
     def used_mappings(self) -> list[ClockMapping]:
         return [mapping for mapping in self.mappings if mapping.use.span]
 
@@ -127,16 +137,19 @@ class PlacedSource:
 
     def batch(self, position: int) -> Events:
         first, batch = self.recording.events.first_rows[position], self.recording.batch(position)
-        return self._placed(np.arange(first, first + len(batch)), batch)
+        plain = [column(batch, name) for name in PLAIN_COLUMNS]
+        return self._placed(np.arange(first, first + len(batch)), plain, batch)
 
     def batches(self) -> Iterator[Events]:
         return (self.batch(outline.position) for outline in self.outlines)
 
     def take(self, ids: Ints, *more_columns: str) -> Events:
-        return self._placed(ids, self.recording.take(ids, (*PLAIN_COLUMNS, *more_columns)))
+        """Their `batch` has only the `more_columns`."""
+        more = self.recording.take(ids, more_columns) if more_columns else _NO_COLUMNS
+        return self._placed(ids, self.recording.plain(ids), more)
 
-    def _placed(self, ids: Ints, batch: pa.RecordBatch) -> Events:
-        kind, role, clock, track, begin, end = (column(batch, name) for name in PLAIN_COLUMNS)
+    def _placed(self, ids: Ints, plain: Sequence[Ints], batch: pa.RecordBatch) -> Events:
+        kind, role, clock, track, begin, end = plain
         begin, end = self._times(clock, begin), self._times(clock, end)
         place, end = clock * self.track_ids.shape[1] + track, np.maximum(begin, end)
         for event, later_clock in self.recording.bridges.items():

@@ -135,7 +135,7 @@ def _comparable(events: Events, tracks: Tracks) -> Ints:
     group, place = _GROUP_OF_ROLE[events.role] * (events.kind == Kind.SLICE), tracks.roots[events.track]
     if len(calls := np.flatnonzero((group > 0) & ~tracks.on_device[events.track])):
         # Tools differ in whether they keep a call's version, as in `cudaLaunchKernel_v7000`.
-        names = events.texts("name").take(calls).used().map(lambda name: name.partition("_")[0].encode())
+        names = events.texts("name", calls).map(lambda name: name.partition("_")[0].encode())
         hashes = np.array(names.map(zlib.crc32).values, np.int64)[names.indices]
         place[calls] = hashes >> 3 << 31 | events.track[calls]
     return np.where(group > 0, place * (len(_SEEN_TWICE) + 1) + group, 0)

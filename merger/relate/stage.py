@@ -58,7 +58,11 @@ class Related:
     lacks: Mapping[int, Lacks]
     """What earlier outputs left out, by source."""
     step_names: Sequence[str]
-    scratch: Path
+    workers: Workers
+
+    @property
+    def scratch(self) -> Path:
+        return self.workers.scratch
 
     @cached_property
     def first_ids(self) -> Ints:
@@ -79,7 +83,7 @@ class Related:
 
     @cached_property
     def launches(self) -> Launches:
-        return Launches.find(self.links, self.sources, self.tracks, self.scratch)
+        return Launches.find(self.links, self.sources, self.tracks, self.workers)
 
     @cached_property
     def step_finder(self) -> StepFinder:
@@ -87,7 +91,6 @@ class Related:
 
 
 def relate(read: Read, alignment: Alignment, step_names: Sequence[str], workers: Workers) -> Related:
-    scratch = workers.scratch
     tree = TrackTree(read.sources, alignment.mappings[: len(read.sources)], read.devices)
     tracks = tree.finished()
     has_stated_work = devices_with_stated_work(tracks, read.sources)
@@ -102,8 +105,8 @@ def relate(read: Read, alignment: Alignment, step_names: Sequence[str], workers:
         for source, track_ids in zip(read.sources, tree.ids, strict=True)
     ]
     sources = without_duplicates(sources, tracks, alignment, workers)
-    links, contradicted = find_links(sources, alignment.matched, read.links, scratch)
-    members = find_members(sources, tracks, alignment, read.saved)
+    links, contradicted = find_links(sources, alignment.matched, read.links, workers.scratch)
+    members = find_members(sources, tracks, alignment, read.saved, workers)
     span, times = (alignment.start, alignment.end), _saved_times(sources, tracks, read.saved)
     roleless = [index for index, saved in read.saved.items() if not saved.has_roles]
     return Related(
@@ -118,7 +121,7 @@ def relate(read: Read, alignment: Alignment, step_names: Sequence[str], workers:
         roleless,
         {index: saved.lacks for index, saved in read.saved.items() if saved.lacks},
         step_names,
-        scratch,
+        workers,
     )
 
 

@@ -90,7 +90,7 @@ def _table(events: Events, rows: Ints, tracks: Tracks) -> StepTable:
         number=np.full(len(rows), NO_STEP),
         begin=events.begin[rows],
         end=events.end[rows],
-        name=np.array(events.texts("name").take(rows).to_list(), object),
+        name=np.array(events.texts("name", rows).to_list(), object),
     )
 
 
@@ -108,8 +108,7 @@ def _ranges(
     parts = defaultdict(list)
     for events in batches:
         rows = np.flatnonzero((events.kind == Kind.SLICE) & ~tracks.on_device[events.track])
-        # A log has as many names as lines, and no slices.
-        names = events.texts("name").take(rows).used() if len(rows) else Coded([], rows)
+        names = events.texts("name", rows)
         families = Coded([family_of(events.source, name) for name in names.values], names.indices)
         for family in filter(None, dict.fromkeys(families.values)):
             parts[family].append(_table(events, rows[families.among([family])], tracks))

@@ -33,7 +33,7 @@ def add_contents(report: Report, related: Related) -> None:
 def _categories(source: PlacedSource) -> Counter[str]:
     counts: Counter[str] = Counter()
     for own in source.batches():
-        categories = own.texts("category").take(own.exists & ~events.is_no_reading(own.batch))
+        categories = own.texts("category", own.exists & ~events.is_no_reading(own.batch))
         for text, count in zip(categories.values, np.bincount(categories.indices).tolist(), strict=False):
             if text and count:
                 counts[text] += count

@@ -21,8 +21,9 @@ from tracemerge.timeline.store.batch_file import BatchFile, Columns, joined
 
 from ..read.dividing import Links
 from ..relate.edges import EdgeKind
+from ..relate.placing import TASK_EVENTS
 from ..workers.pool import Shared, Workers, packed
-from .stage import TASK_EVENTS, Selected, weight_of
+from .stage import Selected
 
 _MOST_TIES = 255
 
@@ -91,9 +92,7 @@ class Arrows:
 
 def find_arrows(selected: Selected, workers: Workers) -> Arrows:
     related = selected.related
-    tasks = packed(
-        ((links, weight_of(related.sources[links.effect])) for links in related.links), TASK_EVENTS
-    )
+    tasks = packed(((links, related.sources[links.effect].weight) for links in related.links), TASK_EVENTS)
     stored, drawn, backward, tied = defaultdict(list), Counter[int](), related.contradicted.copy(), []
     earlier = 0
     for found in workers.map(partial(_find, workers.share(selected)), tasks):

@@ -17,15 +17,12 @@ from tracemerge.timeline.store.recording import LINKS_AT_ONCE
 from ..read.dividing import Links
 from ..relate.edges import Edges, edges_of
 from ..relate.intervals import Intervals
-from ..relate.placing import Events, Outline, PlacedSource
+from ..relate.placing import TASK_EVENTS, Events, Outline
 from ..relate.stage import Related
 from ..workers.pool import packed
 from .filtering import MIN_DURATION, Filter
 from .fitting import Fit, LeftOut
 from .selection import Selection
-
-TASK_EVENTS = 2**15
-_EVENTS_PER_SOURCE = 256  # that take as long as an empty source
 
 
 class Verdict(IntEnum):
@@ -115,12 +112,8 @@ class Selected:
         together = defaultdict(list)
         for index in leaders:
             together[leader(index)].append(index)
-        weighed = ((own, sum(weight_of(self.related.sources[i]) for i in own)) for own in together.values())
+        weighed = ((own, sum(self.related.sources[i].weight for i in own)) for own in together.values())
         return [list(chain.from_iterable(pack)) for pack in packed(weighed, TASK_EVENTS)]
-
-
-def weight_of(source: PlacedSource) -> int:
-    return source.recording.events.rows + _EVENTS_PER_SOURCE
 
 
 def select(related: Related, chosen: Filter) -> Selected:

@@ -55,6 +55,10 @@ class Workers:
                 "a worker process was killed, perhaps for lack of memory; try --jobs 1"
             ) from None
 
+    def __reduce__(self) -> tuple[Any, ...]:
+        """A copy in a worker runs its tasks right there."""
+        return Workers, (1, None, self.scratch)
+
     def scale(self, processes: int) -> None:
         """Starts so many processes, at most one for each core, unless over half as many are running."""
         processes = min(processes, self.cores)

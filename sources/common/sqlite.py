@@ -5,11 +5,13 @@ import sqlite3
 import tempfile
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import closing, contextmanager, suppress
+from functools import partial
 from itertools import count, islice
 from pathlib import Path
 from typing import Any, Literal, NamedTuple
 
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from tracemerge.timeline import Recorder
 from tracemerge.timeline.wording import UNKNOWN, some
@@ -20,7 +22,7 @@ from .rows import Rows
 from .sqlite_salvage import SCHEMA_PAGE, Header, count_blank_pages, salvaging
 
 _BATCH_ROWS = 16_384
-_ARROW_TYPES = {"integer": pa.int64(), "real": pa.float64(), "text": pa.string(), "blob": pa.binary()}
+_ARROW_TYPES = {"integer": pa.int64(), "real": pa.float64(), "text": pa.binary(), "blob": pa.binary()}
 # SQLite quotes the broken bytes in its messages, and Python then fails to decode those.
 _BROKEN = (sqlite3.Error, UnicodeError)
 _SCHEMA = "the list of tables"
@@ -47,12 +49,12 @@ class Database:
     """Names of tables and all SQL must be the reader's own, never text from the file or the user."""
 
     def __init__(
-        self, connection: sqlite3.Connection, out: Recorder, lost: Sequence[str] | None = None
+        self, connection: sqlite3.Connection, path: Path, out: Recorder, lost: Sequence[str] | None
     ) -> None:
         """`lost` is for a damaged file, and names the tables that lost rows."""
-        self._connection, self._out, self._lost = connection, out, lost or ()
+        self._connection, self._path, self._out, self._lost = connection, path, out, lost or ()
         self.is_damaged = lost is not None
-        connection.text_factory = self._text
+        self._hole, connection.text_factory = b"\0" if self.is_damaged else _HOLE, self._text
         listed = connection.execute(
             "select name || '', type from sqlite_master where type in ('table', 'view') and name is not null"
         )
@@ -61,10 +63,19 @@ class Database:
 
     def _text(self, cell: bytes) -> str:
         """A hole that lies within one long text leaves the file's structure sound."""
-        if (b"\0" if self.is_damaged else _HOLE) in cell:
+        if self._hole in cell:
             self._out.damage(f"a text in it has a hole of zeros, and is shown as {UNKNOWN}")
             return UNKNOWN
         return cell.decode(errors="replace")
+
+    def _texts(self, cells: pa.BinaryArray) -> pa.StringArray:
+        """`_text` for a column."""
+        if not pc.match_substring(cells, self._hole).true_count:
+            with suppress(pa.ArrowInvalid):
+                return cells.cast(pa.string())
+        return pa.array(
+            [None if cell is None else self._text(cell) for cell in cells.to_pylist()], pa.string()
+        )
 
     def may_have_lost(self, *tables: str) -> bool:
         """Whether damage may have taken rows of a table that has one of these names."""
@@ -109,15 +120,30 @@ class Database:
         columns = {name: column for name, column in wanted.items() if column.source in present}
         if not columns:
             return
-        sql = f"select {', '.join(map(Column.sql, columns.values()))} from {source or table} where {where}"
-        found, first = self.query(table, sql, *parameters), 1
-        while batch := list(islice(found, _BATCH_ROWS)):
-            typed = {
-                name: pa.array(cells, _ARROW_TYPES[columns[name].type])
-                for name, cells in zip(columns, zip(*batch, strict=True), strict=True)
-            }
-            yield Rows(typed, len(batch), first)
-            first += len(batch)
+        sql = f"select {', '.join(map(Column.sql, columns.values()))} from {source or table} where ({where})"
+        types, first = [_ARROW_TYPES[column.type] for column in columns.values()], 1
+        if ranges := () if source else self._row_id_ranges(table):
+            sql = f"{sql} and _rowid_ between ? and ?"
+            fetch = partial(_fetch, self._path, sql, parameters, types, len(ranges))
+            batches = self._out.map(fetch, ranges)
+        else:
+            batches = _batches(self.query(table, sql, *parameters), types)
+        for batch in filter(None, batches):
+            cells = zip(columns.items(), batch, strict=True)
+            typed = {name: self._texts(own) if kind.type == "text" else own for (name, kind), own in cells}
+            yield Rows(typed, len(batch[0]), first)
+            first += len(batch[0])
+
+    def _row_id_ranges(self, table: str) -> list[tuple[int, int]]:
+        """A batch each, if workers can fetch the table in parts. Most of a reader's time goes into that."""
+        if self.is_damaged or self.tables[table] != "table" or {"_rowid_"} <= self.columns(table):
+            return []
+        with suppress(sqlite3.OperationalError):  # it has no row ids
+            ends = f"select (select min(_rowid_) from {table}), (select max(_rowid_) from {table})"
+            first, last = self._connection.execute(ends).fetchone()
+            if first is not None and _BATCH_ROWS < last - first < self._path.stat().st_size:
+                return [(at, min(at + _BATCH_ROWS - 1, last)) for at in range(first, last + 1, _BATCH_ROWS)]
+        return []
 
     def select(self, table: str, wanted: Iterable[Column], where: str = "1") -> Iterator[Any]:
         """The distinct rows of a table that describes others. A column that it lacks is all None."""
@@ -129,6 +155,25 @@ class Database:
         """Takes any name that the file lists."""
         quoted = table.replace('"', '""')
         return sum(rows for (rows,) in self.query(table, f'select count(*) from "{quoted}" where {where}'))
+
+
+def _batches(rows: Iterator[Any], types: Sequence[pa.DataType]) -> Iterator[list[pa.Array]]:
+    while batch := list(islice(rows, _BATCH_ROWS)):
+        yield list(map(pa.array, zip(*batch, strict=True), types))
+
+
+def _fetch(
+    path: Path,
+    sql: str,
+    parameters: Sequence[Any],
+    types: Sequence[pa.DataType],
+    parts: int,
+    row_ids: tuple[int, int],
+) -> list[pa.Array]:
+    with closing(_connect(path, parts)) as connection:
+        connection.set_authorizer(_authorize)
+        connection.text_factory = bytes
+        return next(_batches(connection.execute(sql, (*parameters, *row_ids)), types), [])
 
 
 def integer(name: str) -> Column:
@@ -148,7 +193,7 @@ def opened(file: Input, out: Recorder, kind: str) -> Iterator[Database]:
             path, lost = _salvaged(file, path, fault, out)
         with closing(_connect(path)) as connection:
             connection.set_authorizer(_authorize)
-            yield Database(connection, out, lost)
+            yield Database(connection, path, out, lost)
     except _BROKEN as error:
         over = f"a view in it takes over {_STEPS_PER_BYTE} of SQLite's steps for each byte of the file"
         raise file.error(f"cannot be read as {kind}: {over if _is_over_limit(error) else error}") from None
@@ -208,7 +253,8 @@ def _has_log(path: Path) -> bool:
     return log.is_file() and log.stat().st_size > 0
 
 
-def _connect(path: Path) -> sqlite3.Connection:
+def _connect(path: Path, parts: int = 1) -> sqlite3.Connection:
+    """It may take its share of the allowed steps, if the file is read in several `parts`."""
     # `immutable` keeps SQLite from leaving files beside the database, but would miss a write-ahead log.
     mode = "ro" if _has_log(path) else "ro&immutable=1"
     connection = sqlite3.connect(f"{path.absolute().as_uri()}?mode={mode}", uri=True)
@@ -217,7 +263,7 @@ def _connect(path: Path) -> sqlite3.Connection:
     connection.execute("pragma writable_schema = on")
     connection.setlimit(sqlite3.SQLITE_LIMIT_LENGTH, limits.MAX_RECORD_BYTES)
     size = sum(part.stat().st_size for part in (path, Path(f"{path}-wal")) if part.is_file())
-    steps, most = count(0, _STEPS_PER_CHECK), _FREE_STEPS + _STEPS_PER_BYTE * size
+    steps, most = count(0, _STEPS_PER_CHECK), _FREE_STEPS + _STEPS_PER_BYTE * size // parts
     connection.set_progress_handler(lambda: next(steps) > most, _STEPS_PER_CHECK)
     return connection
 

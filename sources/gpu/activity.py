@@ -71,6 +71,9 @@ class GpuActivity:
 
         The others keep their roles. Without `described`, the names say which of them communicate.
         """
+        if not described:  # each range may have a name of its own
+            ranges = ranges.take(ranges.name.where(self.is_step_or_collective))
+            ranges = evolve(ranges, name=ranges.name.used())
         self.steps(ranges)
         self.collectives.add(ranges, described or ranges.name.map(self.collective_of_range))
         self.collectives.add_callers(ranges, ranges.name.map(Collective.launched_in))

@@ -30,8 +30,7 @@ def arguments_of(objects: pa.StringArray) -> tuple[pa.ListArray, int]:
     sizes, data = np.diff(offsets), np.append(text, np.zeros(1, np.uint8))
     is_object = (sizes > 1) & (data[offsets[:-1]] == ord("{")) & (data[offsets[1:] - 1] == ord("}"))
     data[offsets[1:][is_object] - 1] = ord(",")  # so that the last member ends like the others
-    bounds = np.sort(np.concatenate([offsets, _later_members(data)]), kind="stable")
-    bounds = bounds[arrays.run_starts(bounds)]
+    bounds = arrays.sorted_distinct(np.concatenate([offsets, _later_members(data)]))
     members = pc.dictionary_encode(arrays.binary_from(bounds, data))
     table, is_valid = _entries(members.dictionary)
     codes, counts = to_numpy(members.indices), np.diff(np.searchsorted(bounds, offsets))

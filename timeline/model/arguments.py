@@ -7,6 +7,7 @@ repeats is typed, stored and encoded once. Lists and dicts keep their nesting as
 import struct
 from collections.abc import Iterable, Mapping, Sequence
 from enum import IntEnum
+from functools import lru_cache
 from itertools import pairwise
 from typing import Any, TypeAlias
 
@@ -267,12 +268,30 @@ def to_rows(column: pa.ListArray) -> list[dict[str, Any]]:
 
 def lookup(column: pa.ListArray, key: str) -> tuple[Ints, pa.StructArray]:
     """The events that have the argument `key`, and its entry for each of them."""
+    rows, codes = _with_keys(column, (key,))
+    table = column.values.dictionary
+    return rows, table.take(to_arrow(codes)) if len(codes) else table[:0]
+
+
+def has_any(column: pa.ListArray, keys: tuple[str, ...]) -> Mask:
+    """Which events have one of these arguments."""
+    return np.bincount(_with_keys(column, keys)[0], minlength=len(column)) > 0
+
+
+def _with_keys(column: pa.ListArray, keys: tuple[str, ...]) -> tuple[Ints, Ints]:
+    """The event and the entry of each argument that has one of these keys."""
+    known = column.values.dictionary.field("key")
+    is_wanted = np.logical_or.reduce([arrays.to_mask(pc.equal(known, _scalar(key))) for key in keys])
+    if not is_wanted.any():
+        return np.empty(0, np.int64), np.empty(0, np.int32)
     offsets, items = arrays.list_parts(column)
-    is_wanted = arrays.to_mask(pc.equal(items.dictionary.field("key"), arrays.strings([key])[0]))
-    codes = to_numpy(items.indices)
-    positions = np.flatnonzero(is_wanted[codes])
-    rows = np.searchsorted(offsets, positions, side="right") - 1
-    return rows, items.dictionary.take(to_arrow(codes[positions]))
+    positions = np.flatnonzero(is_wanted.take(codes := to_numpy(items.indices)))
+    return np.searchsorted(offsets, positions, side="right") - 1, codes.take(positions)
+
+
+@lru_cache(maxsize=256)
+def _scalar(text: str) -> pa.Scalar:
+    return arrays.strings([text])[0]
 
 
 def numbers(column: pa.ListArray, key: str) -> tuple[Ints, Mask]:

@@ -2,10 +2,9 @@
 
 import os
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
 from itertools import groupby
 from pathlib import Path
-from typing import Any, BinaryIO, TypeAlias
+from typing import Any, TypeAlias
 
 import numpy as np
 import pyarrow as pa
@@ -16,6 +15,8 @@ from .. import arrays
 from ..arrays import Ints
 
 Columns: TypeAlias = tuple[NDArray[Any], ...]
+
+_ALIGNMENT, _WORTH_MAPPING = 8, 2**17
 
 
 @define(slots=False)
@@ -50,38 +51,45 @@ class BatchFile:
         return self.offsets[index + 1] - self.offsets[index]
 
     def append(self, batch: pa.RecordBatch) -> None:
-        with self._appending() as file, pa.ipc.new_stream(file, batch.schema) as writer:
-            writer.write_batch(batch)
+        with open(self.name, "ab" if len(self) else "wb") as file:  # noqa: PTH123
+            with pa.ipc.new_stream(file, batch.schema) as writer:
+                writer.write_batch(batch)
+            self.offsets.append(file.tell())
         self.first_rows.append(self.rows + batch.num_rows)
 
-    def append_bytes(self, data: bytes) -> None:
+    def append_bytes(self, *parts: Any, rows: int = 0) -> None:
         """In place of a batch, for `read_bytes`."""
-        with self._appending() as file:
-            file.write(data)
-        self.first_rows.append(self.rows)
-
-    @contextmanager
-    def _appending(self) -> Iterator[BinaryIO]:
         with open(self.name, "ab" if len(self) else "wb") as file:  # noqa: PTH123
-            yield file
-            self.offsets.append(file.tell())
+            self.offsets.append(self.offsets[-1] + sum(map(file.write, parts)))
+        self.first_rows.append(self.rows + rows)
 
     def read(self, index: int) -> pa.RecordBatch:
         return pa.ipc.open_stream(self.read_bytes(index)).read_next_batch()
 
-    def read_bytes(self, index: int) -> pa.Buffer:
+    def view(self, index: int) -> pa.RecordBatch:
+        """Like `read`, but only the columns that are used come from the disk."""
+        if self.size_of(index) < _WORTH_MAPPING:
+            return self.read(index)
+        with pa.memory_map(os.fsencode(self.name)) as file:
+            file.seek(self.offsets[index])
+            return pa.ipc.open_stream(file).read_next_batch()
+
+    def read_bytes(self, index: int) -> bytes:
         # Arrow's own reads are aligned. glibc may never reuse such a block for the next one of the same size.
         with open(self.name, "rb") as file:  # noqa: PTH123
             file.seek(self.offsets[index])
-            return pa.py_buffer(file.read(self.size_of(index)))
+            return file.read(self.size_of(index))
 
     def append_columns(self, columns: Sequence[NDArray[Any]]) -> None:
-        """For plain numbers, which need no schema."""
-        self.append(pa.record_batch(list(map(arrays.to_arrow, columns)), list(map(str, range(len(columns))))))
+        """For plain numbers, which need no Arrow: a letter for each type, and then the bare columns."""
+        parts: list[Any] = ["".join(column.dtype.char for column in columns).encode() + b"\n"]
+        parts += (np.ascontiguousarray(column).view(np.uint8) for column in columns)
+        padded = (each for part in parts for each in (part, bytes(-len(part) % _ALIGNMENT)))
+        self.append_bytes(*padded, rows=len(columns[0]))
 
     def read_columns(self, *indices: int) -> Columns:
         """What `append_columns` stored as these batches, end to end."""
-        return joined([tuple(map(_to_numpy, self.read(index).columns)) for index in indices])
+        return joined([tuple(_columns_in(self.read_bytes(index), self.rows_of(index))) for index in indices])
 
     def __iter__(self) -> Iterator[pa.RecordBatch]:
         return map(self.read, range(len(self)))
@@ -119,5 +127,9 @@ def joined(parts: Sequence[Columns]) -> Columns:
     return parts[0] if len(parts) == 1 else tuple(map(np.concatenate, zip(*parts, strict=True)))
 
 
-def _to_numpy(column: pa.Array) -> NDArray[Any]:
-    return arrays.to_mask(column) if column.type == pa.bool_() else arrays.to_numpy(column)
+def _columns_in(data: bytes, rows: int) -> Iterator[NDArray[Any]]:
+    end = data.index(b"\n") + 1
+    for letter in data[: end - 1].decode():
+        start = end + -end % _ALIGNMENT
+        yield (column := np.frombuffer(data, letter, rows, start))
+        end = start + column.nbytes

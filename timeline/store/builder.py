@@ -13,6 +13,7 @@ from ..errors import LimitError
 from ..model import events
 from ..model.arguments import check_copies
 from ..model.clocks import Clock
+from ..model.facts import unpacked
 from ..model.tracks import AnyTrack, parent_of
 from .batch_file import BatchFile
 from .event_column import EventColumn
@@ -35,6 +36,7 @@ class RecordingBuilder:
         self.clocks: list[ClockUse] = []
         self.tracks: list[AnyTrack] = []
         self.stated_roles: set[int] = set()
+        self.fact_tags: set[int] = set()
         self.findings = Findings()
         self.census = Census()
         self._clock_numbers: dict[Clock, int] = {}
@@ -56,6 +58,7 @@ class RecordingBuilder:
             keyed=self.keyed,
             tracks=self.tracks,
             stated_roles=self.stated_roles,
+            fact_tags=self.fact_tags,
             findings=self.findings,
             **self.census.fields(self.clocks),
             **others,
@@ -74,6 +77,10 @@ class RecordingBuilder:
     def set_roles(self, ids: Ints, roles: Ints | int) -> None:
         self.roles.write(ids, roles)
         self.stated_roles.update(np.flatnonzero(np.bincount(np.atleast_1d(roles))).tolist())
+
+    def add_facts(self, ids: Ints, facts: Ints) -> None:
+        self.facts.append_columns([ids.astype(np.int64), facts])
+        self.fact_tags.update(np.flatnonzero(np.bincount(unpacked(facts)[0])).tolist())
 
     def start_over(self) -> Recording:
         """Forgets the events, so that they can be added again. The caller deletes the file of old ones."""

@@ -130,7 +130,7 @@ class Recorder(EventWriter):
     def facts(self, events: Ints, facts: Ints) -> None:
         """One `Fact` for each of these events. The readers of our own outputs pass on what those hold."""
         if len(events):
-            self._builder.facts.append_columns([events.astype(np.int64), facts])
+            self._builder.add_facts(events, facts)
 
     def steps(self, events: Ints, numbers: Ints) -> None:
         """These slices on host threads are the training steps with these numbers."""

@@ -88,7 +88,7 @@ class Occupancy(NamedTuple):
     @property
     def ticks(self) -> Ints:
         """They closely enclose each begin and end."""
-        edges = np.flatnonzero(np.unpackbits(np.frombuffer(self.bits, np.uint8)))
+        edges = np.flatnonzero(np.unpackbits(np.frombuffer(self.bits, np.uint8)).view(bool))
         return (self.first + edges * _bucket_width(self.first, self.last)).clip(max=self.last)
 
 
@@ -176,6 +176,8 @@ class Recording:
     """The batches in which a slice may be named like a step."""
     stated_roles: Set[int]
     """Every `SliceRole` that the reader gave to some event."""
+    fact_tags: Set[int]
+    """Every `Fact` that some event has."""
     occupancy: Mapping[int, Occupancy] = Factory(dict)
     """By clock, where it was worked out in advance."""
 
@@ -224,9 +226,9 @@ class Recording:
 
     def batch(self, position: int) -> pa.RecordBatch:
         """Of schema `events.RECORDED`, with every correction applied."""
-        stored = self.events.read(position)
+        stored = self.events.view(position)
         role = arrays.to_arrow(self.roles.between(self.events.first_rows[position], len(stored)))
-        batch = pa.RecordBatch.from_arrays([*stored.columns, role], schema=events.RECORDED)
+        batch = stored.append_column(events.RECORDED.field("role"), role)
         if not len(self.corrections):
             return batch
         corrected = zip(_CORRECTED_COLUMNS, self.corrections.read(position).columns, strict=True)
@@ -236,19 +238,30 @@ class Recording:
         """Each batch after the id of its first event."""
         return ((self.events.first_rows[at], self.batch(at)) for at in range(len(self.events)))
 
-    def take(self, ids: Ints, columns: Sequence[str] = PLAIN_COLUMNS) -> pa.RecordBatch:
+    def take(self, ids: Ints, columns: Sequence[str]) -> pa.RecordBatch:
         """The events with these ids, in this order. An id that no event has gives a `Kind.VOID`."""
         parts, order, count = [_void_event().select(columns)], np.zeros(len(ids), np.int64), 1
         for position, at, rows in self.events.holding(ids):
             part = events.take(self.batch(position).select(columns), rows)
             # The copy lets go of the texts that these rows do not use.
-            parts.append(part if set(columns) <= set(PLAIN_COLUMNS) else events.concatenate([part]))
+            parts.append(events.concatenate([part]))
             order[at], count = np.arange(count, count + len(at)), count + len(at)
         return events.take(events.concatenate(parts), order)
 
+    def plain(self, ids: Ints, columns: Sequence[str] = PLAIN_COLUMNS) -> list[Ints]:
+        """Like `take`, for columns of numbers."""
+        taken = [np.repeat(events.column(_void_event(), name), len(ids)) for name in columns]
+        for position, at, rows in self.events.holding(ids):
+            batch = self.batch(position)
+            for name, column in zip(columns, taken, strict=True):
+                column[at] = events.column(batch, name).take(rows)
+        return taken
+
     def stated_facts(self, fact: Fact) -> tuple[Ints, Ints]:
         """The events that have this fact, by rising id, and its value for each."""
-        found = [np.empty((2, 0), np.int64)]
+        if fact not in self.fact_tags:
+            return np.empty(0, np.int64), np.empty(0, np.int64)
+        found = []
         for ids, facts in self.facts.column_blocks(LINKS_AT_ONCE):
             tags, values = unpacked(facts)
             found.append(np.stack([ids, values])[:, tags == fact])

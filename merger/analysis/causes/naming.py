@@ -17,6 +17,7 @@ from tracemerge.timeline.model.roles import has_role
 
 from ...relate.intervals import Intervals
 from ...relate.placing import Events
+from ...relate.steps import scope_name
 from .graph import Graph
 from .work import NONE
 
@@ -107,10 +108,11 @@ class Names:
                 if outline.start <= end and outline.end >= begin:
                     yield self._batch(source, outline.position)
 
-    def profile(self, process: int, times: Intervals, around: tuple[int, int]) -> Profile:
+    def profile(self, process: int, times: Intervals, around: tuple[int, int], least: int = 0) -> Profile:
         """Of the threads that launch the process's work or mark its steps.
 
-        A step explains nothing, and nor does a slice that lasts all through the time `around`.
+        A step explains nothing, and nor does a slice that lasts all through the time `around`. A slice that has
+        less than `least` of the times covers them, but is no use of its name.
         """
         found, is_main = [], self._is_launcher.copy()
         passed = arrays.offsets_of(times.stops - times.starts)
@@ -144,7 +146,8 @@ class Names:
         for events, ids, rows, held in found:
             rows, held = rows[is_main[events.track[rows]]], held[is_main[events.track[rows]]]
             covered.append(Intervals(events.begin[rows], events.end[rows]))
-            names = events.texts("name").take(rows)
+            rows, held = rows[held >= least], held[held >= least]
+            names = events.texts("name", rows).map(scope_name).merged()
             order = np.lexsort((-held, names.indices))
             firsts = np.flatnonzero(arrays.run_starts(names.indices[order]))
             totals = np.add.reduceat(held[order], firsts).tolist()
@@ -160,14 +163,12 @@ class Names:
 
     def main_part(self, process: int, begin: int, end: int) -> tuple[str | None, Occurrence | None]:
         """The innermost slice that has at least half of a time, or else such a pause between slices."""
-        profile = self.profile(process, Intervals.between(begin, end), self._related.span)
-        held = {
-            name: min(use.longest.end, end) - max(use.longest.begin, begin)
-            for name, use in profile.uses.items()
-        }
-        if (name := profile.innermost(held, (end - begin) / 2)) is not None:
+        profile = self.profile(
+            process, Intervals.between(begin, end), self._related.span, (end - begin + 1) // 2
+        )
+        if (name := profile.innermost(dict.fromkeys(profile.uses, 0), 0)) is not None:
             return name, profile.uses[name].longest
-        return None, profile.pause if profile.uses and 2 * profile.pause.length >= end - begin else None
+        return None, profile.pause if end - begin > profile.pause.length >= (end - begin) / 2 else None
 
     def log(self, process: int, during: Occurrence) -> str | None:
         """The last lines of the process's rank. A program tells of a pause just after it."""
@@ -187,7 +188,7 @@ class Names:
                 -_MOST_LINES:
             ]
             for time, text in zip(
-                events.begin[rows].tolist(), events.texts("name").take(rows).to_list(), strict=True
+                events.begin[rows].tolist(), events.texts("name", rows).to_list(), strict=True
             ):
                 lines[time].append(text[:_LONGEST_LINE])
         return "\n".join([text for time in sorted(lines) for text in lines[time]][-_MOST_LINES:]) or None

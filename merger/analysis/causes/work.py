@@ -22,10 +22,10 @@ from tracemerge.timeline.store.batch_file import Columns, joined
 
 from ...read.dividing import Links
 from ...relate.intervals import Intervals
-from ...relate.placing import PlacedSource
+from ...relate.placing import TASK_EVENTS, PlacedSource
 from ...relate.stage import Related
 from ...relate.steps import StepTable
-from ...select.stage import TASK_EVENTS, Selected, weight_of
+from ...select.stage import Selected
 from ...workers.pool import Shared, Workers, packed
 from ..activity import work_ends
 
@@ -101,7 +101,7 @@ def read_work(selected: Selected, workers: Workers) -> Work:
     for each in related.links:
         links[each.cause].append(each)
     tasks = [
-        ((source.index, links[source.index]), weight_of(source))
+        ((source.index, links[source.index]), source.weight)
         for source in usable
         if tracks.on_device[source.shown_tracks].any()
         or SliceRole.COMMUNICATION in source.recording.stated_roles
