@@ -8,6 +8,7 @@ from attrs import evolve, frozen
 
 from tracemerge.timeline.errors import TracemergeError
 from tracemerge.timeline.model.clocks import HOST_CLOCKS, REALTIME
+from tracemerge.timeline.store.recorder import OrderedMap
 from tracemerge.timeline.wording import format_duration
 
 from .mapping import ClockMapping, Placement, Readings, covering
@@ -79,21 +80,27 @@ class Alignment:
         return readings
 
 
-def align(sources: Sequence[Participant], joins: Sequence[Join], infer: bool = True) -> Alignment:
+def align(
+    sources: Sequence[Participant], joins: Sequence[Join], infer: bool = True, map_tasks: OrderedMap = map
+) -> Alignment:
+    """`map_tasks` may spread the hosts and the fits over other cores."""
     warnings: defaultdict[int, list[str]] = defaultdict(list)
     families, tools = (load_families(sources), pair_tools(sources)) if infer else ((), [])
     ties = Ties((), {})
     if infer:
-        sources, doubts = with_true_machines(sources, dict(doubt_hosts(families)), tools)
+        doubted = {sources[index]: doubt for index, doubt in doubt_hosts(families, map_tasks).items()}
+        sources, doubts = with_true_machines(sources, doubted, tools)
         for source, doubt in doubts:
             warnings[source.index].append(doubt)
         families = [family.with_sources(sources) for family in families]
         ties = tie_clocks(families, sources)
-    timeline, router = _route(sources, joins, ties.proved, tools, infer)
+    timeline, router = _route(sources, joins, ties.proved, tools, infer, map_tasks)
     # A few proofs place the clocks well enough to match all other operations, and those tighten the bounds.
     membership = find_collectives(families, _positions(router, ties.proved))
     if membership.pairings:
-        timeline, router = _route(sources, joins, with_members(ties.proved, membership), tools, infer)
+        timeline, router = _route(
+            sources, joins, with_members(ties.proved, membership), tools, infer, map_tasks
+        )
 
     mappings = [[router.routes[side.node].mapping_for(side) for side in sides_of(s)] for s in sources]
     start, end = covering(mapping.span for row in mappings for mapping in row) or (0, 0)
@@ -133,6 +140,7 @@ def _route(
     ranks: Sequence[Pairing],
     tools: Sequence[Pairing],
     infer: bool,
+    map_tasks: OrderedMap,
 ) -> tuple[Node, Router]:
     pairs = ClockPairs()
     for source in sources:
@@ -145,7 +153,7 @@ def _route(
         pairs.add_pairing(pairing, sources, _TWO_DEVICE_CLOCKS if pairing.is_timed_by_a_device else 0.0)
     clocks = Clocks(sources, pairs)
     timeline = clocks.timeline()
-    router = Router(pairs, clocks.assumptions(), clocks.spans, clocks.pinned)
+    router = Router(pairs, clocks.assumptions(), clocks.spans, clocks.pinned, map_tasks)
     is_adrift = any(side.declared.needs_host for side in clocks.used.get(timeline, ()))
     router.spread(Route(timeline, Placement.UNALIGNED if is_adrift else Placement.SHARED))
     Unaligned(clocks, router).place()

@@ -13,9 +13,21 @@ from tracemerge.timeline.arrays import Floats, Ints, Mask
 def least_of_each(values: Floats, most: int) -> Ints:
     """At most so many rows: that of the least value in each group of neighbours."""
     size = max(1, -(-len(values) // most))
+    if size == 1:
+        return np.arange(len(values))
     groups = np.pad(values, (0, -len(values) % size), constant_values=np.inf).reshape(-1, size)
     rows: Ints = groups.argmin(axis=1) + size * np.arange(len(groups))
     return rows
+
+
+def median(values: Floats) -> float:
+    """For short arrays, several times as fast as NumPy's. So is `quantile`."""
+    ordered = np.sort(values)
+    return float(ordered[len(ordered) // 2] + ordered[(len(ordered) - 1) // 2]) / 2
+
+
+def quantile(values: Floats, share: float) -> float:
+    return float(np.interp(share * (len(values) - 1), np.arange(len(values)), np.sort(values)))
 
 
 def running_median(values: Floats, size: int) -> Floats:

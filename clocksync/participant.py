@@ -97,7 +97,8 @@ class Side(NamedTuple):
     @property
     def resolution(self) -> float:
         """In nanoseconds."""
-        return float(self.declared.resolution * NANOSECONDS_PER_SECOND / self.declared.hz)
+        clock = self.declared
+        return clock.resolution * NANOSECONDS_PER_SECOND * clock.hz.denominator / clock.hz.numerator
 
     def readings(self, ticks: Ints) -> Readings:
         return Readings.of(self.use, ticks)

@@ -94,7 +94,7 @@ class Workspace:
         """Every command needs these. Sorting and the tables come only when they are asked for."""
         settings, infer = self._settings, self._settings.get("infer", True)
         read = read_sources(plan, infer, self._workers, cache, self._progress)
-        alignment = align([*read.sources, *read.syncs], read.joins.found, infer)
+        alignment = align([*read.sources, *read.syncs], read.joins.found, infer, self._workers.map_small)
         related = relate(read, alignment, as_globs(settings.get("step_name", ())), self._workers)
         self._stages, self._related = (plan, read, alignment), related
         self.choose(settings.get("select") or Selection())

@@ -34,11 +34,12 @@ def to_numpy(array: pa.Array) -> NDArray[Any]:
     return np.frombuffer(array.buffers()[1], dtype, len(array), array.offset * dtype.itemsize)
 
 
-def to_arrow(values: NDArray[Any], dtype: Any = None) -> pa.Array:
-    """The reverse of `to_numpy`, and masks too."""
+def to_arrow(values: NDArray[Any], dtype: Any = None, valid: Mask | None = None) -> pa.Array:
+    """The reverse of `to_numpy`, and masks too. It has nulls where `valid` is not set."""
     values = np.ascontiguousarray(values, dtype)
     data = np.packbits(values, bitorder="little") if values.dtype == bool else values
-    return pa.Array.from_buffers(_arrow_type(values.dtype), len(values), [None, pa.py_buffer(data)])
+    validity = None if valid is None else pa.py_buffer(np.packbits(valid, bitorder="little"))
+    return pa.Array.from_buffers(_arrow_type(values.dtype), len(values), [validity, pa.py_buffer(data)])
 
 
 def to_mask(array: pa.Array) -> Mask:

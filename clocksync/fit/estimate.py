@@ -8,7 +8,7 @@ import numpy as np
 
 from tracemerge.timeline.arrays import Floats
 
-from ..curve import Curve, Points
+from ..curve import Curve, Points, median
 from .band import Band, Slopes
 
 _MOST_HINTS = 2048
@@ -50,7 +50,7 @@ def _knot_choices(hints: Points, rate_precision: float) -> Iterator[Floats]:
         return
     segments = 1
     while segments <= min(max(len(hints) // 3, 1), _MOST_SEGMENTS):
-        yield np.unique(np.quantile(hints.x, np.linspace(0, 1, segments + 1), method="nearest"))
+        yield np.unique(hints.x[np.rint(np.arange(segments + 1) / segments * (len(hints) - 1)).astype(int)])
         segments *= 2
 
 
@@ -58,8 +58,8 @@ def _regress(hints: Points, knots: Floats, base_slope: float) -> tuple[Estimate,
     """Least squares, reweighted so that stray hints count for little. Also gives -2 log-likelihood."""
     count = len(hints)
     trend = hints.y - base_slope * hints.x
-    residuals = (trend - np.median(trend)) / hints.spread
-    variance = max(float(np.median(residuals**2)), _PRIOR_VARIANCE)
+    residuals = (trend - median(trend)) / hints.spread
+    variance = max(median(residuals**2), _PRIOR_VARIANCE)
     least_squares = _least_squares(hints, knots, base_slope)
     for _ in range(30):
         trust = (_TAILS + 1) / (_TAILS + residuals**2 / variance)
@@ -90,7 +90,7 @@ def _least_squares(hints: Points, knots: Floats, base_slope: float) -> Callable[
     def solve(weights: Floats) -> Curve:
         normal = np.bincount(cells, (products * weights).ravel(), size * size).reshape(size, size)
         targets = np.bincount(rows.ravel(), (weighed_y * weights).ravel(), size)
-        values = np.linalg.lstsq(normal, targets)[0].astype(float)
+        values = np.linalg.solve(normal, targets)  # each knot has a hint of its own, so this is regular
         return Curve(knots, values, *((values[1:] - values[:-1]) / widths)[[0, -1]].tolist())
 
     return solve

@@ -15,7 +15,7 @@ import numpy as np
 from tracemerge.timeline.arrays import Floats, Ints, Mask
 from tracemerge.timeline.wording import format_duration
 
-from ..curve import ZERO, Curve, Points, bends, running_median
+from ..curve import ZERO, Curve, Points, bends, median, quantile, running_median
 from .band import Slopes
 
 LEAP_PACE = 2  # a counter that seems to slow or speed up by more for one interval has leapt
@@ -160,13 +160,13 @@ class Shape(NamedTuple):
 
 def find_shape(hints: Points, tolerance: float) -> tuple[Shape | None, Points]:
     """None for a steady clock of a usual rate. Also gives stray hints that may show a leap."""
-    hints = hints[hints.spread <= 3 * np.quantile(hints.spread, 0.25)]
+    hints = hints[hints.spread <= 3 * quantile(hints.spread, 0.25)]
     if len(hints) < _FEWEST_HINTS or hints.x[-1] == hints.x[0]:
         return None, hints[:0]
     x, half = hints.x, len(hints) // 2
-    slope = float(np.median((hints.y[half:] - hints.y[:-half]) / np.maximum(x[half:] - x[:-half], 1)))
-    noise = 1.2 * float(np.median(bends(x, hints.y)))  # a standard deviation
-    limit = _CLEAR_DEPARTURE * max(float(np.quantile(hints.spread, 0.9)), noise)
+    slope = median((hints.y[half:] - hints.y[:-half]) / np.maximum(x[half:] - x[:-half], 1))
+    noise = 1.2 * median(bends(x, hints.y))  # a standard deviation
+    limit = _CLEAR_DEPARTURE * max(quantile(hints.spread, 0.9), noise)
     # A leap tilts `slope`, but not the usual slope between neighbours.
     some = hints[:: 1 + len(x) // 64]
     local = _usual_slope(np.diff(some.y) / np.maximum(np.diff(some.x), 1), np.diff(some.x) + 1)
@@ -175,7 +175,7 @@ def find_shape(hints: Points, tolerance: float) -> tuple[Shape | None, Points]:
     is_at_an_end = np.logical_and.accumulate(is_stray) | np.logical_and.accumulate(is_stray[::-1])[::-1]
     # A clock that is set back near the end puts its last few operations among earlier ones.
     strays = hints[is_at_an_end | (np.abs(hints.y - smooth) > _FAR_STRAY * limit)]
-    level = float(np.median(smooth - slope * x))
+    level = median(smooth - slope * x)
     if np.abs(smooth - slope * x - level).max() > limit:
         return _bent(Points.of(x, smooth), limit, tolerance), strays
     rate_error = 8 * noise / (x[-1] - x[0]) / math.sqrt(half)

@@ -16,10 +16,11 @@ from tracemerge.timeline import arrays
 from tracemerge.timeline.arrays import Mask
 from tracemerge.timeline.model.evidence import Direction
 
+from ..curve import median
 from .families import Family
 from .groups import Group, Link, Placed
 from .meeting import meet
-from .series import Agreement, median
+from .series import Agreement
 
 _MOST_SERIES = 64  # all pairs of them are compared
 _FEWEST_PAIRS = 4

@@ -14,10 +14,10 @@ from tracemerge.timeline.arrays import Mask
 from tracemerge.timeline.model.clocks import DEFAULT_TOLERANCE
 from tracemerge.timeline.model.evidence import NO_STEP
 
-from ..curve import running_median
+from ..curve import median, running_median
 from .joins import pair_keys
 from .proof import Kinship, Prior, Refusal, prove, prove_by_ends
-from .series import LONG, TIGHT_ENDS, Agreement, Series, median
+from .series import LONG, TIGHT_ENDS, Agreement, Series
 
 _WINDOW, _SHORTEST_WINDOW = 128, 8
 _MOST_PROOFS = 256

@@ -16,10 +16,10 @@ from attrs import Factory, define, evolve, frozen
 from tracemerge.timeline.arrays import Floats, Mask
 from tracemerge.timeline.model.evidence import Direction, Pattern
 
-from ..curve import running_median
+from ..curve import median, running_median
 from .families import Family
 from .meeting import meet
-from .series import LONG, Agreement, Series, median, typical
+from .series import LONG, Agreement, Series, typical
 
 _TOGETHER = 3e3  # nanoseconds by which the ends of true partners usually scatter, at most
 _PROVED = 5.0  # in natural logarithms of the odds

@@ -10,9 +10,9 @@ import numpy as np
 from tracemerge.timeline.arrays import Mask
 from tracemerge.timeline.model.evidence import NO_STEP, Direction
 
-from ..curve import running_median
+from ..curve import median, running_median
 from .joins import pair_keys
-from .series import Agreement, Series, median, nearest_ends
+from .series import Agreement, Series, nearest_ends
 
 _MOST_SHIFTS = 3
 _RUN = 7  # operations; if most of so many in a row do not suit a shift, it has slipped there

@@ -14,6 +14,7 @@ from attrs import evolve
 from tracemerge.timeline.arrays import Floats, Ints, Mask
 from tracemerge.timeline.model.evidence import Direction, Ranks
 
+from ..curve import median
 from ..mapping import Step
 from ..participant import Node
 from .batches import find_exchanges, find_ring
@@ -21,7 +22,7 @@ from .families import Families, Family, most_kept
 from .following import Followed
 from .groups import Group, Placed, form_groups
 from .pairs import Pairing, scatter_by_kind
-from .series import Agreement, Series, median
+from .series import Agreement, Series
 
 _NONE = -1
 # An operation that took this many nanoseconds, and this many times the longest before it, was given up.

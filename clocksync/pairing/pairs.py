@@ -10,9 +10,9 @@ from tracemerge.timeline.arrays import Floats, Ints, Mask
 from tracemerge.timeline.coded import groups
 from tracemerge.timeline.model.evidence import Pattern
 
-from ..curve import least_of_each, running_median
+from ..curve import least_of_each, median, quantile, running_median
 from .following import Followed
-from .series import LAG_SHARE, TIGHT_ENDS, Agreement, Series, median
+from .series import LAG_SHARE, TIGHT_ENDS, Agreement, Series
 
 _ENOUGH_FOR_A_SCATTER = 8
 _WAKING = 5e6  # nanoseconds for which a busy host may leave a thread waiting
@@ -48,7 +48,8 @@ class Pairing:
         play[(own.patterns == Pattern.SPARSE) | (other.patterns == Pattern.SPARSE)] = np.inf
         # The shorter an operation is on a rank, the closer its start there is to everybody's end.
         lengths = ((each.end - each.begin + play)[rows] for each in (own, other))
-        rows = rows[np.union1d(*(least_of_each(each, most // 2) for each in lengths))]
+        if len(rows) > most // 2:
+            rows = rows[np.union1d(*(least_of_each(each, most // 2) for each in lengths))]
         rest = followed.unexplained.take(least_of_each(np.zeros(len(followed.unexplained)), most))
         unexplained = pairs.own.take(rest.rows), pairs.other.take(rest.other_rows)
         return cls(
@@ -68,7 +69,7 @@ class Pairing:
         """How far the ends can differ for good, though the clocks agree. The shortest operations decide."""
         own, other = self.own, self.other
         if (is_firm := own.patterns <= Pattern.TREE).any():
-            return float(np.quantile((own.lag_shares * self.work)[is_firm], 0.1))
+            return quantile((own.lag_shares * self.work)[is_firm], 0.1)
         # A rank with a large share ends late by as much as its own operation lasts.
         longer = np.maximum(own.end - own.begin, other.end - other.begin)
         lags = np.where(self._is_uneven, longer, self.work) + (own.patterns == Pattern.THREADS) * _WAKING

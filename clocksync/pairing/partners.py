@@ -7,7 +7,8 @@ time. All other operations are matched after alignment, which needs no proof of 
 
 from collections import Counter, defaultdict
 from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
-from itertools import islice
+from functools import partial
+from itertools import chain, islice
 from typing import NamedTuple
 
 import numpy as np
@@ -16,6 +17,7 @@ from attrs import evolve
 from tracemerge.timeline.arrays import Floats, Ints
 from tracemerge.timeline.model.clocks import REALTIME
 from tracemerge.timeline.model.evidence import Direction, Role
+from tracemerge.timeline.store.recorder import OrderedMap
 from tracemerge.timeline.wording import format_duration
 
 from ..participant import Node, Participant
@@ -54,7 +56,7 @@ def tie_clocks(families: Families, sources: Sequence[Participant]) -> Ties:
     return Ties(proved, refusals)
 
 
-def doubt_hosts(families: Families) -> Iterator[tuple[Participant, str]]:
+def doubt_hosts(families: Families, map_tasks: OrderedMap) -> dict[int, str]:
     """The sources whose collectives show that they are not on the clock of others that name their host."""
     by_node: defaultdict[Node, list[Family]] = defaultdict(list)
     for family in families:
@@ -64,19 +66,25 @@ def doubt_hosts(families: Families) -> Iterator[tuple[Participant, str]]:
                 members[series.side.node].append(ordered)
         for node, own in members.items():
             by_node[node].append(family._replace(series=own))
-    most = most_kept(families)
-    for own_families in by_node.values():
-        search = _Search(own_families, most, lambda series: series.source.index, vouches=True)
-        for pairing in search.run():
-            if miss := pairing.disagreement():
-                yield _doubt(pairing.own, pairing.other, f"end {format_duration(miss)} apart")
-        for first, second, refusal in search.refusals:
-            if refusal.clocks_disagree:
-                yield _doubt(first, second, "do not overlap if both are on one clock")
+    return dict(chain.from_iterable(map_tasks(partial(_doubts, most_kept(families)), by_node.values())))
 
 
-def _doubt(own: Series, other: Series, fault: str) -> tuple[Participant, str]:
-    return own.source, f"the collectives of {own.source.label} and {other.source.label} {fault}"
+def _doubts(most: int, of_one_clock: Families) -> list[tuple[int, str]]:
+    search = _Search(of_one_clock, most, lambda series: series.source.index, vouches=True)
+    faults = [
+        (pairing.own, pairing.other, f"end {format_duration(miss)} apart")
+        for pairing in search.run()
+        if (miss := pairing.disagreement())
+    ]
+    faults += (
+        (own, other, "do not overlap if both are on one clock")
+        for own, other, why in search.refusals
+        if why.clocks_disagree
+    )
+    return [
+        (own.source.index, f"the collectives of {own.source.label} and {other.source.label} {fault}")
+        for own, other, fault in faults
+    ]
 
 
 class _Tie(NamedTuple):

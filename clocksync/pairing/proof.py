@@ -25,7 +25,8 @@ from tracemerge.timeline.arrays import Ints
 from tracemerge.timeline.model.evidence import NO_STEP
 from tracemerge.timeline.wording import format_duration
 
-from .series import LONG, TIGHT_ENDS, Agreement, Series, median, typical
+from ..curve import median
+from .series import LONG, TIGHT_ENDS, Agreement, Series, typical
 
 _MARGIN = math.log(100)
 _PROVED = 7.0  # by chance, coincidence gets this far less than once in ten thousand times

@@ -17,7 +17,7 @@ from tracemerge.timeline.model.evidence import NO_STEP, Direction, Pattern, Rank
 from tracemerge.timeline.model.tracks import AnyTrack, root_of
 from tracemerge.timeline.table import Table
 
-from ..curve import bends
+from ..curve import bends, median
 from ..mapping import Readings
 from ..participant import Participant, Side
 from .joins import Parked
@@ -92,7 +92,7 @@ class Series(Table):
         unaddressed: Mask = self.patterns == Pattern.UNADDRESSED
         return unaddressed
 
-    @property
+    @cached_property
     def ends_meet(self) -> Mask:
         """Set where partners end at about the same time. A send may return long before its receive."""
         return (self.patterns <= Pattern.TREE) & (self.group.direction is Direction.BOTH)
@@ -157,12 +157,6 @@ def load_series(parked: Parked) -> Iterator[Series]:
             keys=own.keys,
             events=own.events,
         )
-
-
-def median(values: Floats) -> float:
-    """For short arrays, several times as fast as NumPy's."""
-    ordered = np.sort(values)
-    return float(ordered[len(ordered) // 2] + ordered[(len(ordered) - 1) // 2]) / 2
 
 
 def typical(sizes: Floats) -> float:

@@ -6,11 +6,13 @@ from collections import defaultdict
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from enum import IntEnum
 from itertools import count
+from typing import NamedTuple
 
 import numpy as np
 from attrs import evolve, frozen
 
 from tracemerge.timeline.model.clocks import HOST_CLOCKS, REALTIME
+from tracemerge.timeline.store.recorder import OrderedMap
 
 from ..fit.offset import Contradiction, Evidence, Fit, fit
 from ..mapping import ClockMapping, Placement, Step
@@ -76,6 +78,16 @@ class Route:
         return ClockMapping(use, placement, self.steps, offset or 0)
 
 
+class _Crossing(NamedTuple):
+    """What is known of a further clock, `node`, against one that has its route."""
+
+    pair: ClockPair
+    node: Node
+    evidence: Evidence
+    origin: int
+    next_origin: int
+
+
 class Router:
     """Dijkstra's search. A pair of clocks is fitted once, when the search first wants to cross it."""
 
@@ -85,9 +97,10 @@ class Router:
         assumptions: Iterable[list[Node]],
         spans: dict[Node, tuple[int, int]],
         pinned: Collection[Node],
+        map_tasks: OrderedMap,
     ) -> None:
         """`spans` are the nanoseconds that events take up. Other sources cannot move a `pinned` clock."""
-        self._pairs, self._spans, self._pinned = pairs, spans, pinned
+        self._pairs, self._spans, self._pinned, self._map = pairs, spans, pinned, map_tasks
         self._assumed: defaultdict[Node, list[list[Node]]] = defaultdict(list)
         for equal in assumptions:
             for node in equal:
@@ -111,26 +124,30 @@ class Router:
         return reached
 
     def _onward(self, route: Route) -> Iterable[tuple[_Tier, Route]]:
+        crossings = []
         for pair in self._pairs.at(route.node):
             node = pair.other(route.node)
             if node in self.routes or (pair.across_sources and node in self._pinned):
                 continue
-            try:
-                yield self._cross(route, pair, node)
-            except Contradiction as contradiction:
-                self._refuse(pair, node, route.node, contradiction)
+            if rival := next(filter(None, map(better_shift, pair.joins)), None):
+                self._refuse(pair, node, route.node, rival)
+                continue
+            evidence, *origins = pair.seen_from(node)
+            crossings.append(_Crossing(pair, node, _expecting_no_move(evidence, pair, node, route), *origins))
+        fits = self._map(_fit_or_refusal, [crossing.evidence for crossing in crossings])
+        for crossing, fitted in zip(crossings, fits, strict=True):
+            if isinstance(fitted, str):
+                self._refuse(crossing.pair, crossing.node, route.node, fitted)
+            else:
+                yield self._cross(route, crossing, fitted)
         for equal in self._assumed[route.node]:
             for node in equal:
                 yield _Tier.ASSUMED, route.extended(node, Placement.ASSUMED, Step.shift(0), None, 0.0)
             # They can all be reached through this one, so the set need not be offered again.
             equal.clear()
 
-    def _cross(self, route: Route, pair: ClockPair, node: Node) -> tuple[_Tier, Route]:
-        if rival := next(filter(None, map(better_shift, pair.joins)), None):
-            raise Contradiction(rival)
-        evidence, origin, next_origin = pair.seen_from(node)
-        evidence = _expecting_no_move(evidence, pair, node, route)
-        fitted = fit(evidence)
+    def _cross(self, route: Route, crossing: _Crossing, fitted: Fit) -> tuple[_Tier, Route]:
+        pair, node, evidence, origin, next_origin = crossing
         cost = 0.0
         if fitted.error:
             # A clock with no events serves others, wherever its evidence reaches.
@@ -145,11 +162,18 @@ class Router:
             further = evolve(further, move=move)
         return _Tier.BOUNDED if fitted.error else _Tier.UNBOUNDED, further
 
-    def _refuse(self, pair: ClockPair, node: Node, other: Node, contradiction: Contradiction) -> None:
+    def _refuse(self, pair: ClockPair, node: Node, other: Node, contradiction: str) -> None:
         what = "samples" if pair.sampled else "matched events"
         partner = pair.sides[other].source.label if pair.across_sources else f"clock {other.name!r}"
         self.refusals[node] = f"the {what} that tie it to {partner} were refused: {contradiction}"
         self.refused_joins.update(pair.joins)
+
+
+def _fit_or_refusal(evidence: Evidence) -> Fit | str:
+    try:
+        return fit(evidence)
+    except Contradiction as contradiction:
+        return str(contradiction)
 
 
 def _expecting_no_move(evidence: Evidence, pair: ClockPair, node: Node, route: Route) -> Evidence:

@@ -1,11 +1,11 @@
 """Reads all sources: from the cache, on the workers, or in this process."""
 
 import math
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from functools import partial
 
 from ..process_tuning import release_freed_memory
-from ..workers.pool import Workers, packed
+from ..workers.pool import Workers, each_result, packed
 from .cache import Cache
 from .read_job import Outcome, ReadJob, read_source
 
@@ -34,9 +34,5 @@ def read_all(jobs: Sequence[ReadJob], workers: Workers, cache: Cache | None) -> 
         release_freed_memory()  # the workers do most of what follows
     packs = packed(((index, seconds[index]) for index in waiting), _SECONDS_PER_TASK)
     tasks = [[jobs[index] for index in pack] for pack in packs]
-    for pack, outcomes in zip(packs, workers.map(partial(_read_each, read), tasks), strict=True):
+    for pack, outcomes in zip(packs, workers.map(partial(each_result, read), tasks), strict=True):
         yield from zip(pack, outcomes, strict=True)
-
-
-def _read_each(read: Callable[[ReadJob], Outcome], jobs: Sequence[ReadJob]) -> list[Outcome]:
-    return list(map(read, jobs))

@@ -6,7 +6,8 @@ from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import BrokenExecutor, Executor, Future, wait
 from contextlib import ExitStack
-from functools import cached_property, lru_cache
+from functools import cached_property, lru_cache, partial
+from itertools import chain
 from pathlib import Path
 from typing import Any, Generic, TypeVar
 
@@ -21,6 +22,7 @@ Value = TypeVar("Value")
 
 _MOST_THREADS = 2  # each task takes its own memory, and they share the interpreter's lock
 _MOST_PARTS_AHEAD = 12  # a reader records the parts itself, and cannot keep more workers busy
+_SMALL_ITEMS_PER_TASK = 8
 
 
 class Workers:
@@ -83,6 +85,12 @@ class Workers:
             cause = f"{type(error).__name__}: {error}".splitlines()[0]
             raise TracemergeError(f"a worker failed: {cause}") from error
 
+    def map_small(self, work: Callable[[Task], Result], items: Iterable[Task]) -> Iterator[Result]:
+        """Like `map`, for items that take milliseconds. They go to the workers only if there are many."""
+        packs = packed(((item, 1) for item in items), _SMALL_ITEMS_PER_TASK)
+        spread = self.map if self.processes and len(packs) > 2 else map
+        return chain.from_iterable(spread(partial(each_result, work), packs))
+
     def map_parts(self, work: Callable[[Task], Result], parts: Iterable[Task]) -> Iterator[Result]:
         """Like `map`, for the parts of a file that is being read: only a few are in memory at once."""
         if not self.processes:
@@ -138,6 +146,10 @@ class _SharedCopy:
 @lru_cache(maxsize=4)
 def _loaded(path: Path) -> Any:
     return pickle.loads(path.read_bytes())
+
+
+def each_result(work: Callable[[Task], Result], pack: Iterable[Task]) -> list[Result]:
+    return list(map(work, pack))
 
 
 def packed(weighed: Iterable[tuple[Value, float]], enough: float) -> list[list[Value]]:

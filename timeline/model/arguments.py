@@ -179,27 +179,26 @@ def from_columns(columns: Mapping[str, Any], count: int) -> pa.ListArray:
     if not columns:
         return no_arguments(count)
     indices = np.empty((count, len(columns)), np.int32)
-    tables, size, copied = [], 0, 0
-    for position, (key, column) in enumerate(columns.items()):
+    parts, size = [], 0
+    for position, column in enumerate(columns.values()):
         codes, values = _distinct(column)
         indices[:, position] = np.where(codes < 0, -1, codes + size)
-        check_copies(copied := copied + len(key) * len(values[0]))
-        keys = arrays.strings([key]).take(to_arrow(np.zeros(len(values[0]), np.int32)))
-        tables.append(entries(keys, *values))
-        size += len(keys)
-    present = indices >= 0
-    if present.all():
-        offsets, flat = np.arange(count + 1) * len(columns), indices.ravel()
-        return arrays.lists(offsets, arrays.coded(flat, pa.concat_arrays(tables)))
-    items = arrays.coded(indices[present], pa.concat_arrays(tables))
-    return arrays.lists(arrays.offsets_of(present.sum(axis=1)), items)
+        parts.append(values)
+        size += len(values[0])
+    kinds, numbers, texts = zip(*parts, strict=True)
+    keys = copies(arrays.strings(list(columns)), np.repeat(np.arange(len(parts)), list(map(len, kinds))))
+    table = entries(keys, np.concatenate(kinds), np.concatenate(numbers), pa.concat_arrays(texts))
+    if (present := indices >= 0).all():
+        return arrays.lists(np.arange(count + 1) * len(columns), arrays.coded(indices.ravel(), table))
+    return arrays.lists(arrays.offsets_of(present.sum(axis=1)), arrays.coded(indices[present], table))
 
 
 def only(column: Any, where: Mask) -> Any:
     """A column for `from_columns`, of any kind that it takes, whose key is left off the other rows."""
     if isinstance(column, Coded):
         return Coded(column.values, np.where(where, column.indices, np.int32(-1)))
-    column = to_arrow(column) if isinstance(column, np.ndarray) else column
+    if isinstance(column, np.ndarray):
+        return to_arrow(column, valid=where)
     return pc.if_else(to_arrow(where), column, pa.nulls(1, column.type)[0])
 
 
@@ -221,7 +220,9 @@ def _distinct(column: Any) -> tuple[Ints, tuple[Ints, Ints, pa.Array]]:
     column = column if pa.types.is_dictionary(column.type) else pc.dictionary_encode(column)
     if len(column.dictionary) > len(column):  # a file's dictionary serves all its batches
         column = pc.dictionary_encode(column.dictionary_decode())
-    codes, values = to_numpy(column.indices.cast(pa.int32()).fill_null(-1)), column.dictionary
+    codes, values = to_numpy(column.indices).astype(np.int32, copy=False), column.dictionary
+    if column.null_count:
+        codes = np.where(arrays.to_mask(column.indices.is_valid()), codes, -1)
     zeros, no_text = np.zeros(len(values), np.int64), arrays.empty_binaries(len(values))
     if values.null_count:
         return codes, typed_columns(values.to_pylist())

@@ -111,8 +111,8 @@ class Names:
     def profile(self, process: int, times: Intervals, around: tuple[int, int], least: int = 0) -> Profile:
         """Of the threads that launch the process's work or mark its steps.
 
-        A step explains nothing, and nor does a slice that lasts all through the time `around`. A slice that has
-        less than `least` of the times covers them, but is no use of its name.
+        A step explains nothing, and nor does a slice that lasts all through the time `around`.
+        A slice that has less than `least` of the times covers them, but is no use of its name.
         """
         found, is_main = [], self._is_launcher.copy()
         passed = arrays.offsets_of(times.stops - times.starts)
