@@ -82,6 +82,9 @@ def read_source(job: ReadJob, ordered_map: OrderedMap = map, threads: int = 1) -
 
 
 def _with_occupancy(recording: Recording) -> Recording:
-    """The stated error needs it, and the main process should not have to read all events for that."""
-    clocks = [index for index, use in enumerate(recording.clocks) if use.events]
+    """The stated error needs it, and the main process should not have to read all events for that.
+
+    A counter that wraps has no span until the wraps are undone.
+    """
+    clocks = [index for index, use in enumerate(recording.clocks) if use.events and not use.clock.bits]
     return evolve(recording, occupancy=recording.occupied(clocks))

@@ -9,7 +9,7 @@ from tracemerge.timeline.model import events
 
 
 def begins(recording):
-    return events.column(recording.take(np.arange(3)), "begin").tolist()
+    return events.column(recording.take(np.arange(3), ["begin"]), "begin").tolist()
 
 
 def test_corrections_add_up_and_leave_the_earlier_recordings_as_they_were(tmp_path):

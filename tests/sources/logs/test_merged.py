@@ -36,7 +36,7 @@ def test_a_log_without_times_is_labelled_and_not_stretched(merged):
 
 
 def test_orc_arrows_reach_the_trace(merged):
-    trace = merged(LOGS / "orc")
+    trace = merged(LOGS / "orc/both_ts.log")
     assert [cause.path[1] != effect.path[1] for cause, effect in trace.arrows()] == [True] * 51
     assert not trace.problems()
 
