@@ -15,7 +15,7 @@ class Reader(Protocol):
     """Knows one format. The first line of its docstring describes it to users.
 
     It is made with no arguments, once for each job, perhaps in another process. It may have
-    `options`, a mapping of names to `Option`.
+    `options`, a mapping of names to `Option`, and `bytes_per_second` if its files are dense.
     """
 
     name: str

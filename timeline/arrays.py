@@ -115,6 +115,13 @@ def stable_order(values: Ints) -> Ints:
     return np.argsort(values, kind="stable")
 
 
+def narrowed(keys: Ints) -> Ints:
+    """Sort keys with the same order, in 16 bits if they are that close. NumPy sorts those by radix."""
+    if len(keys) and int(keys.max()) - int(least := keys.min()) < 2**16:
+        keys = (keys - least).astype(np.uint16)
+    return keys
+
+
 def find(sorted_values: NDArray[Any], wanted: NDArray[Any]) -> tuple[Ints, Mask]:
     """The position of each wanted value, and whether it is there at all."""
     if not len(sorted_values):

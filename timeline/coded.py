@@ -101,9 +101,7 @@ def groups(first: Ints, *others: Ints) -> Iterator[Ints]:
     if all((column == column[0]).all() for column in (first, *others)):
         return iter([np.arange(len(first))])
     codes = distinct(first, *others)[1]
-    # NumPy sorts 16 bits by radix.
-    codes = codes.astype(np.uint16) if codes.max() < 2**16 else codes
-    order = np.argsort(codes, kind="stable")
+    order = arrays.stable_order(arrays.narrowed(codes))
     bounds = arrays.offsets_of(np.bincount(codes)).tolist()
     return (order[bounds[code] : bounds[code + 1]] for code in range(len(bounds) - 1))
 

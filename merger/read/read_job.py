@@ -42,7 +42,8 @@ class ReadJob:
         """About how long it takes."""
         files = (self.file, *self.file.companions)
         size = sum(file.path.stat().st_size * (1 if file.name == file.path.name else 12) for file in files)
-        return _SECONDS_PER_SOURCE + size / _BYTES_PER_SECOND
+        speed: float = getattr(readers().named(self.format), "bytes_per_second", _BYTES_PER_SECOND)
+        return _SECONDS_PER_SOURCE + size / speed
 
 
 def read_source(job: ReadJob, ordered_map: OrderedMap = map, threads: int = 1) -> Outcome:

@@ -4,6 +4,8 @@ Numbers and texts are decoded as columns. Lists, dicts, JSON and typed messages 
 """
 
 from collections.abc import Callable, Mapping
+from contextlib import suppress
+from functools import lru_cache
 from typing import Any
 
 import numpy as np
@@ -21,9 +23,10 @@ from tracemerge.timeline.wire.perfetto_schema import NUMBER_FIELDS, Annotation, 
 from ..common import raw_json
 from . import interning
 from .chunk import RawEvents
-from .interning import Interned
+from .interning import Copies, Interned
 from .protos import parse, pb, text
 
+_LARGEST_CACHED = 1024
 _NAME_FIELDS = (Annotation.NAME, Annotation.NAME_IID)
 _SCALARS: Mapping[str, Callable[[Any], Any]] = {
     "bool_value": bool,
@@ -51,13 +54,14 @@ def resolve(events: RawEvents, interned: Coded[Interned]) -> tuple[pa.ListArray,
     kinds, numbers, texts = _scalars(fields, tables)
     nested = np.flatnonzero(fields.owners_of(~fields.among(_NAME_FIELDS)) & (kinds == Type.NULL))
     decoded = list(map(_decoded, spans[nested].array().to_pylist(), tables.take(nested).to_list()))
-    kinds[nested], numbers[nested], packed = arguments.typed_columns(value for value, _ in decoded)
-    texts = encoding.join(texts, encoding.by_owner(packed, nested, len(spans))).array()
+    own_kinds, own_numbers, packed, opaque = zip(*decoded, strict=True) if decoded else ((), (), (), ())
+    kinds[nested], numbers[nested] = own_kinds, own_numbers
+    texts = arrays.substituted(texts, nested, arrays.binaries(packed))
     table = arguments.entries(_keys(fields, tables), kinds, numbers, texts)
     kept = kinds[codes] != Type.NULL
     offsets = arrays.offsets_of(np.bincount(owners[kept], minlength=count))
-    opaque = encoding.by_owner(arrays.binaries([field for _, field in decoded]), nested, len(spans))
-    carried = encoding.by_owner(arguments.copies(opaque, codes[~kept]), owners[~kept], count)
+    as_fields = encoding.by_owner(arrays.binaries(opaque), nested, len(spans))
+    carried = encoding.by_owner(arguments.copies(as_fields, codes[~kept]), owners[~kept], count)
     return arrays.lists(offsets, arrays.coded(codes[kept], table)), carried
 
 
@@ -87,14 +91,27 @@ def _texts(
     return interning.texts(fields.text(inline), fields.owner[at], fields.value[at], table, tables)
 
 
-def _decoded(raw: bytes, interned: Interned) -> tuple[Any, bytes]:
-    """An annotation's value, or else the field of the event that carries it."""
+def _decoded(raw: bytes, interned: Interned) -> tuple[int, int, bytes, bytes]:
+    """An annotation's typed value, or else the field of the event that carries it."""
+    if len(raw) <= _LARGEST_CACHED and (known := _standalone(raw)):
+        return *known, b""
     annotation = parse(pb.DebugAnnotation, raw) or pb.DebugAnnotation()
     try:
-        return _value(annotation, interned), b""
+        return *arguments.typed(_value(annotation, interned)), b""
     except _TypedMessageError:
         inline_texts(annotation, interned)
-        return None, wire.message_field(Event.DEBUG_ANNOTATIONS, annotation.SerializeToString())
+        field = wire.message_field(Event.DEBUG_ANNOTATIONS, annotation.SerializeToString())
+        return *arguments.typed(None), field
+
+
+@lru_cache(maxsize=2**14)
+def _standalone(raw: bytes) -> arguments.Typed | None:
+    """The value if it has no interned text, and so is the same in every chunk, like a tensor's shape."""
+    no_texts = Interned(Copies())
+    with suppress(_TypedMessageError):
+        value = _value(parse(pb.DebugAnnotation, raw) or pb.DebugAnnotation(), no_texts)
+        return None if no_texts.tables else arguments.typed(value)  # looking up a text makes its table
+    return None
 
 
 def _value(annotation: Any, interned: Interned) -> Any:

@@ -67,7 +67,7 @@ class Events:
         converted = clocks.convert_all(self.machine, self.stated_clock * usable, self.stated_time)
         self.clocks, self.clock, self.time = converted  # `clock` indexes `clocks`
         self.placed = usable & are_possible(self.time)
-        self.duration = np.zeros(len(usable), np.int64)
+        self.duration, self.depth = np.zeros(len(usable), np.int64), np.zeros(len(usable), np.uint16)
 
         self.kind = _KINDS.take(raw.type, mode="clip")
         self.kind[~self.placed | ((self.kind == Kind.COUNTER) & ~raw.has_value)] = Kind.VOID
@@ -138,6 +138,12 @@ class Events:
         if len(self.raw.launched[0]) or len(self.raw.awaited[0]):
             fields = decoding.scan(decoding.Spans.of(self.carried))
             self.carried = fields.joined(fields.tag >> 3 != GPU_CORRELATION)
+
+    def have_bare_ends(self) -> bool:
+        """True if no END has arguments, flows or other fields to pass on to its slice."""
+        owners = [self.raw.annotation_owner, np.flatnonzero(Column.of(self.carried).sizes())]
+        owners += (rows for rows, _ in self.raw.numbers.values())
+        return not any((self.kind.take(rows) == Kind.END).any() for rows in owners)
 
     def state_at(self, row: int) -> State:
         return self.states.values[int(self.states.indices[row])]

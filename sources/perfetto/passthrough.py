@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from tracemerge.timeline import Clock, Recorder, arrays
+from tracemerge.timeline import Clock, Coded, Recorder, arrays
 from tracemerge.timeline.arrays import INT64_MAX, INT64_MIN, Ints, Mask
 from tracemerge.timeline.coded import distinct, groups
 from tracemerge.timeline.wire import decoding, encoding, wire
@@ -60,7 +60,7 @@ class Passthrough:
         """
         packets, entries = chunk.packets, chunk.interned
         is_modelled = np.isin(packets.kind, (Packet.TRACK_EVENT, Packet.TRACK_DESCRIPTOR))
-        self._event_sequences.update(np.unique(packets.sequence[is_modelled]).tolist())
+        self._event_sequences.update(Coded.from_integers(packets.sequence[is_modelled]).values)
         for at in np.flatnonzero(~np.isin(entries.table, KNOWN_TABLES)).tolist():
             row = int(entries.packet[at])
             self._unknown_tables[int(packets.sequence[row])] = context.state_at(row), int(entries.table[at])

@@ -17,6 +17,7 @@ class PerfettoReader:
     """Perfetto traces: system traces, Chrome, rocprofv3, the Perfetto SDK, and our own output."""
 
     name = "perfetto"
+    bytes_per_second = 10e6
 
     def detect(self, file: Input) -> bool:
         if not (file.head.startswith((b"\n", bytes(SECTOR_BYTES))) and _NO_TEXT.search(file.head)):

@@ -12,6 +12,7 @@ from tracemerge.timeline.coded import distinct
 from tracemerge.timeline.model.roles import SliceRole
 from tracemerge.timeline.model.tracks import AnyTrack
 from tracemerge.timeline.store.event_writer import NO_STACK
+from tracemerge.timeline.store.pairing import OpenBegins, Stacked
 from tracemerge.timeline.wire.perfetto_schema import OVERVIEW_SEQUENCES, EventType, Packet
 
 from ..common.async_events import FIRST_STACK
@@ -49,6 +50,7 @@ class Trace:
         self._events_by_clock = Counter({self.session.clocks.main: 0})
         self._repetition = Repetition(file.size)
         self._stages = RenderStages(out, self.session.clocks, self.tracks, self._repetition)
+        self._open_begins, self._seen = OpenBegins(), 0
         self._has_skipped = False
 
     @property
@@ -119,7 +121,29 @@ class Trace:
             found.drop_gpu_correlations()
         events.read_counters(found, self.tracks, self._out)
         self._end_states(found)
+        if self.session.is_ours:
+            self._pair_at_once(found)
         return found
+
+    def _pair_at_once(self, found: Events) -> None:
+        """We write each track in time order, so a slice that ends in its own chunk need not wait on disk."""
+        rows = np.flatnonzero((found.kind != Kind.VOID) & (found.stack == found.spot))
+        kind, time = found.kind[rows], found.time[rows]
+        step = (kind == Kind.BEGIN).astype(np.int8) - (kind == Kind.END)
+        ids = self._seen + rows
+        paired = self._open_begins.advance(
+            Stacked(ids, found.stack[rows], time, step, np.zeros(len(rows), bool))
+        )
+        depth, other, other_time = (column[len(column) - len(rows) :] for column in paired[2:5])
+        is_settled = (other >= self._seen) | (step == 0)
+        self._seen += len(found.kind)
+        if not found.have_bare_ends():
+            return
+        closed = is_settled & (step > 0)
+        found.kind[rows[closed]], found.duration[rows[closed]] = Kind.SLICE, (other_time - time)[closed]
+        found.kind[rows[is_settled & (step < 0)]] = Kind.VOID
+        found.stack[rows[is_settled]] = NO_STACK
+        found.depth[rows] = depth * ~Coded.from_integers(found.spot[rows]).where(self.tracks.is_further_lane)
 
     def _drop_overview(self, found: Events) -> None:
         sequence = found.sequence & 0xFFFFFFFF
@@ -161,6 +185,7 @@ class Trace:
                 args=found.args if is_all else found.args.take(chosen),
                 carried=found.carried if is_all else found.carried.take(chosen),
                 stack=self._stacks(found.stack[rows], clock),
+                depth=found.depth[rows],
             )
         if self.session.is_ours:
             self._restore_roles_and_facts(found, ids)

@@ -145,8 +145,10 @@ class Tracks:
 
     def further_lanes(self) -> list[int]:
         """The recorder's numbers of the stand-ins for the lanes that our own output added to its tracks."""
-        lanes = (n for n, spot in enumerate(self.spots) if self._our_field(spot, LANE_OF_FIELD))
-        return [self._out.declare(_stand_in(number)) for number in lanes]
+        return [self._out.declare(_stand_in(n)) for n in range(len(self.spots)) if self.is_further_lane(n)]
+
+    def is_further_lane(self, number: int) -> bool:
+        return bool(self._our_field(self.spots[number], LANE_OF_FIELD))
 
     def _our_field(self, spot: Spot, field: int) -> Any:
         return self._our_fields.get((spot.machine, spot.uuid), {}).get(field)

@@ -118,12 +118,14 @@ class EventWriter:
         args: Mapping[str, Any] | pa.ListArray | None = None,
         carried: pa.BinaryArray | None = None,
         stack: Ints | None = None,
+        depth: Ints | None = None,
         role: SliceRole | Ints | None = None,
     ) -> Ints:
         """Many events at once; returns their ids.
 
         They are slices if `end` is given, counter values if `value` is, and else instants, unless `kind`
-        says otherwise. `args` maps each key to a NumPy, Arrow or `Coded` column.
+        says otherwise. `args` maps each key to a NumPy, Arrow or `Coded` column. `depth` is for a reader
+        that has paired begins and ends itself.
         """
         self._flush_rows()
         count, index = len(begin), self._builder.clock(clock)
@@ -145,6 +147,7 @@ class EventWriter:
             "value": np.zeros(count) if value is None else value,
             "args": args if isinstance(args, pa.Array) else arguments.from_columns(args or {}, count),
             "carried": arrays.empty_binaries(count) if carried is None else carried,
+            "depth": np.zeros(count, np.uint16) if depth is None else depth,
         }
         self._count += count
         self._store(columns, fits & end_fits, np.full(count, NO_STACK) if stack is None else stack)
@@ -235,6 +238,7 @@ class EventWriter:
             "value": np.array(value, np.float64),
             "args": arguments.from_rows(args),
             "carried": arrays.binaries(carried),
+            "depth": np.zeros(count, np.uint16),
         }
         self._store(columns, fits, np.array(stack))
         if any(role):
@@ -251,7 +255,6 @@ class EventWriter:
         for reason, bad in (("time out of range", ~fits), ("ends before it begins", backward)):
             self._builder.findings.skip(reason, np.count_nonzero(bad & live))
             kind[bad] = Kind.VOID
-        columns["depth"] = np.zeros(len(kind), np.uint16)
         batch = events.build(events.STORED, columns)
         self._note_stacked(batch, stack)
         self._pending.append(batch)

@@ -57,12 +57,13 @@ Matcher: TypeAlias = Callable[[Stacked], tuple[Ints, Ints]]
 
 def match(records: Stacked) -> tuple[Ints, Ints]:
     """For each record, the position of its other half or -1, and its depth from 1."""
-    order = np.lexsort((records.time, records.stack))
+    order = arrays.stable_order(records.time)
+    order = order[arrays.stable_order(arrays.narrowed(records.stack)[order])]
     step = records.step[order]
     depth, lone = _depths(step, arrays.run_starts(records.stack[order]))
     # An end is at the depth of its begin, and nothing else at that depth comes between them.
     halves = np.flatnonzero((step != 0) & ~lone)
-    halves = halves[arrays.stable_order(depth[halves])]
+    halves = halves[arrays.stable_order(arrays.narrowed(depth[halves]))]
     closing = np.flatnonzero(step[halves] < 0)
     ends, begins = order[halves[closing]], order[halves[closing - 1]]
     partner, depths = np.full(len(step), -1), np.empty_like(depth)
@@ -164,16 +165,13 @@ def _mark_lone(batch: pa.RecordBatch, rows: Ints) -> pa.RecordBatch:
 
 def matched(stacked: Spill, first_special: int, match_special: Matcher) -> Iterator[Paired]:
     """What becomes of every record, in any order. The stacks from `first_special` up are matched at once."""
-    still_open, special = _OpenBegins(), []
+    still_open, special = OpenBegins(), []
     for new in map(Stacked._make, stacked.grouped(lambda columns: Stacked(*columns).time)):
         if (is_special := new.stack >= first_special).any():
             special.append(_take(new, is_special))
             new = _take(new, ~is_special)
-        records = Stacked(*joined([still_open.take_closable(new), new]))
-        partner, depths = match(records)
-        is_open = (records.step > 0) & (partner < 0)
-        yield _take(_paired(records, partner, depths + still_open.heights(records.stack)), ~is_open)
-        still_open.add(_take(records, is_open), depths[is_open])
+        paired = still_open.advance(new)
+        yield _take(paired, (paired.step <= 0) | (paired.other >= 0))
     yield from still_open.unfinished()
     if special:
         records, special = Stacked(*joined(special)), []
@@ -181,7 +179,7 @@ def matched(stacked: Spill, first_special: int, match_special: Matcher) -> Itera
         yield _paired(records, *match_special(records))
 
 
-class _OpenBegins:
+class OpenBegins:
     """Begins that wait for an end. Any number may, so a span takes only those that it could close."""
 
     def __init__(self) -> None:
@@ -190,22 +188,31 @@ class _OpenBegins:
             np.empty(0, kind) for kind in (np.int64, np.int64, np.int64, np.int8, bool)
         )
 
-    def heights(self, stacks: Ints) -> Ints:
+    def advance(self, new: Stacked) -> Paired:
+        """Takes the next span. Gives some of the waiting begins, and then a row for each new record."""
+        records = Stacked(*joined([self._take_closable(new), new]))
+        partner, depths = match(records)
+        paired = _paired(records, partner, depths + self._heights(records.stack))
+        is_open = (records.step > 0) & (partner < 0)
+        self._add(_take(records, is_open), depths[is_open])
+        return paired
+
+    def _heights(self, stacks: Ints) -> Ints:
         waiting = self._begins.stack
         heights: Ints = np.searchsorted(waiting, stacks, side="right") - np.searchsorted(waiting, stacks)
         return heights
 
-    def take_closable(self, new: Stacked) -> Stacked:
+    def _take_closable(self, new: Stacked) -> Stacked:
         """Removes, from the top of each stack, as many as the new records have ends for it."""
         stacks, ends = np.unique(new.stack[new.step < 0], return_counts=True)
-        counts = np.minimum(ends, self.heights(stacks))
+        counts = np.minimum(ends, self._heights(stacks))
         rows = arrays.ranges(np.searchsorted(self._begins.stack, stacks, side="right") - counts, counts)
         taken = _take(self._begins, rows)
         if len(rows):
             self._begins = Stacked._make(np.delete(column, rows) for column in self._begins)
         return taken
 
-    def add(self, begins: Stacked, depths: Ints) -> None:
+    def _add(self, begins: Stacked, depths: Ints) -> None:
         begins = _take(begins, np.lexsort((depths, begins.stack)))
         tops = np.searchsorted(self._begins.stack, begins.stack, side="right")
         self._begins = Stacked._make(
