@@ -117,6 +117,8 @@ def summary(
 
     `report` also saves the report, as JSON or, for `.html`, as a page that draws the summary.
     """
+    from .analysis import tables  # noqa: F401 (before the workers are forked)
+
     with _with_report(inputs, report, force, settings) as (work, result):
         return work.summary(result)
 

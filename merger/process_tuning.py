@@ -47,8 +47,9 @@ def import_engine() -> None:
     gc.disable()
     with environment_with(environment()):
         import_module("pyarrow").default_memory_pool()  # Arrow chooses its pool when first asked
+        import_module("numpy.ma")  # or `np.unique` would, in each worker
         import_module(".api", __package__)
-    import_module(".sources.registry", __package__).readers()  # a plugin may want pandas
+        import_module(".sources.registry", __package__).readers()  # a plugin may want pandas
     keep_pandas_out()
     gc.freeze()
     gc.enable()

@@ -9,6 +9,8 @@ from typing import BinaryIO
 
 from tracemerge.timeline import Timeline
 
+from .trace import write
+
 
 class PerfettoExporter:
     """Perfetto's protobuf trace, for ui.perfetto.dev and its trace processor."""
@@ -17,6 +19,4 @@ class PerfettoExporter:
     suffixes = (".pftrace", ".perfetto-trace", ".perfetto", ".pb")
 
     def write(self, timeline: Timeline, file: BinaryIO, suffix: str) -> Mapping[str, int]:
-        from .trace import write  # Perfetto's message classes are slow to import
-
         return write(timeline, file)

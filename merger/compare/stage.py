@@ -9,6 +9,7 @@ from pathlib import Path
 from tracemerge.exporters.registry import exporter_for
 from tracemerge.timeline.errors import UsageError
 
+from ..analysis import tables  # noqa: F401 (before the workers are forked)
 from ..report.diff import Diff, Side
 from ..report.html.diff import diff_cell, render_diff
 from ..report.model import Report
@@ -25,8 +26,7 @@ _SIDES = ("before", "after")
 def compare(
     inputs: Sequence[Inputs], output: Path | None, page: Path | None, force: bool, settings: Settings
 ) -> Diff:
-    exporter, suffix = exporter_for(output or Path("both.pftrace"))
-    if exporter.name != "perfetto":
+    if output and exporter_for(output)[0].name != "perfetto":
         raise UsageError(f"the two runs can only be shown in a .pftrace, not in {output}")
     targets, runs, reports, shown = dict.fromkeys(filter(None, (output, page)), True), [], [], []
     with ExitStack() as outer, ExitStack() as stack:
@@ -42,6 +42,7 @@ def compare(
                 shown.append(typical_part(work, runs[-1], side, Path(outer.enter_context(folder))))
         result = _result(runs[0], runs[1], reports)
         if output:
+            exporter, suffix = exporter_for(output)
             with work.outputs.create(output) as file:
                 exporter.write(side_by_side(shown), file, suffix)
         if page:

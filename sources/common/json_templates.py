@@ -69,7 +69,7 @@ class Templates:
         filled = np.flatnonzero(hole >= 0)
         numbers = self.numbers.take(to_arrow((np.repeat(self.first_number, sizes) + hole).take(filled)))
         fixed = raw_json.entries(members.keys, members.key_codes, members.raws)
-        varying = raw_json.entries(members.keys, members.key_codes.take(items.take(filled)), numbers)
+        varying = raw_json.number_entries(members.keys, members.key_codes.take(items.take(filled)), numbers)
         codes = to_numpy(fixed.indices).take(items)
         codes[filled] = to_numpy(varying.indices) + len(fixed.dictionary)
         table = pa.concat_arrays([fixed.dictionary, varying.dictionary])
@@ -98,13 +98,14 @@ def find(text: memoryview, separator: bytes, inner: str) -> Templates | None:
     data = np.frombuffer(text, np.uint8)
     starts, stops = _records(data, separator)
     number_starts, number_stops = varying_numbers(data)
-    coded = pc.dictionary_encode(_shapes(data, starts, number_starts, number_stops))
+    first_number = np.searchsorted(number_starts, starts)
+    coded = pc.dictionary_encode(_shapes(data, starts, first_number, number_starts, number_stops))
     if len(coded.dictionary) > _MOST_DISTINCT * len(starts):
         return None
 
     shapes, of_record = coded.dictionary.to_pylist(), to_numpy(coded.indices).astype(np.int64)
     holes = np.array([shape.count(_HOLE) for shape in shapes])
-    if holes.take(of_record).sum() != len(number_starts) or any(_STAND_IN in shape for shape in shapes):
+    if holes.take(of_record).sum() != len(number_starts) or _STAND_IN in b"".join(shapes):
         return None
     try:
         texts = [_cached_template(shape.removesuffix(separator), inner) for shape in shapes]
@@ -121,25 +122,27 @@ def find(text: memoryview, separator: bytes, inner: str) -> Templates | None:
     of_record[own] = len(texts) + np.arange(len(own))
     texts += arrays.cut_out(data, starts[own], stops[own]).to_pylist()
     numbers = arrays.cut_out(data, number_starts, number_stops)
-    return Templates(texts, of_record, numbers, np.searchsorted(number_starts, starts))
+    return Templates(texts, of_record, numbers, first_number)
 
 
 def _records(data: Bytes, separator: bytes) -> tuple[Ints, Ints]:
     pattern = b"}%b{" % separator
     starts = np.flatnonzero(data[len(pattern) - 1 :] == ord("{"))
-    if len(starts):
-        starts = starts[arrays.windows(data, len(pattern))[starts] == np.void(pattern)]
+    starts = starts[data.take(starts) == ord("}")]
+    for at in range(1, len(pattern) - 1):
+        starts = starts[data[at:].take(starts) == pattern[at]]
     return np.append(0, starts + len(pattern) - 1), np.append(starts + 1, len(data))
 
 
-def _shapes(data: Bytes, starts: Ints, number_starts: Ints, number_stops: Ints) -> pa.BinaryArray:
+def _shapes(
+    data: Bytes, starts: Ints, first_number: Ints, number_starts: Ints, number_stops: Ints
+) -> pa.BinaryArray:
     """Each record and its separator, with every number shrunk to one byte: a hole."""
     between = arrays.cut_out(data, np.append(0, number_stops), np.append(number_starts + 1, len(data)))
     removed = arrays.offsets_of(number_stops - number_starts - 1)
     shrunk = arrays.binary_parts(between)[1].copy()
     shrunk[number_starts - removed[:-1]] = ord(_HOLE)
-    bounds = np.append(starts, len(data))
-    return arrays.binary_from(bounds - removed.take(np.searchsorted(number_starts, bounds)), shrunk)
+    return arrays.binary_from(np.append(starts - removed.take(first_number), len(shrunk)), shrunk)
 
 
 def _template(shape: bytes, inner: str) -> bytes:
@@ -147,10 +150,10 @@ def _template(shape: bytes, inner: str) -> bytes:
     holes = shape.count(_HOLE)
     template = shape.replace(b"%", b"%%").replace(_HOLE, _STAND_IN + b"%d") % tuple(range(holes))
     members = raw_json.MEMBERS.decode(template)
-    values = [*members.values()]
+    values = [b"", *members.values()]
     if bytes(members.get(inner, b"")).startswith(b"{"):
         values += raw_json.MEMBERS.decode(members[inner]).values()
-    return template if sum(bytes(value).startswith(_STAND_IN) for value in values) == holes else b""
+    return template if raw_json.joined(values).count(b"\0" + _STAND_IN) == holes else b""
 
 
 _short_template = lru_cache(maxsize=4096)(_template)
@@ -166,7 +169,6 @@ def _cached_template(shape: bytes, inner: str) -> bytes:
 
 
 _WIDTH = 32  # a bit for each of a number's characters
-_PID, _TID = (int.from_bytes(key, "little") for key in (b'"pid', b'"tid'))
 _MOST_OWNERS, _OWNERS_SAMPLED = 12, 256
 
 
@@ -184,15 +186,14 @@ def varying_numbers(data: Bytes) -> tuple[Ints, Ints]:
 
 
 def _starts(data: Bytes) -> Ints:
-    # Eight bytes around each colon, as in `"pid": 7`.
+    # Each place is that of a colon, less the five bytes of a key like `"pid"`.
     places = np.flatnonzero(data[5 : -_WIDTH - 2] == ord(":"))
-    around = arrays.words(data)[places]
-    second_last, last, first, second = ((around >> 8 * at).astype(np.uint8) for at in (3, 4, 6, 7))
+    second_last, last, first, second = (data[at:].take(places) for at in (3, 4, 6, 7))
     is_spaced = first == ord(" ")
     is_wanted = _is_digit(first) | (is_spaced & _is_digit(second))
     is_wanted &= (last == ord('"')) | ((last == ord(" ")) & (second_last == ord('"')))
-    key = around.astype(np.uint32)
-    is_owner = is_wanted & ((key == _PID) | (key == _TID))
+    # Any other key of three letters that ends like `pid` and `tid` shares their fate, which does no harm.
+    is_owner = is_wanted & (second_last == ord("d")) & (data.take(places) == ord('"'))
     places += np.uint8(6) + is_spaced
     if _are_few(data, places, np.flatnonzero(is_owner)):
         is_wanted &= ~is_owner

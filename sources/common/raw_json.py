@@ -14,6 +14,7 @@ import pyarrow.compute as pc
 
 from tracemerge.timeline import Coded, arrays, decimals
 from tracemerge.timeline.arrays import Ints, Mask, to_arrow, to_numpy
+from tracemerge.timeline.coded import distinct as distinct_rows
 from tracemerge.timeline.model import arguments
 from tracemerge.timeline.model.arguments import Type
 
@@ -155,6 +156,19 @@ def entries(keys: list[str], key_codes: Ints, raws: pa.BinaryArray) -> pa.Dictio
         arguments.copies(text, value_codes),
     )
     return arrays.coded(to_numpy(pairs.indices), table)
+
+
+def number_entries(keys: list[str], key_codes: Ints, raws: pa.BinaryArray) -> pa.DictionaryArray:
+    """Like `entries`, for well-formed numbers. Integers are told apart more quickly than their texts."""
+    offsets, text = arrays.binary_parts(raws)
+    if np.diff(offsets).max(initial=0) > 18 or (text < ord("0")).any():
+        return entries(keys, key_codes, raws)
+    numbers = to_numpy(raws.view(pa.string()).cast(pa.int64()))
+    rows, codes = distinct_rows(numbers, key_codes)
+    names, kinds = arguments.copies(arrays.strings(keys), key_codes.take(rows)), np.full(len(rows), Type.INT)
+    return arrays.coded(
+        codes, arguments.entries(names, kinds, numbers.take(rows), arrays.empty_binaries(len(rows)))
+    )
 
 
 def _typed(raws: pa.BinaryArray) -> tuple[Ints, Ints, pa.BinaryArray]:

@@ -17,6 +17,7 @@ from .batch_file import BatchFile, Columns, joined
 
 BLOCK_ROWS = 2**17
 _SAMPLES_PER_BLOCK = 64
+_GOLDEN_RATIO = (1 + math.sqrt(5)) / 2
 
 
 class Spill:
@@ -60,9 +61,10 @@ class Spill:
 
 
 def sample(columns: Columns, number: int) -> Columns:
-    """A few rows of the part with this number: at random, since rows may repeat in any rhythm."""
+    """A few rows of the part with this number, a golden ratio apart, since rows may repeat in any rhythm."""
     count = len(columns[0])
-    rows = np.random.default_rng(number).integers(0, count, count // _rows_per_sample() + 1)
+    shares = (number + np.arange(count // _rows_per_sample() + 1)) * _GOLDEN_RATIO % 1
+    rows = (shares * count).astype(np.int64)
     return tuple(column[rows] for column in columns)
 
 
