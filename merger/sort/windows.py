@@ -42,7 +42,7 @@ from .survey import take_survey
 
 Result = TypeVar("Result")
 
-WINDOW_BYTES = 12 * 2**20
+WINDOW_BYTES = 16 * 2**20
 # A window loads every batch that reaches into it. So it must not be much smaller than those together.
 _MOST_RELOADS = 4
 _WINDOWS_PER_WORKER = 2  # it takes so many to pay for starting one

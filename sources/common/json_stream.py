@@ -12,7 +12,7 @@ from typing import BinaryIO, NamedTuple
 
 from . import limits
 
-BLOCK_BYTES = 4 * 2**20
+BLOCK_BYTES = 8 * 2**20
 _LONGEST_TOKEN = 16  # an error this close to the end of the text may only mean that a word was cut
 
 _decode_start = json.JSONDecoder(strict=False).raw_decode

@@ -16,7 +16,7 @@ from ..arrays import Ints
 
 Columns: TypeAlias = tuple[NDArray[Any], ...]
 
-_ALIGNMENT, _WORTH_MAPPING = 8, 2**17
+_ALIGNMENT = 8
 
 
 @define(slots=False)
@@ -65,14 +65,6 @@ class BatchFile:
 
     def read(self, index: int) -> pa.RecordBatch:
         return pa.ipc.open_stream(self.read_bytes(index)).read_next_batch()
-
-    def view(self, index: int) -> pa.RecordBatch:
-        """Like `read`, but only the columns that are used come from the disk."""
-        if self.size_of(index) < _WORTH_MAPPING:
-            return self.read(index)
-        with pa.memory_map(os.fsencode(self.name)) as file:
-            file.seek(self.offsets[index])
-            return pa.ipc.open_stream(file).read_next_batch()
 
     def read_bytes(self, index: int) -> bytes:
         # Arrow's own reads are aligned. glibc may never reuse such a block for the next one of the same size.

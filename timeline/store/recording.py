@@ -226,7 +226,7 @@ class Recording:
 
     def batch(self, position: int) -> pa.RecordBatch:
         """Of schema `events.RECORDED`, with every correction applied."""
-        stored = self.events.view(position)
+        stored = self.events.read(position)
         role = arrays.to_arrow(self.roles.between(self.events.first_rows[position], len(stored)))
         batch = stored.append_column(events.RECORDED.field("role"), role)
         if not len(self.corrections):
