@@ -3,11 +3,11 @@
 import os
 import shutil
 import tempfile
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import AbstractContextManager, ExitStack, contextmanager
 from functools import cached_property, lru_cache, partial
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, TypeVar
 
 from tracemerge.clocksync.alignment import align
 from tracemerge.timeline.errors import TracemergeError, UsageError
@@ -19,6 +19,7 @@ from .inputs.manifest import AnyPath, Manifest, Source
 from .inputs.plan import Plan, make_plan
 from .notation import parse_size
 from .outputs import Outputs, check_writable
+from .process_tuning import release_freed_memory
 from .read.cache import Cache
 from .read.read_job import NO_ROOM
 from .read.stage import Progress, read_sources
@@ -42,6 +43,8 @@ from .workers.resources import default_jobs
 if TYPE_CHECKING:
     from .analysis.database import Database
     from .analysis.figures import Figures
+
+Result = TypeVar("Result")
 
 
 class Workspace:
@@ -84,6 +87,7 @@ class Workspace:
                 stack.callback(cache.trim)
             self._workers = stack.enter_context(Workers(self._jobs, executor, self.scratch))
             self._run_stages(plan, cache)
+            stack.callback(self._free_replay)
             self._stack = stack.pop_all()
         return self
 
@@ -117,7 +121,17 @@ class Workspace:
         alignment, selected = self._stages[2], self.selected
         traced = traced_facts(selected, self.replay)
         ordered = Ordered(selected, self._arrows, traced, self._memory, self._workers, self._progress)
-        return Stream(alignment, selected, ordered, self._workers, self.replay if overview else None)
+        return Stream(alignment, selected, ordered, self._workers, self._using_replay if overview else None)
+
+    def _using_replay(self, use: Callable[[Replay], Result]) -> Result:
+        """Frees the replay afterwards, to make room for the sorter or the database."""
+        result = use(self.replay())
+        self._free_replay()
+        return result
+
+    def _free_replay(self) -> None:
+        self.replay.cache_clear()
+        release_freed_memory()
 
     def database(self, for_figures: bool = False) -> "AbstractContextManager[Database]":
         from .analysis.database import open_database
@@ -131,10 +145,11 @@ class Workspace:
 
     @cached_property
     def _figures(self) -> "Figures":
-        from .analysis.figures import find_figures
+        from .analysis.figures import Replayed, find_figures
 
+        replayed = self._using_replay(Replayed.of)
         with self.database(for_figures=True) as database:
-            return find_figures(database, self.selected.related, self.replay())
+            return find_figures(database, self.selected, replayed)
 
     def summary(self, report: Report) -> Summary:
         from .report.html import notebook_cell

@@ -47,6 +47,7 @@ def open_database(
     """`memory` is the budget of each core."""
     folder = unique_path(workers.scratch)
     write_tables(selected, workers, folder, for_figures)
+    workers.stop()
     limits: dict[str, Any] = {
         "threads": workers.cores,
         "memory_limit": f"{max(memory * workers.cores, _LEAST_MEMORY)}B",

@@ -12,6 +12,7 @@ from tracemerge.timeline.wording import plural, some
 
 from ..relate.runs import separate_runs
 from ..relate.stage import Related
+from ..select.stage import Selected
 from .causes.blame import Blame
 from .causes.stage import Replay
 from .database import Database
@@ -35,12 +36,25 @@ class Figures(NamedTuple):
     has_several_runs: bool
 
 
-def find_figures(database: Database, related: Related, replay: Replay) -> Figures:
-    database.add("blame", Blame(replay).table())
+class Replayed(NamedTuple):
+    """What the figures need of a replay, which is too large to be kept beside the database."""
+
+    blame: pa.Table
+    causes: pa.Table
+    took: int | None
+    notes: list[str]
+
+    @classmethod
+    def of(cls, replay: Replay) -> "Replayed":
+        return cls(Blame(replay).table(), replay.table(), replay.took, list(replay.notes()))
+
+
+def find_figures(database: Database, selected: Selected, replayed: Replayed) -> Figures:
+    database.add("blame", replayed.blame)
     database.run_file("figures.sql")
     tables = {name: database.batches(f"FROM figures.{name}").read_all() for name in (*_TABLES, "waiting")}
-    tables["causes"], waiting = replay.table(), tables.pop("waiting")
-    took, runs = replay.took, replay.selected.runs
+    tables["causes"], waiting = replayed.causes, tables.pop("waiting")
+    took, runs, related = replayed.took, selected.runs, selected.related
     if runs > 1:
         tables["causes"], waiting, took = tables["causes"][:0], waiting[:0], None
     at_start = dict(
@@ -53,7 +67,7 @@ def find_figures(database: Database, related: Related, replay: Replay) -> Figure
         notes.append("the selection keeps no event")
     elif not notes and not any(len(table) for name, table in tables.items() if name != "ranks"):
         notes.append("there are no collectives, steps, kernels, calls or thread traces")
-    notes += [separate_runs(runs)] if runs > 1 else () if is_empty else replay.notes()
+    notes += [separate_runs(runs)] if runs > 1 else () if is_empty else replayed.notes
     return Figures(tables, waiting, at_start, notes, is_empty, took, runs > 1)
 
 

@@ -59,11 +59,11 @@ class Stream:
         selected: Selected,
         batches: Ordered,
         workers: Workers,
-        replay: Callable[[], Replay] | None,
+        using_replay: Callable[[Callable[[Replay], CriticalPath]], CriticalPath] | None,
     ) -> None:
-        """Without a `replay` there is no overview."""
+        """Without `using_replay` there is no overview."""
         self._alignment, self._selected, self.batches = alignment, selected, batches
-        self._related, self._workers, self._replay = selected.related, workers, replay
+        self._related, self._workers, self._using_replay = selected.related, workers, using_replay
         sources, roots = self._related.sources, self._related.tracks.roots
         self._carrying = [s for s in sources if s.recording.carried.rows and selected.keeps_carried[s.index]]
         self._written_roots = {int(roots[track]) for _, track in batches.survey.used_tracks}
@@ -134,15 +134,15 @@ class Stream:
         return list(dict.fromkeys([first if is_named else UNNAMED_HOST, *filter(shown.__contains__, hosts)]))
 
     def _first_screen(self, part: Span | None) -> FirstScreen:
-        if not self._replay:
+        if not self._using_replay:
             return FirstScreen(None, start_view(self._selected, part, None))
         view = start_view(self._selected, part, self._overview.span, self._path.first_cause)
         return FirstScreen(self._path.added_to(self._overview.within(part), part), view)
 
     @cached_property
     def _path(self) -> CriticalPath:
-        assert self._replay
-        return CriticalPath(self._replay(), self._written_roots)
+        assert self._using_replay
+        return self._using_replay(partial(CriticalPath, written=self._written_roots))
 
     @cached_property
     def _overview(self) -> OverviewRows:

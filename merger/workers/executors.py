@@ -17,6 +17,7 @@ from tracemerge.timeline.errors import TracemergeError, UsageError
 from .. import process_tuning
 
 _SAFE_PATH = {"PYTHONSAFEPATH": "1"}
+_WATCH_SECONDS = 0.1
 _starting = threading.Lock()
 
 
@@ -99,7 +100,11 @@ def _serve(parent: int) -> None:
 
     def watch() -> None:
         while os.getppid() == parent:
-            time.sleep(0.5)
+            used = time.process_time()
+            time.sleep(_WATCH_SECONDS)
+            # While a worker is idle, its parent does the work and needs the memory.
+            if time.process_time() - used < _WATCH_SECONDS / 10:
+                process_tuning.release_freed_memory()
         os._exit(1)
 
     from loky import process_executor

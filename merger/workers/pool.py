@@ -68,6 +68,12 @@ class Workers:
             self._own.close()
             self._executor, self.processes = self._own.enter_context(process_pool(processes)), processes
 
+    def stop(self) -> None:
+        """Ends our own processes, for the sake of their memory. Further tasks run on threads."""
+        if self.processes:
+            self._own.close()
+            self._executor, self.processes = None, 0
+
     def share(self, value: Value) -> "Shared[Value]":
         """For a large value that many tasks need. It must not change from now on."""
         return self._shared.setdefault(id(value), Shared(value, self.scratch))

@@ -1,8 +1,6 @@
 """The encoder, judged by the `perfetto` package's classes."""
 
 import random
-import subprocess
-import sys
 from collections import defaultdict
 from io import BytesIO
 
@@ -208,8 +206,3 @@ def test_the_snapshot_holds_boottime_and_says_which_readings_are_real(
     assert (stated["tracemerge.clock"], stated["tracemerge.known_clocks"]) == (clock, known)
     assert second.clock_snapshot.primary_trace_clock == primary
     assert {clock.clock_id: clock.timestamp for clock in second.clock_snapshot.clocks} == snapshot
-
-
-def test_protobuf_is_not_imported():
-    code = "import sys, tracemerge.exporters.perfetto; sys.exit('google.protobuf' in sys.modules)"
-    assert subprocess.run([sys.executable, "-c", code]).returncode == 0

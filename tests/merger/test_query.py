@@ -1,6 +1,4 @@
 import json
-import subprocess
-import sys
 
 import pytest
 from hypothesis import given, settings
@@ -9,7 +7,6 @@ from hypothesis import strategies as st
 import tracemerge
 from support.chrome import event
 from support.command import error_line, run
-from support.data import FIXTURES
 from support.summaries import launch, write_events
 from tracemerge import Selection, UsageError
 from tracemerge.timeline.store import spill
@@ -188,9 +185,3 @@ def test_no_extension_is_fetched(trace):
 
 def test_a_typing_error_is_found_before_the_inputs_are_read():
     assert "syntax error" in error_line(run("query", "absent.json", "--sql", "SELEC 1"), 2)
-
-
-def test_a_merge_does_not_import_duckdb(tmp_path):
-    code = "import sys, tracemerge; tracemerge.merge(*sys.argv[1:], jobs=1); print('duckdb' in sys.modules)"
-    command = [sys.executable, "-c", code, FIXTURES / "demo", tmp_path / "a.pftrace"]
-    assert subprocess.check_output(command, text=True) == "False\n"

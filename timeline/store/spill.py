@@ -63,7 +63,8 @@ class Spill:
 def sample(columns: Columns, number: int) -> Columns:
     """A few rows of the part with this number, a golden ratio apart, since rows may repeat in any rhythm."""
     count = len(columns[0])
-    shares = (number + np.arange(count // _rows_per_sample() + 1)) * _GOLDEN_RATIO % 1
+    wanted = count // _rows_per_sample() + 1
+    shares = (number * wanted + np.arange(wanted)) * _GOLDEN_RATIO % 1
     rows = (shares * count).astype(np.int64)
     return tuple(column[rows] for column in columns)
 

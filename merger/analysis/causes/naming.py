@@ -84,7 +84,7 @@ class Profile(NamedTuple):
 class Names:
     def __init__(self, graph: Graph) -> None:
         self._graph, self._related, work = graph, graph.work.related, graph.work
-        self._batch = lru_cache(4)(lambda source, position: self._related.sources[source].batch(position))
+        self._batch = lru_cache(4)(lambda source, position: work.related.sources[source].batch(position))
         self._steps = self._related.first_ids[work.steps.source] + work.steps.event
         self._is_launcher = np.zeros(len(work.process_of), bool)
         self._is_launcher[work.calls.track[work.call[work.call != NONE]]] = True

@@ -72,16 +72,17 @@ class _Real(NamedTuple):
 
 
 class CriticalPath:
+    """It does not keep the replay, which is large."""
+
     def __init__(self, replay: Replay, written: set[int]) -> None:
         """`written` are the top-level tracks of which the selection kept something."""
-        self._replay, self._graph, self._selected = replay, replay.graph, replay.selected
-        self._related = replay.selected.related
-        self._is_written = np.zeros(len(self._graph.shift), bool)
-        self._is_written[self._graph.work.process_of[list(written)]] = True
-        shown = (each for each in enumerate(replay.causes[:_MOST_CAUSES], 1) if self._is_shown(each[1]))
-        self._causes = dict(shown)
-        parts = [_gathered(own) for own in map(self._pieces, self._paths()) if len(own.begin)]
-        self._drawn = list(self._slices(self._named(_Pieces._make(joined(parts))))) if parts else []
+        self._selected, self._related, drawing = (
+            replay.selected,
+            replay.selected.related,
+            _Drawing(replay, written),
+        )
+        self._causes, self._is_written, self._drawn = drawing.causes, drawing.is_written, drawing.slices()
+        self._remark = "not judged" if replay.took is None else "elsewhere" if replay.causes else "none"
 
     @property
     def first_cause(self) -> tuple[int, int] | None:
@@ -98,10 +99,8 @@ class CriticalPath:
         if not drawn or drawn[0].row:
             return overview
         if not drawn[-1].row:  # the UI shows a top-level track only if it has a child
-            remark = (
-                "not judged" if self._replay.took is None else "elsewhere" if self._replay.causes else "none"
-            )
-            drawn.append(_Drawn(len(self._causes) + 1, drawn[0].begin, drawn[-1].end, f"causes: {remark}"))
+            name = f"causes: {self._remark}"
+            drawn.append(_Drawn(len(self._causes) + 1, drawn[0].begin, drawn[-1].end, name))
         earlier = list(overview.tracks) if overview else []
         group, rows = (
             len(self._related.tracks.all) + len(earlier),
@@ -133,9 +132,23 @@ class CriticalPath:
             slices = events.concatenate([overview.slices, slices])
         return Overview(earlier + tracks, slices, overview.blame if overview else NO_BLAME, targets, pinned)
 
+
+class _Drawing:
+    def __init__(self, replay: Replay, written: set[int]) -> None:
+        self._replay, self._graph, self._selected = replay, replay.graph, replay.selected
+        self._related = replay.selected.related
+        self.is_written = np.zeros(len(self._graph.shift), bool)
+        self.is_written[self._graph.work.process_of[list(written)]] = True
+        shown = (each for each in enumerate(replay.causes[:_MOST_CAUSES], 1) if self._is_shown(each[1]))
+        self.causes = dict(shown)
+
+    def slices(self) -> list[_Drawn]:
+        parts = [_gathered(own) for own in map(self._pieces, self._paths()) if len(own.begin)]
+        return list(self._slices(self._named(_Pieces._make(joined(parts))))) if parts else []
+
     def _is_shown(self, cause: Cause) -> bool:
         is_kept = cause.worst.id == NONE or self._verdicts(np.array([cause.worst.id]))[0] > Verdict.LEFT_OUT
-        return bool(is_kept and self._is_written[cause.process])
+        return bool(is_kept and self.is_written[cause.process])
 
     def _verdicts(self, ids: Ints) -> Ints:
         sources = self._graph.work.source_of(ids)
@@ -151,7 +164,7 @@ class CriticalPath:
         paths = (graph.critical_paths[job] for job in jobs.tolist())
         for path in sorted(paths, key=lambda path: graph.time[path[0]] - graph.time[path[-1]]):
             begin, end = graph.time[path].min(keepdims=True), graph.time[path].max(keepdims=True)
-            if self._is_written[graph.process[path]].any() and not taken.overlap(begin, end)[0]:
+            if self.is_written[graph.process[path]].any() and not taken.overlap(begin, end)[0]:
                 taken = Intervals.union([taken, Intervals(begin, end)])
                 yield path
 
@@ -171,14 +184,14 @@ class CriticalPath:
         call_of[graph.launch[work.call != NONE]] = work.calls.id[work.call[work.call != NONE]]
         target[~is_work] = call_of[node[~is_work]]
         cause = np.zeros(len(node), np.int64)
-        for number, each in self._causes.items():
+        for number, each in self.causes.items():
             cause[
                 np.isin(
                     node, each.nodes[10 * each.saved >= graph.own[each.nodes] * (each.nodes < graph.begins)]
                 )
             ] = number
 
-        is_shown = self._is_written[graph.process[node]] & self._replay.is_chosen(begin, end)
+        is_shown = self.is_written[graph.process[node]] & self._replay.is_chosen(begin, end)
         is_shown &= (node >= graph.ends) | ~has_loss(graph, graph.process[node], begin, end)
         is_shown[is_work] &= self._verdicts(target[is_work]) > Verdict.LEFT_OUT
         return _Pieces(begin, end, graph.process[node], doing, cause, target).take(is_shown)
@@ -198,7 +211,7 @@ class CriticalPath:
                 done.append(piece)
                 continue
             first, last = max(part.begin, begin), min(part.end, end)
-            is_cause = cause > 0 and name == self._causes[cause].name
+            is_cause = cause > 0 and name == self.causes[cause].name
             done.append((first, last, process, doing, cause * is_cause, part.id))
             for rest in ((begin, first), (last, end)):
                 rest_piece = (
@@ -215,7 +228,7 @@ class CriticalPath:
         return pieces.take(arrays.stable_order(pieces.begin))
 
     def _slices(self, pieces: _Pieces) -> Iterator[_Drawn]:
-        worst = np.array([cause.worst.id for cause in self._causes.values()], np.int64)
+        worst = np.array([cause.worst.id for cause in self.causes.values()], np.int64)
         real = self._real(np.append(pieces.target, worst))
         who = self._who(np.unique(pieces.process).tolist())
         for begin, end, process, doing, cause, own in zip(
@@ -226,7 +239,7 @@ class CriticalPath:
                 name += f": {found.name}"
             name = SEPARATOR.join(filter(None, [cause and f"cause {cause}", who[process], name]))
             yield _Drawn(0, begin, end, name, found.place if found else None)
-        for row, (number, each) in enumerate(self._causes.items(), 1):
+        for row, (number, each) in enumerate(self.causes.items(), 1):
             found, kind = real.get(each.worst.id), each.kind.replace("_", " ")
             what = f"{kind}: {found.name}" if found else kind
             whose = "" if each.rank is None else f"rank {each.rank}"
