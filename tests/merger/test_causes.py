@@ -6,6 +6,7 @@ from itertools import pairwise
 import pytest
 
 import tracemerge
+from support import nsys
 from support.command import run
 from support.data import CORPUS, FIXTURES, needs_corpus
 from support.jobs import SECOND, Job, wall
@@ -230,3 +231,18 @@ def test_a_name_stays_text(tmp_path):
     assert "<img src=x>" in printed and "\x1b" not in printed
     assert "<img" not in (tmp_path / "page.html").read_text()
     assert json.loads(run("summary", tmp_path / "run", "-j1", "--json").stdout)["causes"][0]["name"] == name
+
+
+def test_an_operator_that_emit_nvtx_numbers_anew_each_time_is_one_cause(tmp_path):
+    marks, calls, kernels, now = [], [], [], 0
+    for step in range(8):
+        took = 50 * MS if step in (3, 6) else MS
+        marks.append(nsys.nvtx(f"step {step}", now, now + took + 9 * MS))
+        marks.append(nsys.nvtx(f"aten::item, seq = {step}, op_id = {step}", now + US, now + US + took))
+        calls.append(nsys.call("cudaLaunchKernel", now + took + MS, now + took + MS + 5 * US, step + 1))
+        kernels.append(nsys.work(now + took + 2 * MS, now + took + 8 * MS, step + 1, demangledName="k"))
+        now += took + 9 * MS
+    nsys.write(tmp_path / "a.sqlite", NVTX_EVENTS=marks, **{nsys.RUNTIME: calls, nsys.KERNEL: kernels})
+    summary = summarise(tmp_path / "a.sqlite")
+    assert found(summary) == [(None, "stalled_host", "aten::item", [3, 6])]
+    assert summary.causes["lost_ns"].to_pylist() == [2 * 49 * MS]
