@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import NamedTuple, TypeAlias
 
 import numpy as np
+import pyarrow as pa
 from attrs import evolve
 
 from tracemerge.timeline import Kind, Process, arrays
@@ -20,6 +21,9 @@ from tracemerge.timeline.store.builder import RecordingBuilder
 from tracemerge.timeline.store.event_column import EventColumn
 from tracemerge.timeline.store.recording import LINKS_AT_ONCE, Recording
 from tracemerge.timeline.store.spill import Spill
+from tracemerge.timeline.threads import in_order
+
+from ..workers.pool import Workers
 
 _ROWS_AT_ONCE = 2**17
 _DROPPED = -1
@@ -47,12 +51,17 @@ class Divided(NamedTuple):
 
 
 def divide(
-    whole: Recording, shares_of_track: Mapping[int, Sequence[int]], count: int, first_tick: int, scratch: Path
+    whole: Recording,
+    shares_of_track: Mapping[int, Sequence[int]],
+    count: int,
+    first_tick: int,
+    workers: Workers,
 ) -> Divided:
     """A track with several shares has them in the order that `Fact.SOURCE` counts.
 
     Events that begin before `first_tick` are dropped. The first share gets all that is on no track.
     """
+    scratch = workers.scratch
     if count == 1 and first_tick == INT64_MIN:
         links = _links(_undrawn(whole, scratch), lambda ids: (0 * ids, ids), scratch, is_drawn=False)
         return Divided([whole], [{track: track for track in shares_of_track}], links)
@@ -67,7 +76,7 @@ def divide(
         for share in own:
             numbers[share][track] = len(shares[share].tracks)
             shares[share].tracks += (described.get(each, each) for each in ancestry(whole.tracks[track]))
-    homes = _divide_events(whole, shares, shares_of_track, numbers, first_tick, scratch)
+    homes = _divide_events(whole, shares, shares_of_track, numbers, first_tick, workers)
     for ids, facts in whole.facts.column_blocks(LINKS_AT_ONCE):
         home, own_id = homes(ids)
         for rows in groups(home):
@@ -85,7 +94,7 @@ def _divide_events(
     shares_of_track: Mapping[int, Sequence[int]],
     numbers: Sequence[Mapping[int, int]],
     first_tick: int,
-    scratch: Path,
+    workers: Workers,
 ) -> _Homes:
     # Each track has a slot for each of its shares, and at least one.
     slots = [
@@ -96,27 +105,42 @@ def _divide_events(
     share_of_slot, track_of_slot = (
         np.array([slot for own in slots for slot in own], np.int64).reshape(-1, 2).T
     )
-    position, share_column, id_column = (EventColumn(unique_path(scratch), "int64") for _ in range(3))
+    position, share_column, id_column = (EventColumn(unique_path(workers.scratch), "int64") for _ in range(3))
     for ids, facts in whole.facts.column_blocks(LINKS_AT_ONCE):
         tags, values = unpacked(facts)
         position.write(ids[tags == Fact.SOURCE], values[tags == Fact.SOURCE])
-    for _, numbered in groupby(whole.batches(), lambda each: each[0] // _ROWS_AT_ONCE):
-        firsts, batches = zip(*numbered, strict=True)
-        batch = events.concatenate(batches)
+
+    def divided(positions: list[int]) -> tuple[Ints, Ints, int, list[tuple[Ints, pa.RecordBatch]]]:
+        """Of these batches: the ids, their shares, how many are repeats, and each share's rows and events."""
+        batch = events.concatenate(list(map(whole.batch, positions)))
         kind, track, begin = (events.column(batch, name) for name in ("kind", "track", "begin"))
-        is_repeat, ids = (kind != Kind.VOID) & (begin < first_tick), firsts[0] + np.arange(len(batch))
-        if is_repeat.any():
-            shares[0].findings.tallies["events repeated from the split's previous part"] += int(
-                is_repeat.sum()
-            )
+        is_repeat, ids = (
+            (kind != Kind.VOID) & (begin < first_tick),
+            firsts[positions[0]] + np.arange(len(batch)),
+        )
         slot = arrays.offsets_of(sizes)[track] + position.take(ids).clip(0, sizes[track] - 1)
-        share, own_ids = np.where((kind == Kind.VOID) | is_repeat, _DROPPED, share_of_slot[slot]), 0 * ids
+        share = np.where((kind == Kind.VOID) | is_repeat, _DROPPED, share_of_slot[slot])
         batch = events.replace(batch, None, track=track_of_slot[slot])
-        for rows in groups(share):
-            if share[rows[0]] != _DROPPED:
-                builder = shares[share[rows[0]]]
-                own_ids[rows] = builder.events.rows + np.arange(len(rows))
-                builder.add(events.compact(events.take(batch, rows)))
+        kept = (rows for rows in groups(share) if share[rows[0]] != _DROPPED)
+        return (
+            ids,
+            share,
+            int(is_repeat.sum()),
+            [(rows, events.compact(events.take(batch, rows))) for rows in kept],
+        )
+
+    firsts = whole.events.first_rows
+    neighbours = groupby(range(len(whole.events)), lambda at: firsts[at] // _ROWS_AT_ONCE)
+    for ids, share, repeats, parts in in_order(
+        divided, (list(own) for _, own in neighbours), workers.cores, ahead=2
+    ):
+        if repeats:
+            shares[0].findings.tallies["events repeated from the split's previous part"] += repeats
+        own_ids = np.zeros_like(ids)
+        for rows, batch in parts:
+            builder = shares[share[rows[0]]]
+            own_ids[rows] = builder.events.rows + np.arange(len(rows))
+            builder.add(batch)
         share_column.write(ids, share - _DROPPED)
         id_column.write(ids, own_ids)
     return lambda ids: (share_column.take(ids) + _DROPPED, id_column.take(ids))

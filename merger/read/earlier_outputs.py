@@ -38,6 +38,7 @@ from tracemerge.timeline.store.recording import Findings, Recording
 
 from ..inputs.claims import Claim, labelled
 from ..inputs.manifest import Source
+from ..workers.pool import Workers
 from .dividing import Links, divide
 from .hosts import UNNAMED_HOST
 
@@ -74,7 +75,7 @@ class Restored(NamedTuple):
 
 
 def restore_sources(
-    claims: Sequence[Claim], recordings: Sequence[Recording], scratch: Path
+    claims: Sequence[Claim], recordings: Sequence[Recording], workers: Workers
 ) -> tuple[list[Restored], list[Links]]:
     """Any other recording stays one source. The links are those that no recording holds."""
     sources: list[Restored] = []
@@ -86,7 +87,7 @@ def restore_sources(
         if not recording.stated:
             sources.append(Restored(claim, recording, first))
             continue
-        restored, own_links = _restored(claim, recording, tick, lacks, first, scratch)
+        restored, own_links = _restored(claim, recording, tick, lacks, first, workers)
         sources += restored
         links += (each._replace(cause=first + each.cause, effect=first + each.effect) for each in own_links)
     if len(sources) > len(claims):
@@ -119,13 +120,13 @@ def _among_parts(
 
 
 def _restored(
-    claim: Claim, whole: Recording, first_new_tick: int, lacks: Lacks | None, first: int, scratch: Path
+    claim: Claim, whole: Recording, first_new_tick: int, lacks: Lacks | None, first: int, workers: Workers
 ) -> tuple[list[Restored], list[Links]]:
     has_roles, part = ROLES_KEY in whole.stated, Part.from_json(whole.stated.get(PART_KEY))
-    whole = whole if has_roles else _with_sure_roles(whole, scratch)
+    whole = whole if has_roles else _with_sure_roles(whole, workers.scratch)
     of_tracks = _track_origins(whole, claim.label)
     origins, shares_of_track = _sources(whole, of_tracks, claim.label, has_roles)
-    divided = divide(whole, shares_of_track, len(origins), first_new_tick, scratch)
+    divided = divide(whole, shares_of_track, len(origins), first_new_tick, workers)
     operations = max((origin.operations for origin in of_tracks.values()), key=len, default=())
     output = claim.file.path.parent / part.of if part else claim.file.path
     sources, has_losses = [], set[str]()

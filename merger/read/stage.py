@@ -54,7 +54,7 @@ def read_sources(plan: Plan, infer: bool, workers: Workers, cache: Cache | None,
     failures = Failures(plan.keep_going)
     claims, recordings = _read_files(plan, infer, workers, cache, progress, failures)
     unused = _unused_communication(plan, recordings)
-    restored, links = restore_sources(claims, recordings, workers.scratch)
+    restored, links = restore_sources(claims, recordings, workers)
     claims = [each.claim for each in restored]
     saved = {index: each.saved for index, each in enumerate(restored) if each.saved}
 

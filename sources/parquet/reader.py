@@ -35,6 +35,7 @@ class ParquetReader:
     """Parquet that tracemerge wrote, also after its rows were filtered."""
 
     name = "parquet"
+    bytes_per_second = 15e6
 
     def detect(self, file: Input) -> bool:
         # With `begin`, the user maps the columns, and the reader of tables takes the file.

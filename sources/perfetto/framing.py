@@ -24,7 +24,7 @@ from ..common.holes import HOLE
 from ..common.unpacking import DAMAGE_ERRORS
 from .protos import pb
 
-BLOCK_BYTES = 2**20
+BLOCK_BYTES = 2**21
 (_PACKET_TAG,) = wire.tag(TRACE_PACKET, wire.DELIMITED)
 _COMPRESSED = {
     number: wire.tag(number, wire.DELIMITED)

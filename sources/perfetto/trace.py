@@ -2,7 +2,7 @@
 
 from collections import Counter
 from collections.abc import Iterator, Mapping
-from itertools import chain, islice
+from itertools import chain
 
 import numpy as np
 
@@ -29,8 +29,6 @@ from .render_stages import RenderStages
 from .sequences import Context, Sequences
 from .session import Session
 from .tracks import Tracks
-
-_BLOCKS_WORTH_A_WORKER = 4
 
 
 class Trace:
@@ -237,9 +235,10 @@ def _decoded_chunks(file: Input, out: Recorder) -> Iterator[Chunk]:
     with file.open() as stream:
         framing = Framing(stream, file.size)
         blocks = framing.blocks()
-        if not (first := list(islice(blocks, _BLOCKS_WORTH_A_WORKER))):
+        if (first := next(blocks, None)) is None:
             raise file.error("it holds no whole trace packet")
-        yield from (map if len(first) < _BLOCKS_WORTH_A_WORKER else out.map)(Chunk, chain(first, blocks))
+        # A chunk is larger than its bytes, so fetching it from a worker would take as long as decoding it.
+        yield from out.map_on_threads(Chunk, chain([first], blocks))
     out.skip("packet cut short", framing.spoiled)
     if framing.gaps:
         out.skip("stretch of damaged data", len(framing.gaps), f"near byte {framing.gaps[0]:,}")
