@@ -142,12 +142,19 @@ class Bench:
 
     def small(self) -> Iterator[Row]:
         folder, events = self._made("short_ranks 1024", partial(small.short_ranks, count=1024))
-        commands = {"merge": self._merging(folder), "summary": self._answering(folder)["summary"]}
-        for name, cost in zip(commands, measure(*commands.values(), repeats=self._repeats), strict=True):
-            each = 1000 * cost.seconds / 1024
-            verdict = self._verdict("12 ms", each <= PLAY * 12)
-            yield f"`{name}` of 1,024 small ranks", _cost(cost), "", f"{each:.1f} ms each", verdict
+        # The page holds the summary.
+        summarising = self._merging(folder, "--report", self._folder / "report.html")
+        both, alone = measure(summarising, self._merging(folder), repeats=self._repeats)
         self._check_output(events)
+        verdict = self._verdict("12 ms", both.seconds <= PLAY * 0.012 * 1024)
+        for title, cost, target in (("merged and summarised", both, verdict), ("only merged", alone, "")):
+            yield (
+                f"1,024 small ranks, {title}",
+                _cost(cost),
+                "",
+                f"{cost.seconds / 1.024:.1f} ms each",
+                target,
+            )
 
     def scale(self) -> Iterator[Row]:
         (eight, _), (eighty, events) = self._ranks(8), self._ranks(80)

@@ -45,6 +45,7 @@ if TYPE_CHECKING:
     from .analysis.figures import Figures
 
 Result = TypeVar("Result")
+_LARGEST_KEPT_REPLAY = 400_000  # nodes, which take 100 bytes each
 
 
 class Workspace:
@@ -124,9 +125,10 @@ class Workspace:
         return Stream(alignment, selected, ordered, self._workers, self._using_replay if overview else None)
 
     def _using_replay(self, use: Callable[[Replay], Result]) -> Result:
-        """Frees the replay afterwards, to make room for the sorter or the database."""
+        """Frees a large replay afterwards, to make room for the sorter or the database."""
         result = use(self.replay())
-        self._free_replay()
+        if len(self.replay().graph.time) > _LARGEST_KEPT_REPLAY:
+            self._free_replay()
         return result
 
     def _free_replay(self) -> None:

@@ -1,6 +1,7 @@
 """The few moves between NumPy and Arrow that every column operation needs."""
 
 from collections.abc import Sequence
+from enum import IntEnum
 from functools import cache
 from itertools import accumulate
 from typing import Any, TypeAlias
@@ -16,6 +17,13 @@ Mask: TypeAlias = NDArray[np.bool_]
 Bytes: TypeAlias = NDArray[np.uint8]
 
 INT64_MIN, INT64_MAX = -(2**63), 2**63 - 1
+
+
+class Code(IntEnum):
+    """For enums that are compared with columns."""
+
+    # NumPy looks for this in each comparison, and an enum is slow to say that it has none.
+    __array_ufunc__ = np.ndarray.__array_ufunc__
 
 
 @cache

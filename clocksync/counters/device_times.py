@@ -150,7 +150,9 @@ def _waits(recording: Recording) -> _Events:
     used = recording.roots()
     is_clear = all(sum(isinstance(root, kind) for root in used) == 1 for kind in (Device, Process))
     ids, _ = recording.stated_facts(Fact.WAITS_FOR_DEVICE)
-    waits = _look_up(recording, ids if is_clear else ids[:0])
+    if not (is_clear and len(ids)):
+        return _Events(*np.empty((5, 0), np.int64))
+    waits = _look_up(recording, ids)
     rows = np.flatnonzero(waits.kind == Kind.SLICE)
     return _Events(*np.array(waits)[:, rows[np.argsort(waits.begin[rows])]])
 

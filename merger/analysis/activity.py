@@ -6,14 +6,13 @@ counts only where no computing hides it. The slices wait on disk, and are swept 
 
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
-from enum import IntEnum
 from itertools import chain, pairwise
 from typing import NamedTuple
 
 import numpy as np
 
 from tracemerge.timeline import Kind, SliceRole, arrays
-from tracemerge.timeline.arrays import INT64_MAX, Ints, Mask
+from tracemerge.timeline.arrays import INT64_MAX, Code, Ints, Mask
 from tracemerge.timeline.coded import groups
 from tracemerge.timeline.model.roles import WORK, has_role
 from tracemerge.timeline.store.batch_file import joined, unique_path
@@ -29,7 +28,7 @@ from ..workers.pool import Shared
 _MOST_SAVED_INTERVALS = 4096
 
 
-class Doing(IntEnum):
+class Doing(Code):
     """Where several hold at once, the first hides the others."""
 
     COMPUTE = 0

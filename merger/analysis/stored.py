@@ -6,6 +6,7 @@ Parquet keeps a long kernel name once, and DuckDB scans it in bounded memory as 
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Sequence
 from enum import IntEnum
+from functools import cache
 from pathlib import Path
 from typing import Any
 
@@ -120,4 +121,9 @@ class Files:
 
 
 def words(kind: type[IntEnum], values: Ints) -> pa.DictionaryArray:
-    return arrays.coded(values, arrays.strings([each.name.lower() for each in kind]))
+    return arrays.coded(values, _names(kind))
+
+
+@cache
+def _names(kind: type[IntEnum]) -> pa.StringArray:
+    return arrays.strings([each.name.lower() for each in kind])

@@ -2,7 +2,6 @@
 
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Mapping, Sequence
-from enum import IntEnum
 from functools import partial
 from itertools import chain
 from pathlib import Path
@@ -13,7 +12,7 @@ from attrs import frozen
 
 from tracemerge.clocksync.pairing.joins import Join
 from tracemerge.timeline import Kind, Role, SliceRole
-from tracemerge.timeline.arrays import Ints, Mask
+from tracemerge.timeline.arrays import Code, Ints, Mask
 from tracemerge.timeline.coded import distinct
 from tracemerge.timeline.store.batch_file import BatchFile, unique_path
 from tracemerge.timeline.store.event_column import EventColumn
@@ -25,7 +24,7 @@ from .placing import TASK_EVENTS, Events, PlacedSource
 from .tracks import Tracks
 
 
-class EdgeKind(IntEnum):
+class EdgeKind(Code):
     LAUNCH = 0
     STREAM_WAIT = 1
     HOST_WAIT = 2

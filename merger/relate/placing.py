@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 import pyarrow as pa
-from attrs import frozen
+from attrs import evolve, frozen
 
 from tracemerge.clocksync.mapping import ClockMapping, Placement, covering
 from tracemerge.clocksync.participant import Participant
@@ -21,6 +21,7 @@ from tracemerge.timeline.store.recording import PLAIN_COLUMNS, Extent, Recording
 from .error_profile import ErrorProfile, error_profile
 
 _ROUNDING_NS = 1024  # more than a mapping's floats can place a later tick before an earlier one
+_LARGEST_HELD_BYTES, _MOST_HELD_BYTES = 2**17, 2**25
 _NO_COLUMNS = pa.record_batch({})
 TASK_EVENTS = 2**15
 _EVENTS_PER_SOURCE = 256  # that take as long as an empty source
@@ -48,9 +49,9 @@ class Events(NamedTuple):
         """The first nanosecond after each. An event of no length fills one nanosecond."""
         return np.where(self.kind == Kind.UNFINISHED, INT64_MAX, np.maximum(self.end, self.begin + 1))
 
-    def part(self, rows: slice) -> "Events":
-        columns: list[Any] = [column[rows] for column in self[1:]]
-        return Events(self.source, *columns)
+    def part(self, rows: slice | Ints, batch: pa.RecordBatch = _NO_COLUMNS) -> "Events":
+        columns: list[Any] = [column[rows] for column in self[1:-1]]
+        return Events._make((self.source, *columns, batch))
 
     def texts(self, name: str, rows: Ints | Mask | slice = slice(None)) -> Coded[str]:
         """The `name` or `category` of some rows, over only the texts that those have."""
@@ -83,6 +84,8 @@ class PlacedSource:
     moved: int | None
     """Its largest correction against its own wall clock, if it has one."""
     is_duplicate: EventColumn | None = None
+    is_held: bool = False
+    """Its one batch stays in memory. For a small source, loading it is half the work of each stage."""
 
     @property
     def index(self) -> int:
@@ -136,9 +139,20 @@ class PlacedSource:
         return {fact: self.recording.stated_facts(fact) for fact in facts}
 
     def batch(self, position: int) -> Events:
+        """Its columns cannot be written to."""
+        return self._held if self.is_held else self._loaded(position)
+
+    @cached_property
+    def _held(self) -> Events:
+        return self._loaded(0)
+
+    def _loaded(self, position: int) -> Events:
         first, batch = self.recording.events.first_rows[position], self.recording.batch(position)
         plain = [column(batch, name) for name in PLAIN_COLUMNS]
-        return self._placed(np.arange(first, first + len(batch)), plain, batch)
+        events = self._placed(np.arange(first, first + len(batch)), plain, batch)
+        for own in events[1:-1]:
+            own.setflags(write=False)
+        return events
 
     def batches(self) -> Iterator[Events]:
         return (self.batch(outline.position) for outline in self.outlines)
@@ -146,6 +160,8 @@ class PlacedSource:
     def take(self, ids: Ints, *more_columns: str) -> Events:
         """Their `batch` has only the `more_columns`."""
         more = self.recording.take(ids, more_columns) if more_columns else _NO_COLUMNS
+        if self.is_held and ((ids >= 0) & (ids < len(self._held.id))).all():
+            return self._held.part(ids, more)
         return self._placed(ids, self.recording.plain(ids), more)
 
     def _placed(self, ids: Ints, plain: Sequence[Ints], batch: pa.RecordBatch) -> Events:
@@ -193,3 +209,12 @@ class PlacedSource:
             begins=np.concatenate([own[3:] for own in times]),
             tracks=np.concatenate(tracks),
         )
+
+
+def with_small_ones_held(sources: Sequence[PlacedSource]) -> Iterator[PlacedSource]:
+    room = _MOST_HELD_BYTES
+    for source in sources:
+        file = source.recording.events
+        if is_held := len(file) == 1 and file.size_of(0) <= min(room, _LARGEST_HELD_BYTES):
+            room -= file.size_of(0)
+        yield evolve(source, is_held=is_held)

@@ -18,11 +18,11 @@ from tracemerge.timeline.model.origins import DeviceTime, Lacks
 from ..read.dividing import Links
 from ..read.earlier_outputs import Saved
 from ..read.stage import Read
-from ..workers.pool import Workers
+from ..workers.pool import SharedList, Workers
 from .collectives import Members, find_members
 from .edges import Launches, find_links
 from .intervals import Intervals
-from .placing import Events, PlacedSource
+from .placing import Events, PlacedSource, with_small_ones_held
 from .roles import default_roles, devices_with_stated_work, without_duplicates
 from .runs import run_numbers
 from .steps import StepFinder, StepTable, find_steps
@@ -94,7 +94,7 @@ def relate(read: Read, alignment: Alignment, step_names: Sequence[str], workers:
     tree = TrackTree(read.sources, alignment.mappings[: len(read.sources)], read.devices)
     tracks = tree.finished()
     has_stated_work = devices_with_stated_work(tracks, read.sources)
-    sources = [
+    placed = [
         PlacedSource(
             source,
             alignment.mappings[source.index],
@@ -104,7 +104,8 @@ def relate(read: Read, alignment: Alignment, step_names: Sequence[str], workers:
         )
         for source, track_ids in zip(read.sources, tree.ids, strict=True)
     ]
-    sources = without_duplicates(sources, tracks, alignment, workers)
+    placed = without_duplicates(placed, tracks, alignment, workers)
+    sources = SharedList(with_small_ones_held(placed), workers.scratch)
     links, contradicted = find_links(sources, alignment.matched, read.links, workers.scratch)
     members = find_members(sources, tracks, alignment, read.saved, workers)
     span, times = (alignment.start, alignment.end), _saved_times(sources, tracks, read.saved)

@@ -6,7 +6,6 @@ is left out and counted, and where both ends begin together, the cause is sorted
 
 from collections import Counter, defaultdict
 from collections.abc import Mapping, Sequence
-from enum import IntEnum
 from functools import partial
 from typing import NamedTuple
 
@@ -15,7 +14,7 @@ import pyarrow as pa
 from attrs import Factory, define, frozen
 
 from tracemerge.timeline import arrays
-from tracemerge.timeline.arrays import Ints
+from tracemerge.timeline.arrays import Code, Ints
 from tracemerge.timeline.model import events
 from tracemerge.timeline.store.batch_file import BatchFile, Columns, joined
 
@@ -28,7 +27,7 @@ from .stage import Selected
 _MOST_TIES = 255
 
 
-class End(IntEnum):
+class End(Code):
     """Which end of what kind of edge an event is."""
 
     ARROW_OUT = 0

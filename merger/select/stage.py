@@ -2,13 +2,12 @@
 
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
-from enum import IntEnum
 from itertools import chain
 
 import numpy as np
 from attrs import Factory, frozen
 
-from tracemerge.timeline.arrays import Ints, Mask
+from tracemerge.timeline.arrays import Code, Ints, Mask
 from tracemerge.timeline.coded import groups
 from tracemerge.timeline.store.batch_file import unique_path
 from tracemerge.timeline.store.event_column import EventColumn
@@ -25,7 +24,7 @@ from .fitting import Fit, LeftOut
 from .selection import Selection
 
 
-class Verdict(IntEnum):
+class Verdict(Code):
     LEFT_OUT = 0
     DETAIL = 1
     """Left out only for being small, by `--fit` or `--min-duration`. It counts for its device's time."""

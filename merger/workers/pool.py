@@ -130,13 +130,24 @@ class Shared(Generic[Value]):
         return self._value
 
     @cached_property
-    def _path(self) -> Path:
+    def path(self) -> Path:
         with tempfile.NamedTemporaryFile(dir=self._scratch, suffix=".shared", delete=False) as file:
             pickle.dump(self._value, file, pickle.HIGHEST_PROTOCOL)
         return Path(file.name)
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return _SharedCopy, (self._path,)
+        return _SharedCopy, (self.path,)
+
+
+class SharedList(list[Value]):
+    """For a list that is part of several shared values. A worker loads it once for all of them."""
+
+    def __init__(self, items: Iterable[Value], scratch: Path) -> None:
+        super().__init__(items)
+        self._shared = Shared(list(self), scratch)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return _loaded, (self._shared.path,)
 
 
 class _SharedCopy:
@@ -149,7 +160,7 @@ class _SharedCopy:
         return _loaded(self._path)
 
 
-@lru_cache(maxsize=4)
+@lru_cache(maxsize=8)
 def _loaded(path: Path) -> Any:
     return pickle.loads(path.read_bytes())
 

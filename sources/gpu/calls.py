@@ -1,16 +1,15 @@
 """What a call of CUDA, HIP or their kin does. Its name is looked at only here."""
 
 import re
-from enum import IntEnum
 from functools import lru_cache
 
 import numpy as np
 
 from tracemerge.timeline import Coded, SliceRole
-from tracemerge.timeline.arrays import Ints
+from tracemerge.timeline.arrays import Code, Ints
 
 
-class Call(IntEnum):
+class Call(Code):
     OTHER = 0
     BEGIN_CAPTURE = 1
     END_CAPTURE = 2

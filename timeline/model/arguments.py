@@ -6,7 +6,6 @@ repeats is typed, stored and encoded once. Lists and dicts keep their nesting as
 
 import struct
 from collections.abc import Iterable, Mapping, Sequence
-from enum import IntEnum
 from functools import lru_cache
 from itertools import pairwise
 from typing import Any, TypeAlias
@@ -17,7 +16,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from .. import arrays
-from ..arrays import INT64_MAX, INT64_MIN, Ints, Mask, to_arrow, to_numpy
+from ..arrays import INT64_MAX, INT64_MIN, Code, Ints, Mask, to_arrow, to_numpy
 from ..coded import Coded
 from ..errors import LimitError
 
@@ -35,7 +34,7 @@ class Unsigned(int):
     """A number that its producer typed as unsigned."""
 
 
-class Type(IntEnum):
+class Type(Code):
     NULL = 0
     BOOL = 1
     INT = 2

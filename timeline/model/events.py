@@ -1,7 +1,6 @@
 """Events as Arrow batches: the form that they travel in from the readers to the exporters."""
 
 from collections.abc import Sequence
-from enum import IntEnum
 from typing import Any
 
 import numpy as np
@@ -10,11 +9,12 @@ import pyarrow.compute as pc
 from numpy.typing import NDArray
 
 from .. import arrays
+from ..arrays import Code
 from .arguments import ARGS, without_repeats
 from .derived import NO_READING_CATEGORY
 
 
-class Kind(IntEnum):
+class Kind(Code):
     SLICE = 0
     INSTANT = 1
     COUNTER = 2
@@ -75,9 +75,11 @@ def on_clock(batch: pa.RecordBatch, clock: int) -> arrays.Mask:
 
 def is_no_reading(batch: pa.RecordBatch) -> arrays.Mask:
     """The counter values that are only there to be drawn; see `derived.NO_READING_CATEGORY`."""
+    if Kind.COUNTER.value not in column(batch, "kind"):
+        return np.zeros(len(batch), bool)
     categories = batch.column("category")
     is_it = arrays.to_mask(pc.is_in(categories.dictionary, arrays.strings([NO_READING_CATEGORY])))
-    return is_it[arrays.to_numpy(categories.indices)] if is_it.any() else np.zeros(len(batch), bool)
+    return is_it.take(arrays.to_numpy(categories.indices))
 
 
 def build(schema: pa.Schema, columns: dict[str, Any]) -> pa.RecordBatch:

@@ -1,13 +1,13 @@
 """What a source knows about how clocks relate. Clocks are given by their index in the source's list."""
 
-from enum import Enum, IntEnum
+from enum import Enum
 from typing import NamedTuple, TypeAlias
 
 import numpy as np
 from attrs import frozen
 from numpy.typing import NDArray
 
-from ..arrays import Ints, Mask
+from ..arrays import Code, Ints, Mask
 from ..table import Table
 
 
@@ -68,7 +68,7 @@ class Direction(Enum):
     RECEIVES = -1
 
 
-class Pattern(IntEnum):
+class Pattern(Code):
     """How an operation passes its data on, which decides how far apart its members can end."""
 
     RING = 0

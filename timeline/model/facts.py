@@ -4,11 +4,9 @@ An output keeps these beside each event's role, so that it gives the same figure
 integer: its value, and its tag in the lowest bits.
 """
 
-from enum import IntEnum
-
 import numpy as np
 
-from ..arrays import Ints
+from ..arrays import Code, Ints
 
 _TAG_BITS = 6
 
@@ -16,7 +14,7 @@ RESULT_KEYS = ("returned", "error", "return", "returnValue")
 """The arguments in which readers keep a call's result. Saved outputs hold positions in this."""
 
 
-class Fact(IntEnum):
+class Fact(Code):
     """Saved outputs hold these numbers, so they never change."""
 
     WAIT_CAUSE = 0

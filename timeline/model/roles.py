@@ -1,14 +1,13 @@
 """What an event is. Its reader says so once, and no later stage guesses it from a name or a category."""
 
 from collections.abc import Iterable
-from enum import IntEnum
 
 import numpy as np
 
-from ..arrays import Ints, Mask
+from ..arrays import Code, Ints, Mask
 
 
-class SliceRole(IntEnum):
+class SliceRole(Code):
     """Saved outputs hold these numbers, so they never change."""
 
     UNSTATED = 0

@@ -3,6 +3,7 @@
 import os
 from collections.abc import Iterator
 from contextlib import suppress
+from functools import cache
 from typing import Any
 
 import numpy as np
@@ -13,6 +14,7 @@ from ..arrays import Ints
 from ..coded import groups
 
 _BLOCK_BITS = 18
+_dtype = cache(np.dtype)  # NumPy parses a count anew each time
 
 
 @frozen
@@ -24,15 +26,15 @@ class EventColumn:
     """With a count, like `3int64`, each event has a row of numbers."""
 
     def between(self, first: int, count: int) -> NDArray[Any]:
-        values = np.zeros(count, self.dtype)
+        values = np.zeros(count, dtype := _dtype(self.dtype))
         # This runs for every batch that is read, and a `Path` is slow to make.
         with suppress(FileNotFoundError), open(self.name, "rb") as file:  # noqa: PTH123
-            file.seek(first * np.dtype(self.dtype).itemsize)
+            file.seek(first * dtype.itemsize)
             file.readinto(values.data)
         return values
 
     def take(self, ids: Ints) -> NDArray[Any]:
-        values = np.zeros(len(ids), self.dtype)
+        values = np.zeros(len(ids), _dtype(self.dtype))
         for rows, first, block in self._blocks_around(ids):
             values[rows] = block[ids[rows] - first]
         return values
@@ -42,7 +44,7 @@ class EventColumn:
             block[ids[rows] - first] = values[rows] if isinstance(values, np.ndarray) else values
             # No mode of `open` both creates a file and lets its middle be overwritten.
             with open(self.name, "r+b", opener=_creating) as file:
-                file.seek(first * np.dtype(self.dtype).itemsize)
+                file.seek(first * _dtype(self.dtype).itemsize)
                 file.write(block.data)
 
     def _blocks_around(self, ids: Ints) -> Iterator[tuple[Ints | slice, int, NDArray[Any]]]:
