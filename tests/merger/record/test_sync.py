@@ -140,9 +140,9 @@ def test_hosts_are_sampled_though_the_lowest_starts_last_and_ends_first_and_two_
 
 def test_a_killed_recording_keeps_its_round_trips(tmp_path, start_rank):
     lowest, other = start_rank(0, "a"), start_rank(1, "b", SECOND)
-    lowest.wait_for_start()
-    other.wait_for_start()
     wait_until(lambda: other.round_trips_to(lowest))
+    # The start is written down only after the program has begun to run.
+    wait_until(lambda: "started" in (other.folder / "program.tracemerge.log").read_text())
     other.process.kill()
     lowest.process.kill()
     report = tracemerge.inspect(tmp_path / "run", jobs=1)
