@@ -33,7 +33,7 @@ READERS = {
     "telemetry": ("--set", "timezone=UTC"),
     "logs": ("--set", "timezone=UTC", "--set", "date=2026-03-01"),
 }
-USUAL_GROUPS = ["real", "start", "answers", "nsys", "small", "scale"]
+USUAL_GROUPS = ["real", "start", "one", "saved", "nsys", "small", "scale"]
 FURTHER_GROUPS = ["parquet", "readers", "shapes"]
 MOST_MEGABYTES = 600
 # Times vary by a tenth from run to run, so a row that near its target meets it.
@@ -116,14 +116,19 @@ class Bench:
         ours, click = measure(*commands, repeats=10 * self._repeats)
         yield self._against("`--help`, against importing click", ours, click, 3)
 
-    def answers(self) -> Iterator[Row]:
+    def one(self) -> Iterator[Row]:
+        (one, _), saved = self._ranks(1), self._folder / "one.pftrace"
         if find_spec("hta"):
-            one, _ = self._ranks(1)
             commands: list[Command] = [self._answering(one)["summary"], [*PEERS, "hta_breakdowns", "", one]]
             ours, theirs = measure(*commands, repeats=self._repeats)
             yield self._against(
                 "`summary` of one trace of 41 MB, against HolisticTraceAnalysis", ours, theirs, 1 / 3
             )
+        commands = [[*OURS, "merge", "-q", one, "-o", saved], self._merging(saved)]
+        first, again = measure(*commands, repeats=self._repeats)
+        yield self._against("that trace's `.pftrace` merged again, against its merge", again, first, 1)
+
+    def saved(self) -> Iterator[Row]:
         (eight, _), saved = self._ranks(8), self._folder / "saved.parquet"
         measure([*OURS, "merge", "-q", eight, "-o", saved])
         for name, command in self._answering(saved).items():

@@ -88,12 +88,14 @@ class Workspace:
                 stack.callback(cache.trim)
             self._workers = stack.enter_context(Workers(self._jobs, executor, self.scratch))
             self._run_stages(plan, cache)
-            stack.callback(self._free_replay)
             self._stack = stack.pop_all()
         return self
 
     def __exit__(self, *error: Any) -> None:
         self._stack.__exit__(*error)
+        # `diff` goes on to a second run.
+        self.replay.cache_clear()
+        release_freed_memory()
 
     def _run_stages(self, plan: Plan, cache: Cache | None) -> None:
         """Every command needs these. Sorting and the tables come only when they are asked for."""
@@ -128,12 +130,9 @@ class Workspace:
         """Frees a large replay afterwards, to make room for the sorter or the database."""
         result = use(self.replay())
         if len(self.replay().graph.time) > _LARGEST_KEPT_REPLAY:
-            self._free_replay()
-        return result
-
-    def _free_replay(self) -> None:
-        self.replay.cache_clear()
+            self.replay.cache_clear()
         release_freed_memory()
+        return result
 
     def database(self, for_figures: bool = False) -> "AbstractContextManager[Database]":
         from .analysis.database import open_database
