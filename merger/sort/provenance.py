@@ -21,7 +21,7 @@ from tracemerge.timeline.model.origins import DeviceTime, Lacks, Origin
 from tracemerge.timeline.store.batch_file import Columns
 from tracemerge.timeline.wording import describe_move, format_duration
 
-from ..relate.collectives import MEMBER_FACTS, NOBODY
+from ..relate.collectives import MEMBER_FACTS, NOBODY, Members
 from ..relate.placing import Events, PlacedSource
 from ..select.stage import Selected
 
@@ -47,6 +47,7 @@ class Derived:
         members = self._members = related.members.take(
             np.lexsort((related.members.event, related.members.source))
         )
+        self._until_last_start = _until_last_start(members)
         texts = members.texts
         coded = Coded.from_list([text for own in texts.values() for text in own])
         self.operations = tuple(coded.values)
@@ -89,17 +90,25 @@ class Derived:
         args, rows = events.batch["args"], _rows_of(events, self._members.source, self._members.event)
         if not len(rows):
             return args
-        members = self._members.take(rows)
+        members, wait = self._members.take(rows), self._until_last_start[rows]
         columns = {
             derived.COLLECTIVE: members.collective,
             derived.MEMBERS: members.size,
             derived.LAST_RANK: arguments.only(members.last_rank, members.last_rank != NOBODY),
-            derived.WAIT: members.wait,
-            derived.REST: members.end - members.begin - members.wait,
+            derived.WAIT: wait,
+            derived.REST: members.end - members.begin - wait,
         }
         # An earlier output has these already, but its collectives may have other numbers now.
         args, added = arguments.without(args, list(columns)), arguments.from_columns(columns, len(rows))
         return arguments.extend(args, members.event - events.id[0], added)
+
+
+def _until_last_start(members: Members) -> Ints:
+    """Each one's wait, without that for a rank that never came."""
+    last = np.zeros(members.collective.max(initial=-1) + 1, np.int64)
+    np.maximum.at(last, members.collective, members.begin)
+    shorter = np.minimum(members.wait, last[members.collective] - members.begin)
+    return np.where(members.missing.astype(bool), shorter, members.wait)
 
 
 def _rows_of(events: Events, source: Ints, event: Ints) -> Ints:

@@ -111,6 +111,13 @@ def test_a_collective_that_a_rank_never_entered_says_who_was_missing(tmp_path, r
     assert [each for each in found if each["missing"]] == [
         {"members": 3, "missing": [2], "last_rank": None, "group": "0-3"}
     ]
+    # An event states its wait for those that came, and the summary also that for the one that did not.
+    hung = [row for row in tracemerge.batches(source, jobs=1).read_all().to_pylist() if row["dur"] > SECOND]
+    hung = [row for row in hung if row["role"] == "communication"]
+    assert [row["ts"] + row["wait_ns"] for row in hung] == [hung[-1]["ts"]] * 3
+    assert tracemerge.summary(source, jobs=1).collectives["wait_ns"][-1].as_py() == sum(
+        row["dur"] for row in hung
+    )
 
 
 @pytest.mark.parametrize("recorded", [(0, 1, 2, 3), (0, 1, 3)])
