@@ -114,7 +114,8 @@ class Framing:
             if not whole:
                 # A decoder may produce anything before it notices damage.
                 parts.pop()
-            if size >= BLOCK_BYTES or not whole:
+            # The next one might not fit in the block, and a small rest would take almost as long as a whole.
+            if size + len(plain) >= BLOCK_BYTES or not whole:
                 yield from self._reframed(parts, levels_left)
                 parts, size = [], 0
             if not whole:
