@@ -126,6 +126,9 @@ class Workspace:
         ordered = Ordered(selected, self._arrows, traced, self._memory, self._workers, self._progress)
         return Stream(alignment, selected, ordered, self._workers, self._using_replay if overview else None)
 
+    def stop_workers(self) -> None:
+        self._workers.stop()
+
     def _using_replay(self, use: Callable[[Replay], Result]) -> Result:
         """Frees a large replay afterwards, to make room for the sorter or the database."""
         result = use(self.replay())
@@ -148,9 +151,9 @@ class Workspace:
     def _figures(self) -> "Figures":
         from .analysis.figures import Replayed, find_figures
 
-        replayed = self._using_replay(Replayed.of)
+        # The workers stop once they have written the tables, which makes room for the replay.
         with self.database(for_figures=True) as database:
-            return find_figures(database, self.selected, replayed)
+            return find_figures(database, self.selected, self._using_replay(Replayed.of))
 
     def summary(self, report: Report) -> Summary:
         from .report.html import notebook_cell

@@ -36,6 +36,7 @@ def compare(
             reports.append(report := work.report())
             if (count := work.selected.runs) > 1:
                 raise UsageError(f"{side} holds {count} separate runs; give one run on each side")
+            work.stop_workers()  # the replay needs their memory
             runs.append(measure(work.selected, work.replay, partial(work.summary, report)))
             if output:
                 folder = tempfile.TemporaryDirectory(prefix="tracemerge-", dir=settings.get("temp_dir"))
