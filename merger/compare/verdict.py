@@ -21,6 +21,7 @@ from .runs import Run, Unit
 # As shares of the first run's time.
 _SAME, _BETWEEN_RUNS, _OF_ONE_SAMPLE, _LEAST_ADDED = 0.045, 0.06, 0.1, 0.01
 _STALL = 0.25  # of a step
+_IF_STEPS = "if it has steps, give --step-name"
 _OF_UNIT = {Unit.STEP: "has steps", Unit.RUN: "has no steps", Unit.WAVES: "is a thread trace"}
 
 
@@ -43,11 +44,14 @@ def judge(before: Run, after: Run, changes: Sequence[Change]) -> Judgement:
     found = _weigh(before.time, after.time, (before.steps, after.steps), before.unit, changes)
     if reason := _unequal_work(before, after, changes):
         return Judgement("unclear", found.noise, reason)
+    if found.verdict == "same" and before.unit is Unit.RUN and abs((done := _work_done(changes)) - 1) > _SAME:
+        reason = f"the second run did {done:.0%} of the first's work in that time, as if both were cut off"
+        return Judgement("unclear", found.noise, f"{reason}; {_IF_STEPS}")
     # With few steps, much depends on how far behind the device was when the recording began and ended.
-    done = before.steps_until_done, after.steps_until_done
-    if done != (before.steps, after.steps):
-        first, second = (fmean(each.values()) for each in done)
-        if _weigh(first, second, done, before.unit, changes).verdict != found.verdict:
+    steps = before.steps_until_done, after.steps_until_done
+    if steps != (before.steps, after.steps):
+        first, second = (fmean(each.values()) for each in steps)
+        if _weigh(first, second, steps, before.unit, changes).verdict != found.verdict:
             times = f"{format_duration(second)}, against {format_duration(first)}"
             return Judgement("unclear", found.noise, f"measured on the device, a step took {times}")
     return found
@@ -113,8 +117,7 @@ def _unequal_work(before: Run, after: Run, changes: Sequence[Change]) -> str:
     """Without steps, a run that did more of the same would pass for a slower one."""
     if before.unit is Unit.WAVES and not 0.9 < after.waves / before.waves < 1.1:
         return f"before has {plural(before.waves, 'traced wave')}, and after {after.waves:,}"
-    both = [each for each in changes if each.before[0] and each.after[0] and each.before[2] + each.after[2]]
-    if before.unit is not Unit.RUN or len(both) < 2:
+    if before.unit is not Unit.RUN or len(both := _in_both(changes)) < 2:
         return ""
     ratios = [each.after[0] / each.before[0] for each in both]
     weights = [each.before[0] + each.after[0] for each in both]
@@ -123,7 +126,20 @@ def _unequal_work(before: Run, after: Run, changes: Sequence[Change]) -> str:
     )
     if 0.9 < ratio < 1.1:
         return ""
-    return f"the second run did most things {ratio:.2g} times as often; if it has steps, give --step-name"
+    return f"the second run did most things {ratio:.2g} times as often; {_IF_STEPS}"
+
+
+def _work_done(changes: Sequence[Change]) -> float:
+    """How often the second run did what takes the time. Recordings of one fixed length differ only so."""
+    if not (both := _in_both(changes)):
+        return 1.0
+    ratios = [each.after[0] / each.before[0] for each in both]
+    times = [each.before[2] + each.after[2] for each in both]
+    return float(np.quantile(ratios, 0.5, weights=times, method="inverted_cdf"))
+
+
+def _in_both(changes: Sequence[Change]) -> list[Change]:
+    return [each for each in changes if each.before[0] and each.after[0] and each.before[2] + each.after[2]]
 
 
 def unlike(before: Run, after: Run, changes: Sequence[Change], reports: Sequence[Report]) -> Iterator[str]:

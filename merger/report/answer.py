@@ -1,7 +1,8 @@
 """The sentences that a summary opens with: what cost the run time, who waited, and why a device was idle."""
 
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from operator import itemgetter
 
 from tracemerge.timeline.wording import cut, format_duration, plural
 
@@ -18,7 +19,7 @@ _OPENINGS = {
     "slow_transfer": "a transfer is slow",
 }
 # As shares of a device's time.
-_NOTABLY_IDLE, _BOUND_BY_HOST = 0.1, 0.3
+_NOTABLY_IDLE, _BOUND_BY_HOST, _BOUND_BY_TRANSFERS = 0.1, 0.3, 0.3
 _BOUND = "The run is bound by its host, which did not keep the device supplied with work."
 _IDLE_REASONS = {
     "idle_unlaunched_ns": "before the host launched its next work",
@@ -34,8 +35,8 @@ def answer(summary: Summary) -> list[str]:
     causes, idle_time = list(_causes(summary)), list(_idle_time(summary))
     # A run that is steadily held back by its host has no cause, and that is the lesser news.
     if not len(summary.causes) and _BOUND in idle_time:
-        return [*idle_time, *causes, *_waiting(summary)]
-    return [*causes, *_waiting(summary), *idle_time]
+        return [*idle_time, *causes, *_waiting(summary), *_transfers(summary)]
+    return [*causes, *_waiting(summary), *_transfers(summary), *idle_time]
 
 
 def _causes(summary: Summary) -> Iterator[str]:
@@ -132,20 +133,43 @@ def _waiting(summary: Summary) -> Iterator[str]:
     yield f"{text}."
 
 
+def _a_device(summary: Summary) -> str:
+    return "The device" if len(summary.devices) == 1 else "A typical device"
+
+
+def _median_device(devices: Sequence[Row], time_of: Callable[[Row], int]) -> Row:
+    """By that time's share of its span. So a device that the program hardly uses does not decide."""
+    return sorted(devices, key=lambda each: time_of(each) / each["span_ns"])[(len(devices) - 1) // 2]
+
+
+def _transfers(summary: Summary) -> Iterator[str]:
+    """Transfers that take as long in every step are no cause, but they may be most of the run."""
+
+    def communicating(device: Row) -> int:
+        return int(device["communication_ns"] - (device["wait_ns"] or 0))
+
+    if not (devices := [each for each in summary.devices.to_pylist() if each["span_ns"]]):
+        return
+    for what, time_of in (("copies", itemgetter("copy_ns")), ("communication", communicating)):
+        device = _median_device(devices, time_of)
+        if (time := time_of(device)) >= _BOUND_BY_TRANSFERS * device["span_ns"]:
+            share = percent(time, device["span_ns"])
+            yield f"{_a_device(summary)} spent {share} of its time on {what} that no computing hid."
+
+
 def _idle_time(summary: Summary) -> Iterator[str]:
-    """It speaks of the median device, so that one that the program hardly uses does not decide."""
+    def starved(device: Row) -> int:
+        return int(device["idle_unlaunched_ns"] + device["idle_launching_ns"])
+
     devices = [each for each in summary.devices.to_pylist() if each["idle_unlaunched_ns"] is not None]
     if not devices:
         return
-    shares = [(each["idle_unlaunched_ns"] + each["idle_launching_ns"]) / each["span_ns"] for each in devices]
-    host_share, position = sorted(zip(shares, range(len(devices)), strict=True))[(len(devices) - 1) // 2]
-    device = devices[position]
+    device = _median_device(devices, starved)
     idle, span = device["idle_ns"], device["span_ns"]
     if idle < _NOTABLY_IDLE * span:
         return
-    if host_share >= _BOUND_BY_HOST:
+    if starved(device) >= _BOUND_BY_HOST * span:
         yield _BOUND
     reasons = sorted((key for key in _IDLE_REASONS if device[key] >= idle / 10), key=lambda key: -device[key])
     parts = ", ".join(f"{percent(device[key], idle)} {_IDLE_REASONS[key]}" for key in reasons)
-    which = "The device" if len(summary.devices) == 1 else "A typical device"
-    yield f"{which} was idle for {percent(idle, span)} of its time; of that, {parts}."
+    yield f"{_a_device(summary)} was idle for {percent(idle, span)} of its time; of that, {parts}."

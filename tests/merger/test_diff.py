@@ -173,6 +173,13 @@ def test_runs_without_steps_are_compared_whole_unless_one_did_more(tmp_path):
     assert more.verdict == "unclear" and "2 times as often" in more.notes[0]
 
 
+def test_recordings_of_a_fixed_length_are_not_the_same_if_one_did_less(tmp_path):
+    before = repeated(tmp_path / "a.json", 100, 92)
+    slower = compared(before, repeated(tmp_path / "b.json", 92, 100))
+    assert (slower.verdict, slower.delta_ns) == ("unclear", 0) and "did 92% of" in slower.notes[0]
+    assert compared(before, repeated(tmp_path / "c.json", 99, 93)).verdict == "same"
+
+
 def test_steps_cannot_be_held_against_a_whole_run(tmp_path, baseline):
     found = compared(baseline, repeated(tmp_path / "a.json", 10, 100))
     assert (found.verdict, found.delta_ns, len(found.changes)) == ("unclear", None, 0)

@@ -79,6 +79,15 @@ def test_a_busy_device_is_not_bound_by_its_host_and_no_launches_give_no_reasons(
     assert in_us(rows(summary, "devices", *REASONS)) == [(None, None, None, 320)]
 
 
+@pytest.mark.parametrize(("computing", "said"), [(20, "80% of its time on copies"), (80, None)])
+def test_the_answer_names_copies_that_fill_a_device(tmp_path, computing, said):
+    call, copy = launch("Memcpy HtoD", 1, at=0, runs=(10, 100))
+    copy |= {"cat": "gpu_memcpy", "tid": 8}
+    events = [call, copy, *launch("k", 2, at=2, runs=(10, computing))]
+    printed = run("summary", write_events(tmp_path / "a.json", events), "-j1").stdout
+    assert said in printed if said else "of its time on" not in printed
+
+
 def test_work_counts_for_its_innermost_scope_and_in_the_totals_of_the_others(starved):
     summary = summarise(starved)
     assert in_us(rows(summary, "operators", *TIMES)) == [
