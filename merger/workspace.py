@@ -140,6 +140,7 @@ class Workspace:
     def database(self, for_figures: bool = False) -> "AbstractContextManager[Database]":
         from .analysis.database import open_database
 
+        release_freed_memory()  # the workers are about to need it
         return open_database(self.selected, self._workers, self._memory, for_figures)
 
     def report(self, streamed: Streamed | None = None) -> Report:
