@@ -1,22 +1,12 @@
-"""Follows folders, globs, archives and manifests down to single files.
+"""Follows folders, globs, archives and manifests down to single files."""
 
-Pipes and events in memory become plain files in the temporary folder, so that every reader gets a file.
-"""
-
-import glob
 import os
-import shutil
-import sys
-import tempfile
 from collections import Counter
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterator
 from contextlib import contextmanager
-from itertools import chain, islice
 from pathlib import Path
 from typing import Any
 
-import msgspec
-import pyarrow as pa
 from attrs import Factory, define, evolve, frozen
 
 from tracemerge.sources import Input
@@ -25,7 +15,9 @@ from tracemerge.sources.registry import readers
 from tracemerge.timeline.errors import InputError, UsageError
 
 from .archives import MAX_DEPTH, Unpacked, is_archive
+from .as_files import STANDARD_INPUT, copy_pipe, store_events
 from .claims import Request
+from .globs import expand_glob
 from .manifest import AnyInput, ClockSpec, Manifest, Match, Source, Sync
 from .manifest_file import check_keys, check_manifest, read_manifest
 
@@ -34,10 +26,6 @@ CACHE_SUFFIX = ".tracemerge-cache"
 _MOST_TIMES_OPENED = 100
 # Their files look like any other, but hold a process's environment or the like, and some never end.
 _KERNEL_FOLDERS = (Path("/proc"), Path("/sys"))
-STANDARD_INPUT = "-"
-_COPY_BYTES = 2**20
-_TEMPLATE_COLUMNS = ("name", "category", "track", "device", "pid", "tid")
-_NUMBER_COLUMNS = ("begin", "end", "duration", "value")
 
 
 @frozen(eq=False)
@@ -157,7 +145,7 @@ class Walk:
 
     def _add_source(self, source: Source, reach: Reach) -> None:
         if not isinstance(source.path, str | os.PathLike):
-            source = _store_events(source, self.scratch)
+            source = store_events(source, self.scratch)
             self.candidates.append(Candidate(source.path, source.label or "events in memory", source, True))
             return
         shown = os.fspath(source.path)
@@ -168,7 +156,7 @@ class Walk:
 
     def _add_path(self, path: Path, shown: str, source: Source, reach: Reach) -> None:
         if str(path) == STANDARD_INPUT or is_stream(path):
-            copy = _copy_pipe(path, self.scratch)
+            copy = copy_pipe(path, self.scratch)
             self._add_file(copy, "stdin" if shown == STANDARD_INPUT else shown, source, reach, True)
         elif path.is_dir():
             self._add_folder(path, shown, source, reach, set())
@@ -311,92 +299,3 @@ def _with_paths_from(reach: Reach, source: Source) -> Source:
         key: reach.path_of(str(source.options[key])).absolute() for key in keys & source.options.keys()
     }
     return Source(source.path, **source.settings() | moved) if moved else source
-
-
-def expand_glob(pattern: str, base: Path) -> list[str]:
-    """The matching names, sorted, and spelled as the pattern spells them.
-
-    The standard `**` follows a circle of links over and over, so that part is done here.
-    """
-    if pattern.count("/") > MAX_DEPTH:
-        raise InputError(pattern[:200], f"its folders nest over {MAX_DEPTH} deep")
-    return sorted(set(_matches(os.path.expanduser(pattern), base)))  # noqa: PTH111
-
-
-def _matches(pattern: str, base: Path) -> Iterator[str]:
-    parts = pattern.split("/")
-    if "**" not in parts:
-        yield from glob.iglob(pattern, root_dir=base)  # noqa: PTH207
-        return
-    at = parts.index("**")
-    before, after = "/".join([*parts[:at], ""]), "/".join(parts[at + 1 :])
-    seen: set[Path] = set()
-    for top in sorted(_matches(before, base)) if before else [""]:
-        for folder in _folders_from(top, base, seen):
-            if after:
-                yield from _within(folder, after, base)
-                continue
-            if folder and (folder == top or parts[-1] != "**"):
-                yield folder
-            if parts[-1] == "**":
-                yield from _within(folder, "*", base)
-
-
-def _folders_from(folder: str, base: Path, seen: set[Path]) -> Iterator[str]:
-    """This folder and all below it, each once, with a slash at the end."""
-    waiting = [folder]
-    while waiting:
-        folder = waiting.pop()
-        if (real := (base / folder).resolve()) not in seen:
-            seen.add(real)
-            yield folder
-            waiting += sorted(_within(folder, "*/", base), reverse=True)
-
-
-def _within(folder: str, pattern: str, base: Path) -> Iterator[str]:
-    return (folder + name for name in _matches(pattern.lstrip("/"), base / folder))
-
-
-def _copy_pipe(path: Path, scratch: Path) -> Path:
-    copy = Path(tempfile.mkdtemp(dir=scratch)) / ("stdin" if str(path) == STANDARD_INPUT else path.name)
-    with copy.open("wb") as file:
-        if str(path) == STANDARD_INPUT:
-            shutil.copyfileobj(sys.stdin.buffer, file, _COPY_BYTES)
-        else:
-            with path.open("rb") as pipe:
-                shutil.copyfileobj(pipe, file, _COPY_BYTES)
-    return copy
-
-
-def _store_events(source: Source, scratch: Path) -> Source:
-    """The same source as a file. With no format and no options, columns are taken by their names."""
-    path, events = Path(tempfile.mkdtemp(dir=scratch)) / "events", source.path
-    if hasattr(events, "__arrow_c_stream__"):
-        batches = pa.RecordBatchReader.from_stream(events)
-        columns = batches.schema.names
-        options = pa.ipc.IpcWriteOptions(unify_dictionaries=True)
-        with pa.ipc.new_file(str(path), batches.schema, options=options) as writer:
-            writer.write_table(batches.read_all(), max_chunksize=2**16)
-    elif isinstance(events, Iterable) and not isinstance(events, bytes | Mapping):
-        columns = _write_rows(iter(events), path)
-    else:
-        raise UsageError(f"an input is a path, a table or an iterable of rows, not {type(events).__name__}")
-    named = {}
-    if "begin" in columns and "begin" not in source.options:
-        named = {key: key for key in _NUMBER_COLUMNS if key in columns}
-        named |= {key: f"{{{key}}}" for key in _TEMPLATE_COLUMNS if key in columns}
-    return Source(path, **named | source.settings())
-
-
-def _write_rows(rows: Iterator[Any], path: Path) -> list[str]:
-    encoder = msgspec.json.Encoder(enc_hook=lambda value: value.tolist())  # for NumPy's numbers
-    first = list(islice(rows, 1000))
-    with path.open("wb") as file:
-        for chunk in chain([first], iter(lambda: list(islice(rows, 10_000)), [])):
-            try:
-                file.write(encoder.encode_lines(chunk))
-            except (TypeError, AttributeError, ValueError) as error:
-                raise UsageError(
-                    f"a row holds a value that is no number, text, list or dict: {error}"
-                ) from None
-    return [key for row in first if isinstance(row, Mapping) for key in row]

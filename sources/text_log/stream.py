@@ -22,8 +22,9 @@ from ..common.lines import sniffing, stamps, text
 from ..common.lines.batch import UNKNOWN, Lines, Timing
 from ..common.lines.calls import Failures, KernelNames
 from ..common.lines.log import NOTHING, Dialect, Log
+from ..common.lines.neighbours import AFTER, BEFORE, Neighbours, at_the_line_before
 from ..common.lines.stamps import Prefix
-from ..hip import Neighbours, RuntimeLog
+from ..hip import RuntimeLog
 from ..orc import messages as orc
 from ..orc.drawing import Drawing
 from ..stamped_log import detection, progress_bars
@@ -170,14 +171,14 @@ class Stream:
         has_untimed_calls = self._orc or (self._zluda and not self._hip_times_zluda)
         may_use_hip = recorder.clock.order_only and not has_untimed_calls
         if may_use_hip and self._hip and self._hip.first_time is not None:
-            lines, recorder = hip.at_the_line_before(lines, self._hip.first_time), self._hip.recorder
+            lines, recorder = at_the_line_before(lines, self._hip.first_time), self._hip.recorder
         lines = spread_out(lines) if self._is_recorded else lines
         draw_instants(lines, recorder, self.log.writers, self._track_name, is_one_track=self._is_recorded)
 
     def _tie_to_hip(self, lines: Lines, clock: Clock, unit: Ints) -> None:
         if self._hip and self._hip.first_time is not None:
             order = self._orders.setdefault(clock, LineOrder(self._out, clock, self._hip.recorder.clock))
-            order.add(lines.time, unit, *map(lines.column, (hip.BEFORE, hip.AFTER)))
+            order.add(lines.time, unit, *map(lines.column, (BEFORE, AFTER)))
 
 
 def _without_bare_prefixes(lines: Lines) -> Lines:

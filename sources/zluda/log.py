@@ -20,10 +20,10 @@ from ..common.lines import text, values
 from ..common.lines.batch import UNKNOWN, LineRecorder, Lines
 from ..common.lines.calls import MAX_HELD_LINES, Failures, KernelNames, broken_calls, held_from
 from ..common.lines.log import Dialect, Writer
+from ..common.lines.neighbours import at_the_line_before
 from ..gpu import cuda_results
 from ..gpu.calls import call_roles
 from ..gpu.cuda_results import DRIVER_ERRORS, Outcome
-from ..hip import at_the_line_before
 from .devices import Devices
 from .driver import dark_table, library, signature
 

@@ -12,7 +12,7 @@ import tracemerge
 from support.chrome import event, write_trace
 from support.command import run
 from tracemerge import InputError, StrictError
-from tracemerge.inputs import walking
+from tracemerge.inputs.globs import expand_glob
 
 CUT = b'{"schemaVersion": 1, "deviceProperties": [{"id":0,'
 
@@ -148,4 +148,4 @@ def test_without_links_a_glob_matches_what_the_standard_one_does(folder, tmp_pat
         (folder / name).mkdir()
         (folder / name / "r.json").touch()
     expected = sorted(set(glob.glob(pattern, root_dir=tmp_path, recursive=True)))  # noqa: PTH207
-    assert walking.expand_glob(pattern, tmp_path) == expected != []
+    assert expand_glob(pattern, tmp_path) == expected != []
