@@ -49,7 +49,8 @@ def merge(
     but a file that may be a recording only with `force`, and an input never. `overview` shows in each
     device's own row of a .pftrace what it was doing. Raises `TracemergeError`.
     """
-    output, report_path = target_path(output), _targets(output, report)[1]
+    output, report_path = target_path(output), _optional_target(report)
+    _check_apart(output, report_path)
     exporter, suffix = exporter_for(output)
     if split and output == STANDARD_OUTPUT:
         raise UsageError("parts cannot go to standard output; name a file for --split")
@@ -138,7 +139,9 @@ def diff(
     """
     from .compare.stage import compare
 
-    return compare((before, after), *_targets(output, report), force, settings)
+    output, report = _optional_target(output), _optional_target(report)
+    _check_apart(output, report)
+    return compare((before, after), output, report, force, settings)
 
 
 def query(inputs: Inputs, sql: str, parameters: object = None, **settings: Unpack[Settings]) -> pa.Table:
@@ -194,7 +197,7 @@ def _with_report(
     inputs: Inputs, report: AnyPath | None, force: bool, settings: Settings
 ) -> Iterator[tuple[Workspace, Report]]:
     """For the commands that write no trace. The report is saved at the end, if it has a path."""
-    path = None if report is None else target_path(report)
+    path = _optional_target(report)
     with Workspace(inputs, settings, {path: True} if path else {}, force) as work:
         result = work.report()
         yield work, result
@@ -202,11 +205,13 @@ def _with_report(
         work.outputs.publish()
 
 
-def _targets(output: AnyPath | None, report: AnyPath | None) -> tuple[Path | None, Path | None]:
-    output, report = (None if given is None else target_path(given) for given in (output, report))
+def _optional_target(given: AnyPath | None) -> Path | None:
+    return None if given is None else target_path(given)
+
+
+def _check_apart(output: Path | None, report: Path | None) -> None:
     if output and report and os.path.realpath(report) == os.path.realpath(output):
         raise UsageError(f"{output} cannot be both the output and the report")
-    return output, report
 
 
 def _report_after(work: Workspace, streamed: Streamed) -> Report:

@@ -42,6 +42,11 @@ def target_path(given: AnyPath) -> Path:
     return path.absolute() if path == STANDARD_OUTPUT and given != "-" else path
 
 
+def is_page(report: Path) -> bool:
+    """Any other report is JSON."""
+    return report.suffix.lower() in (".html", ".htm")
+
+
 def _is_stream(path: Path) -> bool:
     """A pipe or a device is written as it is."""
     return path == STANDARD_OUTPUT or is_stream(path)

@@ -18,7 +18,7 @@ from .analysis.causes.stage import Replay
 from .inputs.manifest import AnyPath, Manifest, Source
 from .inputs.plan import Plan, make_plan
 from .notation import parse_size
-from .outputs import Outputs, check_writable
+from .outputs import Outputs, check_writable, is_page
 from .process_tuning import release_freed_memory
 from .read.cache import Cache
 from .read.read_job import NO_ROOM
@@ -177,7 +177,7 @@ class Workspace:
     def save(self, report: Report, path: Path | None) -> None:
         if path is None:
             return
-        if path.suffix.lower() in (".html", ".htm"):
+        if is_page(path):
             from .report.html import render
 
             text = render(report, self.summary(report))

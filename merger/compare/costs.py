@@ -97,8 +97,7 @@ class _Sums:
         self._step_ids = np.sort(
             self._related.first_ids[self._related.steps.source] + self._related.steps.event
         )
-        self._is_main = np.zeros(len(work.process_of), bool)
-        self._is_main[work.calls.track[work.call[work.call != NONE]]] = True
+        self._is_main = work.launching_threads()
         self._sources_of: defaultdict[int, list[PlacedSource]] = defaultdict(list)
         for source in self._related.sources:
             hosts = source.shown_tracks[~self._related.tracks.on_device[source.shown_tracks]]

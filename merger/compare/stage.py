@@ -10,6 +10,7 @@ from tracemerge.exporters.registry import exporter_for
 from tracemerge.timeline.errors import UsageError
 
 from ..analysis import tables  # noqa: F401 (before the workers are forked)
+from ..outputs import is_page
 from ..report.diff import Diff, Side
 from ..report.html.diff import diff_cell, render_diff
 from ..report.model import Report
@@ -47,9 +48,8 @@ def compare(
             with work.outputs.create(output) as file:
                 exporter.write(side_by_side(shown), file, suffix)
         if page:
-            is_html = page.suffix.lower() in (".html", ".htm")
             with work.outputs.create(page) as file:
-                file.write((render_diff(result) if is_html else result.to_json()).encode())
+                file.write((render_diff(result) if is_page(page) else result.to_json()).encode())
         work.outputs.publish()
     return result
 

@@ -42,11 +42,8 @@ def judge(before: Run, after: Run, changes: Sequence[Change]) -> Judgement:
     if not before.time or not after.time:
         return Judgement("unclear", None)
     found = _weigh(before.time, after.time, (before.steps, after.steps), before.unit, changes)
-    if reason := _unequal_work(before, after, changes):
+    if reason := _unequal_work(before, after, changes, is_as_long=found.verdict == "same"):
         return Judgement("unclear", found.noise, reason)
-    if found.verdict == "same" and before.unit is Unit.RUN and abs((done := _work_done(changes)) - 1) > _SAME:
-        reason = f"the second run did {done:.0%} of the first's work in that time, as if both were cut off"
-        return Judgement("unclear", found.noise, f"{reason}; {_IF_STEPS}")
     # With few steps, much depends on how far behind the device was when the recording began and ended.
     steps = before.steps_until_done, after.steps_until_done
     if steps != (before.steps, after.steps):
@@ -113,33 +110,24 @@ def _is_added(changes: Sequence[Change], delta: float) -> bool:
     return bool(along > 2 / 3 * abs(delta) and against < along / 4)
 
 
-def _unequal_work(before: Run, after: Run, changes: Sequence[Change]) -> str:
-    """Without steps, a run that did more of the same would pass for a slower one."""
+def _unequal_work(before: Run, after: Run, changes: Sequence[Change], is_as_long: bool) -> str:
+    """Without steps, more of the same passes for a slowdown, and a recording of fixed length hides one."""
     if before.unit is Unit.WAVES and not 0.9 < after.waves / before.waves < 1.1:
         return f"before has {plural(before.waves, 'traced wave')}, and after {after.waves:,}"
-    if before.unit is not Unit.RUN or len(both := _in_both(changes)) < 2:
+    both = [each for each in changes if each.before[0] and each.after[0] and each.before[2] + each.after[2]]
+    if before.unit is not Unit.RUN or not both:
         return ""
     ratios = [each.after[0] / each.before[0] for each in both]
-    weights = [each.before[0] + each.after[0] for each in both]
-    ratio = min(
-        np.quantile(ratios, [0.25, 0.75], weights=weights, method="inverted_cdf"), key=lambda r: abs(r - 1)
-    )
-    if 0.9 < ratio < 1.1:
-        return ""
-    return f"the second run did most things {ratio:.2g} times as often; {_IF_STEPS}"
-
-
-def _work_done(changes: Sequence[Change]) -> float:
-    """How often the second run did what takes the time. Recordings of one fixed length differ only so."""
-    if not (both := _in_both(changes)):
-        return 1.0
-    ratios = [each.after[0] / each.before[0] for each in both]
-    times = [each.before[2] + each.after[2] for each in both]
-    return float(np.quantile(ratios, 0.5, weights=times, method="inverted_cdf"))
-
-
-def _in_both(changes: Sequence[Change]) -> list[Change]:
-    return [each for each in changes if each.before[0] and each.after[0] and each.before[2] + each.after[2]]
+    counts, _, times = np.transpose([each.before + each.after for each in both])
+    quartiles = np.quantile(ratios, [0.25, 0.75], weights=counts, method="inverted_cdf")
+    most = min(quartiles, key=lambda ratio: abs(ratio - 1))
+    if len(both) > 1 and not 0.9 < most < 1.1:
+        return f"the second run did most things {most:.2g} times as often; {_IF_STEPS}"
+    done = np.quantile(ratios, 0.5, weights=times, method="inverted_cdf")
+    if is_as_long and abs(done - 1) > _SAME:
+        reason = f"the second run did {done:.0%} of the first's work in that time, as if both were cut off"
+        return f"{reason}; {_IF_STEPS}"
+    return ""
 
 
 def unlike(before: Run, after: Run, changes: Sequence[Change], reports: Sequence[Report]) -> Iterator[str]:

@@ -154,10 +154,8 @@ class Kineto:
         gpu, is_kernel = self._gpu, role == SliceRole.COMPUTE
         if kernels := events.take(own := np.flatnonzero(is_kernel & is_matched)):
             names = kernels.name.used()
-            known, is_described = (
-                names.map(gpu.collective_of_kernel),
-                arguments.has_any(args, ("Collective name",)),
-            )
+            known = names.map(gpu.collective_of_kernel)
+            is_described = arguments.has_any(args, ("Collective name",))
             # PyTorch's own helper kernels inherit the arguments of the collective that they prepare.
             is_no_helper = names.where(lambda name: "at::native" not in name)
             chosen = known.where(bool) | (is_described[rows[own]] & is_no_helper)

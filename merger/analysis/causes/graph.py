@@ -226,9 +226,7 @@ class Graph:
         A device's clock may be a little late, so that a call seems to return before its work has ended.
         """
         work = self.work
-        is_launcher = np.zeros(len(self.shift), bool)
-        is_launcher[work.calls.track[work.call[work.call != NONE]]] = True
-        calls = work.blocking.take(is_launcher[work.blocking.track])
+        calls = work.blocking.take(work.launching_threads()[work.blocking.track])
         shift = self.shift[work.process_of[calls.track]]
         blocked = Intervals.covering(calls.begin + shift, calls.end + shift)
         latest = np.searchsorted(blocked.starts, self._end, side="right") - 1

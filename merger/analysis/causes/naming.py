@@ -86,8 +86,7 @@ class Names:
         self._graph, self._related, work = graph, graph.work.related, graph.work
         self._batch = lru_cache(4)(lambda source, position: work.related.sources[source].batch(position))
         self._steps = self._related.first_ids[work.steps.source] + work.steps.event
-        self._is_launcher = np.zeros(len(work.process_of), bool)
-        self._is_launcher[work.calls.track[work.call[work.call != NONE]]] = True
+        self._is_launcher = work.launching_threads()
 
     def of_slices(self, ids: Ints) -> Coded[str]:
         sources, codes, indices = (

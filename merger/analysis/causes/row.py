@@ -76,11 +76,8 @@ class CriticalPath:
 
     def __init__(self, replay: Replay, written: set[int]) -> None:
         """`written` are the top-level tracks of which the selection kept something."""
-        self._selected, self._related, drawing = (
-            replay.selected,
-            replay.selected.related,
-            _Drawing(replay, written),
-        )
+        self._selected, self._related = replay.selected, replay.selected.related
+        drawing = _Drawing(replay, written)
         self._causes, self._is_written, self._drawn = drawing.causes, drawing.is_written, drawing.slices()
         self._remark = "not judged" if replay.took is None else "elsewhere" if replay.causes else "none"
 

@@ -86,6 +86,12 @@ class Work:
     last_read: int | None
     """Set if there was too much work: the time at which reading stopped."""
 
+    def launching_threads(self) -> Mask:
+        """By track."""
+        launches = np.zeros(len(self.process_of), bool)
+        launches[self.calls.track[self.call[self.call != NONE]]] = True
+        return launches
+
     def source_of(self, ids: Ints) -> Ints:
         return np.searchsorted(self.related.first_ids, ids, side="right") - 1
 
