@@ -7,6 +7,8 @@ from itertools import chain
 from pathlib import Path
 from typing import Any
 
+from .ranks import make_long_run
+
 _STACK_DEPTH = 200
 _ARGUMENT_BYTES = 10_000
 _ROWS_PER_KEY = 100
@@ -73,4 +75,5 @@ SHAPES = (
     ("{:,} flows under a stack of 200", flows_under_a_stack, 100_000),
     ("{:,} arguments of 10 KB", large_arguments, 20_000),
     ("{:,} JSON Lines with a hundredth as many keys", sparse_keys, 100_000),
+    ("one file of {} profiles end to end", make_long_run, 8),
 )
