@@ -1,6 +1,7 @@
 """The causes of a slow run. The truth is a fault that was planted, and the same job played without it."""
 
 import json
+import weakref
 from itertools import pairwise
 
 import pytest
@@ -14,7 +15,11 @@ from support.summaries import launch, write_events
 from support.trace_processor import Trace
 from support.training import ALL_REDUCE, MS, US, train
 from tracemerge import Selection
+from tracemerge.analysis.causes.naming import Names
+from tracemerge.relate.placing import PlacedSource
 from tracemerge.report.answer import answer
+from tracemerge.sources.common import json_stream
+from tracemerge.timeline.store import event_writer
 
 PLANTED = FIXTURES / "planted"
 EVERY_STEP = list(range(8))
@@ -222,6 +227,29 @@ def test_two_programs_that_used_one_stream_in_turn_each_have_a_path(tmp_path, me
     assert [each.dur for each in trace.slices("name glob '*computing: gemm'")] == [
         pytest.approx(100 * US, rel=0.1)
     ] * 2
+
+
+def test_naming_a_long_time_on_the_host_keeps_few_batches(tmp_path, monkeypatch):
+    monkeypatch.setattr(json_stream, "BLOCK_BYTES", 2000)
+    monkeypatch.setattr(event_writer, "BATCH_ROWS", 40)
+    operator = {"ph": "X", "cat": "cpu_op", "name": "aten::add", "pid": 50, "tid": 50, "dur": 5}
+    events = [operator | {"ts": 100 + 10 * n} for n in range(1000)]
+    events += [*launch("gemm", 1, 0, (10, 10)), *launch("gemm", 2, 20_000, (20_010, 10))]
+    loaded, alive, load, profile = [], [], PlacedSource._loaded, Names.profile
+
+    def watched(source, position):
+        loaded.append(weakref.ref((batch := load(source, position)).id))
+        alive.append(sum(each() is not None for each in loaded))
+        return batch
+
+    def watched_profile(*given):
+        with monkeypatch.context() as patch:
+            patch.setattr(PlacedSource, "_loaded", watched)
+            return profile(*given)
+
+    monkeypatch.setattr(Names, "profile", watched_profile)
+    tracemerge.merge(write_events(tmp_path / "a.json", events), tmp_path / "out.pftrace", jobs=1)
+    assert len(loaded) > 30 and max(alive) < 8
 
 
 def test_a_name_stays_text(tmp_path):

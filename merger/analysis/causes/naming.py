@@ -11,7 +11,7 @@ from typing import NamedTuple
 import numpy as np
 
 from tracemerge.timeline import Coded, Kind, SliceRole, arrays
-from tracemerge.timeline.arrays import Ints
+from tracemerge.timeline.arrays import Ints, Mask
 from tracemerge.timeline.coded import groups
 from tracemerge.timeline.model.roles import has_role
 
@@ -107,13 +107,22 @@ class Names:
                 if outline.start <= end and outline.end >= begin:
                     yield self._batch(source, outline.position)
 
+    def _with_steps(self, sources: list[int], begin: int, end: int) -> Iterator[Events]:
+        """The batches that hold the steps of that time."""
+        steps = self._graph.work.steps
+        is_then = (steps.begin < end) & (steps.end > begin)
+        for source in sources:
+            file = self._related.sources[source].recording.events
+            for position, _, _ in file.holding(steps.event[is_then & (steps.source == source)]):
+                yield self._batch(source, position)
+
     def profile(self, process: int, times: Intervals, around: tuple[int, int], least: int = 0) -> Profile:
         """Of the threads that launch the process's work or mark its steps.
 
         A step explains nothing, and nor does a slice that lasts all through the time `around`.
         A slice that has less than `least` of the times covers them, but is no use of its name.
         """
-        found, is_main = [], self._is_launcher.copy()
+        is_main = self._is_launcher.copy()
         passed = arrays.offsets_of(times.stops - times.starts)
 
         def time_until(moments: Ints) -> Ints:
@@ -126,25 +135,28 @@ class Names:
         own_tracks = (self._graph.work.process_of == process) & ~self._related.tracks.on_device
         sources = self._related.tracks.all[process].sources
         first, last = times.extent or (0, -1)
-        for events in self._events(sources, first, last):
-            rows = np.flatnonzero((events.begin < last) & (events.end > first))
+
+        def in_the_times(events: Events) -> tuple[Ints, Mask]:
+            """The rows of the process's slices, and which of those are steps."""
+            rows = np.flatnonzero((events.begin < last) & (events.end > first) & (events.kind == Kind.SLICE))
             rows = rows[own_tracks[events.track[rows]] & has_role(events.role[rows], _TIERS)]
-            rows, ids = (
-                rows[events.kind[rows] == Kind.SLICE],
-                events.id + self._related.first_ids[events.source],
-            )
-            is_step = np.isin(ids[rows], self._steps)
+            return rows, np.isin(self._related.slice_ids(events)[rows], self._steps)
+
+        for events in self._with_steps(sources, first, last):
+            rows, is_step = in_the_times(events)
             is_main[events.track[rows[is_step]]] = True
-            rows = rows[~is_step & ((events.begin[rows] > around[0]) | (events.end[rows] < around[1]))]
-            held = time_until(events.end[rows]) - time_until(events.begin[rows])
-            found.append((events, ids, rows[held > 0], held[held > 0]))
         is_main |= not is_main[own_tracks].any()
 
+        # The times may reach over a whole file, so nothing of a batch is kept but its sums.
         uses: dict[str, Use] = {}
         covered = []
-        for events, ids, rows, held in found:
-            rows, held = rows[is_main[events.track[rows]]], held[is_main[events.track[rows]]]
-            covered.append(Intervals(events.begin[rows], events.end[rows]))
+        for events in self._events(sources, first, last):
+            (rows, is_step), ids = in_the_times(events), self._related.slice_ids(events)
+            rows = rows[~is_step & is_main[events.track[rows]]]
+            rows = rows[(events.begin[rows] > around[0]) | (events.end[rows] < around[1])]
+            held = time_until(events.end[rows]) - time_until(events.begin[rows])
+            rows, held = rows[held > 0], held[held > 0]
+            covered.append(Intervals.covering(events.begin[rows], events.end[rows]))
             rows, held = rows[held >= least], held[held >= least]
             names = events.texts("name", rows).map(scope_name).merged()
             order = np.lexsort((-held, names.indices))
